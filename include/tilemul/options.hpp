@@ -1,0 +1,62 @@
+// The options of a product.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+
+#include "tilemul/device.hpp"
+#include "tilemul/export.h"
+
+namespace tilemul {
+
+/// How f32 operands may be multiplied. Other types ignore it.
+enum class Precision {
+  full,  ///< Any method that is as accurate as f32 arithmetic.
+  fma,   ///< Plain f32 arithmetic only.
+  tf32,  ///< Operands may lose all but 10 fraction bits, where that is faster.
+};
+
+/// A family of GPU kernels.
+enum class Kernel {
+  automatic,  ///< Whichever is expected to be fastest.
+  portable,   ///< The tile kernel that every GPU runs.
+  gemv,       ///< The matrix-vector kernel, for M = 1 or N = 1.
+  hopper,     ///< The `wgmma` and TMA kernel, for sm_90.
+};
+
+TILEMUL_API std::string_view to_string(Precision precision);
+TILEMUL_API std::string_view to_string(Kernel kernel);
+TILEMUL_API Precision parse_precision(std::string_view name);
+TILEMUL_API Kernel parse_kernel(std::string_view name);
+
+/// What one GPU thread block computes in a step, and with how many warps.
+struct Tile {
+  int m = 0;
+  int n = 0;
+  int k = 0;
+  int warps = 0;
+  friend constexpr bool operator==(const Tile&, const Tile&) = default;
+};
+
+/// Scratch memory on the product's device, of any alignment. See `workspace_size`.
+struct Workspace {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// Set fields by name, as in `{.alpha = 2, .threads = 1}`: releases may add fields between these.
+struct Options {
+  double alpha = 1;  ///< With 0, A and B are not read.
+  double beta = 0;   ///< With 0, C is not read.
+  Precision precision = Precision::full;
+  bool batch_invariant = false;       ///< A row's bits do not depend on the call's other rows.
+  std::optional<Tile> tile{};         ///< Forces the portable GPU kernel with this tile.
+  Kernel kernel = Kernel::automatic;  ///< Forces a family of GPU kernels.
+  std::optional<Device> device{};     ///< Runs host operands there and brings the result back.
+  Stream stream = nullptr;            ///< Orders a GPU product. The call does not wait for it.
+  Workspace workspace{};              ///< When given, the call allocates nothing.
+  int threads = 0;                    ///< At most this many CPU threads; 0 is `get_num_threads()`.
+};
+
+}  // namespace tilemul

@@ -1,0 +1,78 @@
+// tilemul's C++ interface. Every function may be called from any thread, and throws
+// `tilemul::Error`.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tilemul/buffer.hpp"
+#include "tilemul/device.hpp"
+#include "tilemul/dtype.hpp"
+#include "tilemul/error.hpp"
+#include "tilemul/export.h"
+#include "tilemul/options.hpp"
+#include "tilemul/view.hpp"
+
+namespace tilemul {
+
+/// `c = alpha * a * b + beta * c`, on the device that holds the operands.
+///
+/// `a` and `b` have one type: f64, f32, f16 or bf16. `c` has that type, or f32 for the last two.
+/// `c` may overlap an input, but not itself.
+TILEMUL_API void matmul(const ConstView& a, const ConstView& b, const View& c,
+                        const Options& options = {});
+
+/// The `Options::workspace` with which this call allocates nothing.
+TILEMUL_API std::size_t workspace_size(const ConstView& a, const ConstView& b, const ConstView& c,
+                                       const Options& options = {});
+
+/// Plans this call and compiles its kernels, so that the first real one does not stall.
+TILEMUL_API void prepare(const ConstView& a, const ConstView& b, const ConstView& c,
+                         const Options& options = {});
+
+struct Explanation {
+  Device device;
+  std::string kernel;  ///< One word, such as "hopper_128x256x64". Its form may change.
+  std::string text;    ///< The plan and its reasons, for people.
+  std::size_t workspace_bytes = 0;
+};
+
+/// What `matmul` would do with these arguments. Reads no element and compiles nothing.
+TILEMUL_API Explanation explain(const ConstView& a, const ConstView& b, const ConstView& c,
+                                const Options& options = {});
+
+struct DeviceInfo {
+  Device device;
+  std::string name;               ///< The maker's name for it.
+  std::string arch;               ///< "avx512", "sm_90" and so on.
+  int compute_units = 0;          ///< Cores that this process may use, or multiprocessors.
+  std::int64_t memory_bytes = 0;  ///< Installed memory.
+};
+
+/// The CPU, then every GPU whose driver loads.
+TILEMUL_API std::vector<DeviceInfo> devices();
+
+/// Waits for the work in a GPU's stream. Returns at once for the CPU.
+TILEMUL_API void synchronize(Device device, Stream stream = nullptr);
+
+struct CheckResult {
+  std::string name;
+  bool passed = false;
+  std::string detail;  ///< What was wrong, when the case failed.
+};
+
+/// A quick conformance run: products of every type and layout against a plain reference.
+TILEMUL_API std::vector<CheckResult> check(Device device);
+
+/// Sets the most threads that a CPU product uses. 0 restores the default: `TILEMUL_NUM_THREADS`,
+/// else the cores that this process may use.
+TILEMUL_API void set_num_threads(int threads);
+TILEMUL_API int get_num_threads();
+
+/// The library's version, such as "0.1.0".
+TILEMUL_API std::string_view version();
+
+}  // namespace tilemul

@@ -1,0 +1,92 @@
+// Strided, batched matrices that do not own their memory.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "tilemul/device.hpp"
+#include "tilemul/dtype.hpp"
+
+namespace tilemul {
+
+/// Element (i, r, c) lies `i * batch_stride + r * row_stride + c * col_stride` elements after
+/// `data + byte_offset`. Strides may be negative, and zero in an input.
+template <class Void>
+struct BasicView {
+  DType dtype = DType::f32;
+  Device device{};
+  Void* data = nullptr;  ///< An address, or a buffer handle on a device that has no addresses.
+  std::int64_t byte_offset = 0;
+  std::int64_t rows = 0;
+  std::int64_t cols = 0;
+  std::int64_t row_stride = 0;
+  std::int64_t col_stride = 1;
+  std::int64_t batch = 1;  ///< An input with a batch of 1 serves every matrix of the output.
+  std::int64_t batch_stride = 0;
+
+  /// The same elements with rows and columns exchanged.
+  constexpr BasicView transposed() const {
+    BasicView view = *this;
+    std::swap(view.rows, view.cols);
+    std::swap(view.row_stride, view.col_stride);
+    return view;
+  }
+
+  /// `count` such matrices, `stride` elements apart.
+  constexpr BasicView batched(std::int64_t count, std::int64_t stride) const {
+    BasicView view = *this;
+    view.batch = count;
+    view.batch_stride = stride;
+    return view;
+  }
+
+  /// `count` dense matrices, one after the other.
+  constexpr BasicView batched(std::int64_t count) const { return batched(count, rows * cols); }
+
+  /// The same view, with `data` belonging to `where`.
+  constexpr BasicView on(Device where) const {
+    BasicView view = *this;
+    view.device = where;
+    return view;
+  }
+
+  /// A writable view is also a readable one.
+  template <class Const,
+            std::enable_if_t<std::is_same_v<Const, const void> && !std::is_const_v<Void>, int> = 0>
+  constexpr operator BasicView<Const>() const {  // NOLINT(google-explicit-constructor)
+    return {dtype, device,     data,       byte_offset, rows,
+            cols,  row_stride, col_stride, batch,       batch_stride};
+  }
+};
+
+using View = BasicView<void>;
+using ConstView = BasicView<const void>;
+
+/// A dense row-major matrix whose type is known at run time.
+template <class T>
+constexpr auto row_major(DType dtype, T* data, std::int64_t rows, std::int64_t cols) {
+  using Result = std::conditional_t<std::is_const_v<T>, ConstView, View>;
+  return Result{.dtype = dtype, .data = data, .rows = rows, .cols = cols, .row_stride = cols};
+}
+
+/// A dense row-major matrix.
+template <class T>
+constexpr auto row_major(T* data, std::int64_t rows, std::int64_t cols) {
+  return row_major(dtype_of<T>(), data, rows, cols);
+}
+
+/// A dense column-major matrix whose type is known at run time.
+template <class T>
+constexpr auto col_major(DType dtype, T* data, std::int64_t rows, std::int64_t cols) {
+  // NOLINTNEXTLINE(readability-suspicious-call-argument): the transpose is row-major
+  return row_major(dtype, data, cols, rows).transposed();
+}
+
+/// A dense column-major matrix.
+template <class T>
+constexpr auto col_major(T* data, std::int64_t rows, std::int64_t cols) {
+  return col_major(dtype_of<T>(), data, rows, cols);
+}
+
+}  // namespace tilemul

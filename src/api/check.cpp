@@ -1,0 +1,91 @@
+#include "api/check.hpp"
+
+#include "gpu/driver.hpp"
+
+namespace tilemul {
+namespace {
+
+using verify::Case;
+using verify::GuardedMatrix;
+
+// A guarded matrix and its surroundings, on a device.
+class DeviceCopy {
+ public:
+  DeviceCopy(const GuardedMatrix& host, Device device)
+      : buffer_(device, host.bytes()), view_(host.view().on(device)) {
+    buffer_.write(host.view().data, host.bytes());
+    view_.data = buffer_.data();
+  }
+
+  const View& view() const { return view_; }
+  void read_into(const GuardedMatrix& host) const { buffer_.read(host.view().data, host.bytes()); }
+
+ private:
+  Buffer buffer_;
+  View view_;
+};
+
+void add_cases(DType dtype, std::vector<Case>& cases) {
+  const bool narrow = size_of(dtype) == 2;
+  const auto add = [&](Case test) {
+    test.input = dtype;
+    test.f32_output = test.f32_output && narrow;
+    cases.push_back(test);
+  };
+  for (const bool a : {false, true}) {
+    for (const bool b : {false, true}) {
+      add({.m = 264, .n = 328, .k = 200, .a = {.transposed = a}, .b = {.transposed = b}});
+    }
+    add({.m = 107, .n = 233, .k = 311, .b = {.transposed = a}});
+    add({.m = 1, .n = 515, .k = 1027, .b = {.transposed = a}});
+    add({.m = 1024, .n = 1, .k = 512, .a = {.transposed = a}});
+  }
+  add({.m = 8, .n = 512, .k = 2048, .b = {.transposed = true}});
+  add({.m = 23, .n = 17, .k = 9, .batch = 5, .options = {.alpha = -0.5, .beta = 2}});
+  add({.m = 33, .n = 65, .k = 47, .a = {.step = 2}, .b = {.reversed = true}, .c = {.padding = 3}});
+  add({.m = 19, .n = 21, .k = 0, .options = {.beta = 3}});
+  add({.m = 64, .n = 72, .k = 4000, .f32_output = true, .values = verify::Values::small_integers});
+}
+
+}  // namespace
+
+std::string run_trial(const verify::Trial& trial, Device device, const Multiply& multiply) {
+  const Options& options = trial.test().options;
+  if (device.backend == Backend::cpu) {
+    multiply(trial.a().view(), trial.b().view(), trial.c().view(), options);
+    return trial.judge();
+  }
+  const DeviceCopy a(trial.a(), device);
+  const DeviceCopy b(trial.b(), device);
+  const DeviceCopy c(trial.c(), device);
+  multiply(a.view(), b.view(), c.view(), options);
+  synchronize(device, options.stream);
+  c.read_into(trial.c());
+  return trial.judge();
+}
+
+std::vector<Case> conformance_cases(Device device) {
+  std::vector<Case> cases;
+  for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16}) {
+    if (dtype != DType::f64 || device.backend != Backend::metal) add_cases(dtype, cases);
+  }
+  return cases;
+}
+
+std::vector<CheckResult> check(Device device) {
+  if (device.backend != Backend::cpu) gpu::driver_for(device);  // A missing device is no result.
+  std::vector<CheckResult> results;
+  for (const Case& test : conformance_cases(device)) {
+    std::string failure;
+    try {
+      failure = run_trial(verify::Trial(test), device);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::device_unavailable) throw;
+      failure = error.what();
+    }
+    results.push_back({describe(test), failure.empty(), failure});
+  }
+  return results;
+}
+
+}  // namespace tilemul

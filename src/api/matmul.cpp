@@ -1,0 +1,92 @@
+// The front door: validates a call, and hands it to the back end of its device.
+#include <new>
+
+#include "api/staging.hpp"
+#include "core/problem.hpp"
+#include "core/text.hpp"
+#include "cpu/cpu.hpp"
+#include "gpu/run.hpp"
+#include "tilemul/tilemul.hpp"
+
+namespace tilemul {
+namespace {
+
+// The device that multiplies operands which live on `home`.
+Device running_device(Device home, const Options& options) {
+  const Device device = options.device.value_or(home);
+  if (device != home && home.backend != Backend::cpu) {
+    refuse("matmul: device is ", to_string(device), " but the operands are on ", to_string(home),
+           "; only host operands can be sent elsewhere");
+  }
+  if (device.backend != Backend::cpu) return device;
+  if (const auto& tile = options.tile) {
+    refuse("matmul: tile is ", tile->m, ",", tile->n, ",", tile->k, ",", tile->warps,
+           " but the device is the CPU; tiles belong to GPU kernels, so leave it out");
+  }
+  if (options.kernel != Kernel::automatic) {
+    refuse("matmul: kernel is '", to_string(options.kernel),
+           "' but the device is the CPU; it names a GPU kernel, so leave it out");
+  }
+  return device;
+}
+
+// The back ends see operands that are on their device, and on the CPU a C that overlaps no input.
+bool needs_staging(const Problem& problem, Device home, Device device) {
+  return device != home || (device.backend == Backend::cpu && output_overlaps_input(problem));
+}
+
+}  // namespace
+
+void matmul(const ConstView& a, const ConstView& b, const View& c, const Options& options) try {
+  const Problem problem = make_problem(a, b, c, options);
+  const Device device = running_device(c.device, options);
+  if (problem.empty()) return;
+  if (needs_staging(problem, c.device, device)) {
+    Staging(a, b, c, device, options).matmul(c);
+  } else if (device.backend == Backend::cpu) {
+    cpu::matmul(problem, options);
+  } else {
+    gpu::matmul(gpu::driver_for(device), problem, options);
+  }
+} catch (const std::bad_alloc&) {
+  fail(ErrorCode::out_of_memory, "matmul: the host is out of memory; free some and call again");
+}
+
+Explanation explain(const ConstView& a, const ConstView& b, const ConstView& c,
+                    const Options& options) {
+  const Problem problem = make_problem(a, b, c, options);
+  const Device device = running_device(c.device, options);
+  if (problem.empty()) return {device, "none", "c has no elements, so nothing runs", 0};
+  if (needs_staging(problem, c.device, device)) return Staging(a, b, c, device, options).explain();
+  if (device.backend == Backend::cpu) return cpu::explain(problem, options);
+  Explanation explanation = gpu::explain(gpu::driver_for(device).description(), problem, options);
+  explanation.device = device;
+  return explanation;
+}
+
+std::size_t workspace_size(const ConstView& a, const ConstView& b, const ConstView& c,
+                           const Options& options) {
+  const Problem problem = make_problem(a, b, c, options);
+  const Device device = running_device(c.device, options);
+  if (problem.empty()) return 0;
+  if (needs_staging(problem, c.device, device)) {
+    return Staging(a, b, c, device, options).workspace_size();
+  }
+  if (device.backend == Backend::cpu) return cpu::workspace_size(problem, options);
+  return explain(a, b, c, options).workspace_bytes;
+}
+
+void prepare(const ConstView& a, const ConstView& b, const ConstView& c, const Options& options) {
+  const Problem problem = make_problem(a, b, c, options);
+  const Device device = running_device(c.device, options);
+  if (problem.empty()) return;
+  if (needs_staging(problem, c.device, device)) {
+    Staging(a, b, c, device, options).prepare();
+  } else if (device.backend == Backend::cpu) {
+    cpu::prepare(problem, options);
+  } else {
+    gpu::prepare(gpu::driver_for(device), problem, options);
+  }
+}
+
+}  // namespace tilemul

@@ -1,0 +1,34 @@
+// Reads and writes single elements of host views. For set-up and checking, not for kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "tilemul/view.hpp"
+
+namespace tilemul {
+
+// The element at `address`, which may be unaligned. Takes f64, f32, f16 and bf16.
+double load_element(DType dtype, const void* address);
+
+// Rounds once, to nearest even.
+void store_element(DType dtype, void* address, double value);
+
+template <class Void>
+Void* element_address(const BasicView<Void>& view, std::int64_t batch, std::int64_t row,
+                      std::int64_t col) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  const std::int64_t index = (view.batch == 1 ? 0 : batch * view.batch_stride) +
+                             row * view.row_stride + col * view.col_stride;
+  return static_cast<Byte*>(view.data) + (view.byte_offset + index * size_of(view.dtype));
+}
+
+inline double element(const ConstView& view, std::int64_t batch, std::int64_t row,
+                      std::int64_t col) {
+  return load_element(view.dtype, element_address(view, batch, row, col));
+}
+
+// Copies between host views of one shape and type.
+void copy_elements(const ConstView& from, const View& to);
+
+}  // namespace tilemul

@@ -1,0 +1,1 @@
+target_sources(tilemul_objects PRIVATE cpu.cpp)

@@ -1,0 +1,25 @@
+// The CPU back end. Problems are not empty, and C overlaps no input.
+#pragma once
+
+#include "core/problem.hpp"
+#include "tilemul/tilemul.hpp"
+
+namespace tilemul::cpu {
+
+// Plans and runs. Refuses a workspace that is smaller than `workspace_size`.
+void matmul(const Problem& problem, const Options& options);
+
+std::size_t workspace_size(const Problem& problem, const Options& options);
+
+Explanation explain(const Problem& problem, const Options& options);
+
+// Starts the threads that the product will use.
+void prepare(const Problem& problem, const Options& options);
+
+DeviceInfo device_info();
+
+// `threads` is not negative; 0 restores the default.
+void set_num_threads(int threads);
+int num_threads();
+
+}  // namespace tilemul::cpu

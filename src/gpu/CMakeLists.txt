@@ -1,0 +1,33 @@
+target_sources(tilemul_objects PRIVATE
+  backends.cpp
+  config.cpp
+  description.cpp
+  kernel_cache.cpp
+  kernel_source.cpp
+  plan.cpp
+  run.cpp
+
+  cuda/api.cpp
+  cuda/driver.cpp
+  cuda/libraries.cpp
+  cuda/nvrtc.cpp
+  cuda/scratch.cpp
+
+  families/family.cpp
+  families/portable.cpp
+)
+
+# Embeds the files of kernels/ as the initialisers {"name", R"(text)"}.
+set(kernel_dir ${CMAKE_CURRENT_SOURCE_DIR}/kernels)
+set(embedded ${CMAKE_CURRENT_BINARY_DIR}/embedded_kernels.inc)
+file(GLOB_RECURSE kernel_files CONFIGURE_DEPENDS ${kernel_dir}/*.h ${kernel_dir}/*.cu)
+add_custom_command(
+  OUTPUT ${embedded}
+  COMMAND ${CMAKE_COMMAND} -DROOT=${kernel_dir} "-DFILES=${kernel_files}" -DOUTPUT=${embedded}
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${kernel_files} ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  COMMENT "Embedding the GPU kernels"
+  VERBATIM)
+add_custom_target(tilemul_embedded_kernels DEPENDS ${embedded})
+add_dependencies(tilemul_objects tilemul_embedded_kernels)
+target_include_directories(tilemul_objects PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

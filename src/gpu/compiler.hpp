@@ -1,0 +1,31 @@
+// A run-time compiler of GPU kernels. It needs no GPU.
+#pragma once
+
+#include <string>
+
+#include "gpu/description.hpp"
+#include "gpu/kernel_source.hpp"
+
+namespace tilemul::gpu {
+
+struct Compiled {
+  std::string binary;
+  std::string log;  // Holds the registers and spills that the compiler reports.
+};
+
+class Compiler {
+ public:
+  virtual ~Compiler() = default;
+
+  // Such as "NVRTC 13.0". A cached kernel of another version is compiled again.
+  virtual std::string version() const = 0;
+  virtual std::string path() const = 0;
+
+  // Throws, with the source's constants and the log, if it does not compile.
+  virtual Compiled compile(const KernelSource& source, const Description& target) const = 0;
+};
+
+// Throws `device_unavailable`, saying what to install, if the back end's compiler is missing.
+const Compiler& compiler_for(Backend backend);
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,24 @@
+// The choices that a planner makes, and that tuning searches.
+#pragma once
+
+#include <string>
+
+#include "tilemul/options.hpp"
+
+namespace tilemul::gpu {
+
+struct Config {
+  Kernel family = Kernel::portable;
+  Tile tile;
+  int stages = 1;        // Tiles of A and B that shared memory holds at once.
+  int cluster = 1;       // Blocks that share a tile of an operand.
+  int splits = 1;        // Pieces of K, which are summed in order.
+  bool swapped = false;  // Computes C' = B' A'.
+
+  friend bool operator==(const Config&, const Config&) = default;
+};
+
+// One word that tells all configurations apart, such as "hopper_128x256x64_w8_s4_c2".
+std::string to_string(const Config& config);
+
+}  // namespace tilemul::gpu

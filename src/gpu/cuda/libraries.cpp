@@ -1,0 +1,69 @@
+#include "gpu/cuda/libraries.hpp"
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <sstream>
+#include <vector>
+
+#include "core/text.hpp"
+#include "gpu/cuda/api.hpp"
+
+namespace tilemul::gpu::cuda {
+namespace {
+
+constexpr int oldest_major = 12;
+constexpr int newest_major = 13;
+
+// The folder of the program or library that holds this code.
+std::filesystem::path own_folder() {
+  Dl_info info{};
+  if (dladdr(reinterpret_cast<void*>(&own_folder), &info) == 0) return {};
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(info.dli_fname, ignored).parent_path();
+}
+
+// Shell patterns for the folders to search, in order.
+std::vector<std::string> folder_patterns() {
+  std::vector<std::string> patterns;
+  const auto add = [&](const std::string& root, const char* below) {
+    if (!root.empty()) patterns.push_back(root + below);
+  };
+  for (const char* toolkit : {"CUDA_HOME", "CUDA_PATH"}) add(environment(toolkit), "/lib64");
+  // Installed as a wheel, tilemul lies one or two folders below NVIDIA's.
+  add(own_folder(), "/../nvidia/*/lib");
+  add(own_folder(), "/../../nvidia/*/lib");
+  add(environment("CONDA_PREFIX"), "/lib");
+  patterns.insert(patterns.end(),
+                  {"/usr/local/cuda/lib64", "/usr/local/cuda-*/lib64", "/opt/cuda/lib64"});
+
+  std::vector<std::string> pythons{environment("VIRTUAL_ENV"), environment("CONDA_PREFIX")};
+  std::istringstream path(environment("PATH"));
+  for (std::string folder; std::getline(path, folder, ':');) {
+    if (folder.starts_with('/')) pythons.push_back(folder + "/..");
+  }
+  if (!environment("HOME").empty()) pythons.push_back(environment("HOME") + "/.local");
+  for (const std::string& prefix : pythons) add(prefix, "/lib/python3*/*-packages/nvidia/*/lib");
+  return patterns;
+}
+
+}  // namespace
+
+std::optional<SharedLibrary> open_toolkit_library(const std::string& name, std::string& why_not) {
+  // A driver cannot load the code of a later major version.
+  const int driver_major = driver_version() / 1000;
+  const int first_major = driver_major == 0 ? newest_major : std::max(driver_major, oldest_major);
+  std::vector<std::string> candidates;
+  for (int major = first_major; major >= oldest_major; --major) {
+    const std::string file = concat("lib", name, ".so.", major);
+    candidates.push_back(file);
+    for (const std::string& folder : folder_patterns()) {
+      const std::vector<std::string> matches = expand_pattern(concat(folder, "/", file));
+      candidates.insert(candidates.end(), matches.begin(), matches.end());
+    }
+  }
+  return SharedLibrary::open(candidates, why_not);
+}
+
+}  // namespace tilemul::gpu::cuda

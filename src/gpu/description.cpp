@@ -1,0 +1,40 @@
+#include "gpu/description.hpp"
+
+#include <cstdlib>
+
+#include "core/text.hpp"
+
+namespace tilemul::gpu {
+
+int Description::sm() const {
+  return backend == Backend::cuda ? static_cast<int>(std::strtol(&arch.at(3), nullptr, 10)) : 0;
+}
+
+const std::vector<Description>& known_architectures() {
+  constexpr int kib = 1024;
+  constexpr std::int64_t mib = std::int64_t{1} << 20;
+  constexpr std::int64_t gib = std::int64_t{1} << 30;
+  constexpr Backend cuda = Backend::cuda;
+  // From the makers' data sheets.
+  static const std::vector<Description> known = {
+      {cuda, "T4", "sm_75", 40, 32, 64 * kib, 64 * kib, 1590, 4 * mib, 16 * gib, 320},
+      {cuda, "A100", "sm_80", 108, 32, 163 * kib, 164 * kib, 1410, 40 * mib, 80 * gib, 2039},
+      {cuda, "RTX 3090", "sm_86", 82, 32, 99 * kib, 100 * kib, 1695, 6 * mib, 24 * gib, 936},
+      {cuda, "RTX 4090", "sm_89", 128, 32, 99 * kib, 100 * kib, 2520, 72 * mib, 24 * gib, 1008},
+      {cuda, "H100", "sm_90", 132, 32, 227 * kib, 228 * kib, 1980, 50 * mib, 80 * gib, 3352},
+      {cuda, "B200", "sm_100", 148, 32, 227 * kib, 228 * kib, 1965, 126 * mib, 180 * gib, 7700},
+      {cuda, "RTX 5090", "sm_120", 170, 32, 99 * kib, 100 * kib, 2407, 96 * mib, 32 * gib, 1792},
+  };
+  return known;
+}
+
+const Description& describe_architecture(std::string_view arch) {
+  std::string names;
+  for (const Description& description : known_architectures()) {
+    if (arch == description.arch || arch == description.arch + "a") return description;
+    names += (names.empty() ? "" : ", ") + description.arch;
+  }
+  refuse("unknown architecture '", arch, "'; use one of ", names);
+}
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,36 @@
+// What a planner knows about a GPU. Plain data, so that plans can be made without the device.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tilemul/device.hpp"
+
+namespace tilemul::gpu {
+
+struct Description {
+  Backend backend = Backend::cuda;
+  std::string name;
+  std::string arch;  // "sm_90", "gfx1100", "metal".
+  int compute_units = 0;
+  int lanes = 32;  // Per warp, wave or SIMD-group.
+  int shared_bytes_per_block = 0;
+  int shared_bytes_per_unit = 0;
+  int clock_mhz = 0;  // The highest.
+  std::int64_t l2_bytes = 0;
+  std::int64_t memory_bytes = 0;
+  double memory_gb_s = 0;  // Nominal.
+
+  // NVIDIA's compute capability times ten; 0 for other makers.
+  int sm() const;
+};
+
+// A typical card of each architecture that tilemul can compile for without the device.
+const std::vector<Description>& known_architectures();
+
+// Throws an error that lists the known ones. "sm_90a" is "sm_90".
+const Description& describe_architecture(std::string_view arch);
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,76 @@
+// The dialect layer for NVIDIA.
+#pragma once
+
+#define TM_FUNCTION __device__ __forceinline__
+#define TM_GLOBAL  // Qualifies a pointer to device memory.
+
+namespace tilemul::gpu {
+
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+
+struct f16 {
+  u16 bits;
+};
+
+struct bf16 {
+  u16 bits;
+};
+
+// To the type in which sums are kept.
+TM_FUNCTION f64 widen(f64 x) { return x; }
+TM_FUNCTION f32 widen(f32 x) { return x; }
+TM_FUNCTION f32 widen(bf16 x) { return __uint_as_float(u32{x.bits} << 16); }
+TM_FUNCTION f32 widen(f16 x) {
+  f32 wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+// Rounds a sum to nearest even.
+template <class T, class Sum>
+TM_FUNCTION T narrow(Sum x) {
+  return x;
+}
+
+template <>
+TM_FUNCTION f16 narrow<f16>(f32 x) {
+  f16 rounded;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(x));
+  return rounded;
+}
+
+template <>
+TM_FUNCTION bf16 narrow<bf16>(f32 x) {
+  bf16 rounded;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(x));
+  return rounded;
+}
+
+TM_FUNCTION f32 multiply_add(f32 a, f32 b, f32 c) { return __fmaf_rn(a, b, c); }
+TM_FUNCTION f64 multiply_add(f64 a, f64 b, f64 c) { return __fma_rn(a, b, c); }
+
+TM_FUNCTION void read_scalar(const Scalar& scalar, f32& value) { value = scalar.f32; }
+TM_FUNCTION void read_scalar(const Scalar& scalar, f64& value) {
+  value = __longlong_as_double(scalar.f64_bits);
+}
+
+// Returns once the stream's previous kernel has finished and its writes are visible. Call it before
+// the first access to device memory.
+TM_FUNCTION void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the stream's next kernel be scheduled, up to its own `wait_for_previous_kernel`.
+TM_FUNCTION void allow_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+}  // namespace tilemul::gpu

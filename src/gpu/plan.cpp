@@ -1,0 +1,122 @@
+#include "gpu/plan.hpp"
+
+#include <algorithm>
+#include <array>
+#include <iomanip>
+
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
+#include "gpu/families/family.hpp"
+
+namespace tilemul::gpu {
+namespace {
+
+std::array<char, 4> slot_tags;  // Only their addresses matter.
+
+constexpr std::array family_names{Kernel::portable};
+
+const Family& family_of(Kernel name) {
+  switch (name) {
+    default:
+      return portable_family;
+  }
+}
+
+void move_to_slot(Operand& operand, Slot slot) {
+  operand.byte_offset = reinterpret_cast<std::intptr_t>(operand.address()) & (slot_alignment - 1);
+  operand.data = slot_base(slot);
+}
+
+// The task with its C dense, at the start of the workspace.
+Task into_workspace(Task task) {
+  Problem& p = task.problem;
+  p.c = {slot_base(Slot::workspace), 0, p.n, 1, p.batch == 1 ? 0 : p.m * p.n};
+  task.through_copy = false;
+  return task;
+}
+
+}  // namespace
+
+void* slot_base(Slot slot) { return &slot_tags.at(static_cast<int>(slot)); }
+
+Slot slot_of(const void* base) {
+  return static_cast<Slot>(static_cast<const char*>(base) - slot_tags.data());
+}
+
+Task make_task(const Problem& problem, const Options& options) {
+  Task task{problem,      options.precision, options.batch_invariant,
+            options.tile, options.kernel,    output_overlaps_input(problem)};
+  move_to_slot(task.problem.a, Slot::a);
+  move_to_slot(task.problem.b, Slot::b);
+  move_to_slot(task.problem.c, Slot::c);
+  return task;
+}
+
+Pointer Plan::reserve(std::int64_t bytes) {
+  const Pointer start{slot_base(Slot::workspace), workspace_bytes};
+  workspace_bytes += round_up(bytes, 256);
+  return start;
+}
+
+std::vector<Candidate> candidates(const Task& task, const Description& device) {
+  if (task.through_copy) return candidates(into_workspace(task), device);
+  if (task.tile && task.kernel != Kernel::automatic && task.kernel != Kernel::portable) {
+    refuse("matmul: kernel is '", to_string(task.kernel),
+           "' but a tile is forced, which only the portable kernel takes; leave one out");
+  }
+  const Kernel forced = task.tile ? Kernel::portable : task.kernel;
+  std::vector<Candidate> found;
+  std::string obstacle;
+  for (const Kernel name : family_names) {
+    if (forced != Kernel::automatic && forced != name) continue;
+    obstacle = family_of(name).obstacle(task, device);
+    if (obstacle.empty()) family_of(name).propose(task, device, found);
+  }
+  if (found.empty()) refuse("matmul: ", obstacle);
+  std::stable_sort(found.begin(), found.end(), [](const Candidate& x, const Candidate& y) {
+    return x.predicted_us < y.predicted_us;
+  });
+  return found;
+}
+
+Plan make_plan(const Task& task, const Description& device, const Config& config) {
+  Plan plan{.config = config, .reason = "", .steps = {}};
+  if (!task.through_copy) {
+    family_of(config.family).add_steps(task, device, plan);
+    return plan;
+  }
+  const Problem& p = task.problem;
+  const Task inner = into_workspace(task);
+  plan.reserve(p.batch * p.m * p.n * size_of(p.output));
+  if (p.beta != 0) add_copy(p.c, inner.problem.c, p.output, p.batch, p.m, p.n, device, plan);
+  family_of(config.family).add_steps(inner, device, plan);
+  add_copy(inner.problem.c, p.c, p.output, p.batch, p.m, p.n, device, plan);
+  return plan;
+}
+
+Plan make_plan(const Task& task, const Description& device) {
+  const std::vector<Candidate> ranked = candidates(task, device);
+  Plan plan = make_plan(task, device, ranked.front().config);
+  plan.reason =
+      concat(std::fixed, std::setprecision(1), "predicted to take ", ranked[0].predicted_us, " us");
+  if (ranked.size() > 1) {
+    plan.reason += concat(std::fixed, std::setprecision(1), ", the least of ", ranked.size(),
+                          " configurations; next is ", to_string(ranked[1].config), " with ",
+                          ranked[1].predicted_us, " us");
+  }
+  return plan;
+}
+
+std::string describe(const Plan& plan) {
+  std::string text = concat(to_string(plan.config), ": ", plan.reason);
+  for (const Step& step : plan.steps) {
+    const Launch& launch = step.launch;
+    text += concat("\n  ", step.summary, " (",
+                   std::uint64_t{launch.blocks[0]} * launch.blocks[1] * launch.blocks[2],
+                   " blocks of ", launch.threads, " threads)");
+  }
+  if (plan.workspace_bytes != 0) text += concat("\n  workspace: ", plan.workspace_bytes, " bytes");
+  return text;
+}
+
+}  // namespace tilemul::gpu

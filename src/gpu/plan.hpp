@@ -1,0 +1,68 @@
+// Plans for a GPU: pure functions from a problem and a device's description to a list of launches.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "core/problem.hpp"
+#include "gpu/config.hpp"
+#include "gpu/description.hpp"
+#include "gpu/driver.hpp"
+
+namespace tilemul::gpu {
+
+// Plans hold no addresses, so that one serves every call of its shape. In a `Task` and a `Plan`,
+// each `data` or `base` is one of these slots, and stands for an address that is a multiple of
+// `slot_alignment`.
+enum class Slot { a, b, c, workspace };
+constexpr std::int64_t slot_alignment = 16;
+void* slot_base(Slot slot);
+Slot slot_of(const void* base);
+
+// What is to be planned.
+struct Task {
+  Problem problem;  // Not empty. Its operands are in slots.
+  Precision precision = Precision::full;
+  bool batch_invariant = false;
+  std::optional<Tile> tile{};
+  Kernel kernel = Kernel::automatic;
+  bool through_copy = false;  // C overlaps an input, so the product goes to the workspace first.
+};
+
+Task make_task(const Problem& problem, const Options& options);
+
+struct Step {
+  KernelSource kernel;
+  Launch launch;
+  std::string summary;  // One line for `explain`.
+};
+
+struct Plan {
+  Config config;
+  std::string reason;  // Why this configuration.
+  std::vector<Step> steps;
+  std::int64_t workspace_bytes = 0;
+
+  // Sets aside part of the workspace.
+  Pointer reserve(std::int64_t bytes);
+};
+
+struct Candidate {
+  Config config;
+  double predicted_us = 0;
+};
+
+// Every configuration that can run the task, fastest first by the cost model. Throws if the task
+// forces a kernel or a tile that cannot, with the limit that it breaks.
+std::vector<Candidate> candidates(const Task& task, const Description& device);
+
+// `config` is one of the task's candidates.
+Plan make_plan(const Task& task, const Description& device, const Config& config);
+
+// With the first candidate.
+Plan make_plan(const Task& task, const Description& device);
+
+std::string describe(const Plan& plan);
+
+}  // namespace tilemul::gpu

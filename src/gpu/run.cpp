@@ -1,0 +1,135 @@
+#include "gpu/run.hpp"
+
+#include <array>
+#include <bit>
+#include <map>
+
+#include "core/arithmetic.hpp"
+
+namespace tilemul::gpu {
+namespace {
+
+// Where the pieces of a plan's workspace start. A whole line keeps the copy engine at full speed.
+constexpr std::int64_t workspace_alignment = 256;
+
+std::size_t workspace_bytes(const Plan& plan) {
+  return plan.workspace_bytes == 0 ? 0 : plan.workspace_bytes + workspace_alignment;
+}
+
+// The multiple of `alignment` at or below the pointer.
+Pointer align_down(void* base, std::int64_t byte_offset, std::int64_t alignment) {
+  const auto address = reinterpret_cast<std::intptr_t>(base) + byte_offset;
+  return {base, byte_offset - (address & (alignment - 1))};
+}
+
+class Scratch {
+ public:
+  Scratch(Driver& driver, std::size_t bytes, Stream stream)
+      : driver_(driver),
+        stream_(stream),
+        base_(bytes == 0 ? nullptr : driver.acquire_scratch(bytes, stream)) {}
+  ~Scratch() {
+    if (base_ != nullptr) driver_.release_scratch(base_, stream_);
+  }
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  void* base() const { return base_; }
+
+ private:
+  Driver& driver_;
+  Stream stream_;
+  void* base_;
+};
+
+// Everything that a plan depends on.
+using Key = std::array<std::int64_t, 27>;
+
+Key key_of(const Driver& driver, const Task& task) {
+  const Problem& p = task.problem;
+  const Tile tile = task.tile.value_or(Tile{-1, -1, -1, -1});
+  const auto code = [](auto value) { return static_cast<std::int64_t>(value); };
+  return {p.m,
+          p.n,
+          p.k,
+          p.batch,
+          p.a.byte_offset,
+          p.a.row_stride,
+          p.a.col_stride,
+          p.a.batch_stride,
+          p.b.byte_offset,
+          p.b.row_stride,
+          p.b.col_stride,
+          p.b.batch_stride,
+          p.c.byte_offset,
+          p.c.row_stride,
+          p.c.col_stride,
+          p.c.batch_stride,
+          std::bit_cast<std::int64_t>(p.alpha),
+          std::bit_cast<std::int64_t>(p.beta),
+          code(p.input) << 8 | code(p.output),
+          code(task.precision),
+          code(task.kernel),
+          code(task.batch_invariant) << 1 | code(task.through_copy),
+          tile.m,
+          tile.n,
+          tile.k,
+          tile.warps,
+          reinterpret_cast<std::intptr_t>(&driver)};
+}
+
+// Each thread remembers its own plans, so a repeated call takes no lock and does no planning.
+const Executable& executable_for(Driver& driver, const Task& task) {
+  constexpr std::size_t most_remembered = 4096;
+  thread_local std::map<Key, Executable> remembered;
+  const Key key = key_of(driver, task);
+  if (const auto found = remembered.find(key); found != remembered.end()) return found->second;
+  if (remembered.size() >= most_remembered) remembered.clear();
+  return remembered.try_emplace(key, driver, make_plan(task, driver.description())).first->second;
+}
+
+}  // namespace
+
+Executable::Executable(Driver& driver, Plan plan) : driver_(&driver), plan_(std::move(plan)) {
+  for (const Step& step : plan_.steps) kernels_.push_back(driver.load(step.kernel));
+}
+
+void Executable::run(const Problem& problem, Workspace workspace, Stream stream) const {
+  const std::size_t needed = workspace_bytes(plan_);
+  check_workspace(workspace, needed);
+  const Scratch scratch(*driver_, workspace.data == nullptr ? needed : 0, stream);
+  const auto slot_for = [](const Operand& x) {
+    return align_down(x.data, x.byte_offset, slot_alignment);
+  };
+  const std::array slots{slot_for(problem.a), slot_for(problem.b), slot_for(problem.c),
+                         align_down(workspace.data != nullptr ? workspace.data : scratch.base(),
+                                    workspace_alignment - 1, workspace_alignment)};
+  const auto bind = [&](Pointer& pointer) {
+    const Pointer& slot = slots[static_cast<int>(slot_of(pointer.base))];
+    pointer = {slot.base, slot.byte_offset + pointer.byte_offset};
+  };
+
+  thread_local Launch launch;  // Keeps its capacity, so a call allocates nothing.
+  for (std::size_t i = 0; i < kernels_.size(); ++i) {
+    launch = plan_.steps[i].launch;
+    for (Pointer& buffer : launch.buffers) bind(buffer);
+    for (TensorMap& map : launch.maps) bind(map.origin);
+    driver_->launch(kernels_[i], launch, stream);
+  }
+}
+
+void matmul(Driver& driver, const Problem& problem, const Options& options) {
+  executable_for(driver, make_task(problem, options))
+      .run(problem, options.workspace, options.stream);
+}
+
+void prepare(Driver& driver, const Problem& problem, const Options& options) {
+  executable_for(driver, make_task(problem, options));
+}
+
+Explanation explain(const Description& device, const Problem& problem, const Options& options) {
+  const Plan plan = make_plan(make_task(problem, options), device);
+  return {{device.backend, 0}, to_string(plan.config), describe(plan), workspace_bytes(plan)};
+}
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,36 @@
+// Runs products on a GPU. Problems are not empty.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "core/problem.hpp"
+#include "gpu/driver.hpp"
+#include "gpu/plan.hpp"
+#include "tilemul/tilemul.hpp"
+
+namespace tilemul::gpu {
+
+// A plan whose kernels are loaded.
+class Executable {
+ public:
+  Executable(Driver& driver, Plan plan);
+
+  // `problem` is the one that was planned, or differs from it in its slots' addresses alone.
+  void run(const Problem& problem, Workspace workspace, Stream stream) const;
+
+ private:
+  Driver* driver_;
+  Plan plan_;
+  std::vector<KernelHandle> kernels_;
+};
+
+// Plans, or finds the plan of an earlier call, and launches. `driver` must outlive the thread.
+void matmul(Driver& driver, const Problem& problem, const Options& options);
+
+void prepare(Driver& driver, const Problem& problem, const Options& options);
+
+// Its `device` is left for the caller to set.
+Explanation explain(const Description& device, const Problem& problem, const Options& options);
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,1 @@
+target_sources(tilemul_objects PRIVATE files.cpp shared_library.cpp)

@@ -1,0 +1,1 @@
+target_sources(tilemul_objects PRIVATE accuracy.cpp random.cpp trial.cpp)

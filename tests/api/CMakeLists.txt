@@ -1,0 +1,1 @@
+tilemul_add_test(api check_test.cpp)
