@@ -1,6 +1,129 @@
 // The few things that differ between the makers' languages. Portable kernels use nothing else.
+//
+// A kernel stands outside any namespace, and numbers its arguments in the order of a `Launch`:
+//
+//   TM_KERNEL(tilemul_scale, /*threads=*/128, /*blocks_per_unit=*/1,
+//             TM_BUFFER(0, const f16, from), TM_BUFFER(1, f16, to), TM_PARAMS(2, Sizes, sizes)) {
+//     const Place place = TM_PLACE;
+//     ...
+//   }
+//
+// Metal sets the rules for the rest:
+// - Every pointer and reference names its memory: TM_GLOBAL, TM_SHARED, or TM_LOCAL for a thread's
+//   own variables. Constants outside functions, in a class too, are TM_CONSTANT.
+// - No lambdas and no standard library. `thread`, `device`, `constant`, `kernel`, `fragment`,
+//   `vertex` and `half` are keywords.
+//
+// Each dialect defines, beside those macros and TM_FUNCTION and TM_UNROLL:
+//   lanes                          threads per warp, wave or SIMD-group
+//   u8, u16, u32, u64, f16, bf16, f32, and f64 where there is one
+//   widen(x), narrow<T>(sum), multiply_add(a, b, c), read_scalar(scalar, value)
+//   bit_cast<T>(x), and the types uint2 and uint4
+//   barrier()                      orders the block's accesses to shared memory
+//   shuffle_xor(value, mask)       the value of lane `lane ^ mask`; all lanes must call it
+//   wait_for_previous_kernel(), allow_next_kernel()
 #pragma once
 
 #include "params.h"
 
+#if defined(__METAL_VERSION__)
+#include "dialect/metal.h"
+#else
 #include "dialect/cuda.h"
+#endif
+
+namespace tilemul::gpu {
+
+// Where a thread stands in its launch.
+struct Place {
+  int thread_index;  // In the block.
+  u32 block_x;
+  u32 block_y;
+  u32 block_z;
+  u32 blocks_x;  // In the grid.
+  u32 blocks_y;
+  u32 blocks_z;
+  TM_SHARED u8* shared;  // `Launch::shared_bytes` of them, aligned to 16.
+
+  TM_FUNCTION int lane() const { return u32(thread_index) % lanes; }
+  TM_FUNCTION int warp() const { return u32(thread_index) / lanes; }
+
+  template <class T>
+  TM_FUNCTION TM_SHARED T* shared_as(int byte_offset = 0) const {
+    return reinterpret_cast<TM_SHARED T*>(shared + byte_offset);
+  }
+};
+
+// The type in which products of T are summed.
+template <class T>
+using SumOf = decltype(widen(T{}));
+
+template <class T>
+TM_FUNCTION constexpr T least(T x, T y) {
+  return y < x ? y : x;
+}
+
+template <class T>
+TM_FUNCTION constexpr T greatest(T x, T y) {
+  return x < y ? y : x;
+}
+
+// The unsigned type that fills one access.
+template <int bytes>
+struct WordsOf;
+
+template <>
+struct WordsOf<2> {
+  using Type = u16;
+};
+
+template <>
+struct WordsOf<4> {
+  using Type = u32;
+};
+
+template <>
+struct WordsOf<8> {
+  using Type = uint2;
+};
+
+template <>
+struct WordsOf<16> {
+  using Type = uint4;
+};
+
+template <int bytes>
+using Words = typename WordsOf<bytes>::Type;
+
+// Adjacent elements that move in one access, of 16 bytes at most. Their address in memory must be a
+// multiple of their size.
+template <class T, int count>
+struct alignas(sizeof(T) * count) Vector {
+  T at[count];
+};
+
+template <int count, class T>
+TM_FUNCTION Vector<T, count> load_global(TM_GLOBAL const T* from) {
+  const auto words = *reinterpret_cast<TM_GLOBAL const Words<sizeof(T) * count>*>(from);
+  return bit_cast<Vector<T, count>>(words);
+}
+
+template <int count, class T>
+TM_FUNCTION Vector<T, count> load_shared(TM_SHARED const T* from) {
+  const auto words = *reinterpret_cast<TM_SHARED const Words<sizeof(T) * count>*>(from);
+  return bit_cast<Vector<T, count>>(words);
+}
+
+template <int count, class T>
+TM_FUNCTION void store_global(TM_GLOBAL T* to, Vector<T, count> values) {
+  using Access = Words<sizeof(T) * count>;
+  *reinterpret_cast<TM_GLOBAL Access*>(to) = bit_cast<Access>(values);
+}
+
+template <int count, class T>
+TM_FUNCTION void store_shared(TM_SHARED T* to, Vector<T, count> values) {
+  using Access = Words<sizeof(T) * count>;
+  *reinterpret_cast<TM_SHARED Access*>(to) = bit_cast<Access>(values);
+}
+
+}  // namespace tilemul::gpu

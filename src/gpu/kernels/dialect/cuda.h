@@ -2,10 +2,29 @@
 #pragma once
 
 #define TM_FUNCTION __device__ __forceinline__
-#define TM_GLOBAL  // Qualifies a pointer to device memory.
+#define TM_CONSTANT static constexpr
+#define TM_GLOBAL
+#define TM_SHARED
+#define TM_LOCAL
+#define TM_UNROLL _Pragma("unroll")
+
+#define TM_KERNEL(name, threads, blocks_per_unit, ...) \
+  extern "C" __global__ void __launch_bounds__(threads, blocks_per_unit) name(__VA_ARGS__)
+#define TM_BUFFER(index, Type, name) Type* name
+#define TM_PARAMS(index, Type, name) const Type name
+#define TM_PLACE                                                                           \
+  {                                                                                        \
+    int(threadIdx.x), blockIdx.x, blockIdx.y, blockIdx.z, gridDim.x, gridDim.y, gridDim.z, \
+        tilemul_shared                                                                     \
+  }
+
+extern __shared__ __align__(128) unsigned char tilemul_shared[];
 
 namespace tilemul::gpu {
 
+TM_CONSTANT int lanes = 32;
+
+using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned;
 using u64 = unsigned long long;
@@ -19,6 +38,14 @@ struct f16 {
 struct bf16 {
   u16 bits;
 };
+
+template <class To, class From>
+TM_FUNCTION To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
 
 // To the type in which sums are kept.
 TM_FUNCTION f64 widen(f64 x) { return x; }
@@ -56,6 +83,13 @@ TM_FUNCTION f64 multiply_add(f64 a, f64 b, f64 c) { return __fma_rn(a, b, c); }
 TM_FUNCTION void read_scalar(const Scalar& scalar, f32& value) { value = scalar.f32; }
 TM_FUNCTION void read_scalar(const Scalar& scalar, f64& value) {
   value = __longlong_as_double(scalar.f64_bits);
+}
+
+TM_FUNCTION void barrier() { __syncthreads(); }
+
+template <class T>
+TM_FUNCTION T shuffle_xor(T value, int mask) {
+  return __shfl_xor_sync(0xffffffff, value, mask);
 }
 
 // Returns once the stream's previous kernel has finished and its writes are visible. Call it before

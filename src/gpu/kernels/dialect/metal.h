@@ -1,0 +1,83 @@
+// The dialect layer for Apple. It has run only on the emulator.
+#pragma once
+
+#include <metal_stdlib>
+
+#define TM_FUNCTION inline __attribute__((always_inline))
+#define TM_CONSTANT static constant constexpr
+#define TM_GLOBAL device
+#define TM_SHARED threadgroup
+#define TM_LOCAL thread
+#define TM_UNROLL _Pragma("clang loop unroll(full)")
+
+// clang-format off
+#define TM_KERNEL(name, threads, blocks_per_unit, ...)                    \
+  [[max_total_threads_per_threadgroup(threads)]] kernel void name(        \
+      __VA_ARGS__,                                                        \
+      threadgroup uchar* tilemul_shared [[threadgroup(0)]],               \
+      uint3 tilemul_thread [[thread_position_in_threadgroup]],            \
+      uint3 tilemul_block [[threadgroup_position_in_grid]],               \
+      uint3 tilemul_blocks [[threadgroups_per_grid]])
+#define TM_BUFFER(index, Type, name) device Type* name [[buffer(index)]]
+#define TM_PARAMS(index, Type, name) constant const Type& name [[buffer(index)]]
+#define TM_PLACE                                                          \
+  {int(tilemul_thread.x), tilemul_block.x, tilemul_block.y, tilemul_block.z, \
+   tilemul_blocks.x, tilemul_blocks.y, tilemul_blocks.z, tilemul_shared}
+// clang-format on
+
+namespace tilemul::gpu {
+
+TM_CONSTANT int lanes = 32;
+
+using u8 = uchar;
+using u16 = ushort;
+using u32 = uint;
+using u64 = ulong;
+using f16 = half;
+using f32 = float;
+
+// Metal's own `bfloat` needs macOS 14, and every product is widened anyway.
+struct bf16 {
+  u16 bits;
+};
+
+template <class To, class From>
+TM_FUNCTION To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From), "the sizes differ");
+  return *reinterpret_cast<thread const To*>(&from);
+}
+
+// To the type in which sums are kept.
+TM_FUNCTION f32 widen(f32 x) { return x; }
+TM_FUNCTION f32 widen(f16 x) { return f32(x); }
+TM_FUNCTION f32 widen(bf16 x) { return as_type<f32>(u32(x.bits) << 16); }
+
+// Rounds a sum to nearest even.
+template <class T>
+TM_FUNCTION T narrow(f32 x) {
+  return T(x);
+}
+
+template <>
+TM_FUNCTION bf16 narrow<bf16>(f32 x) {
+  const u32 bits = as_type<u32>(x);
+  if (metal::isnan(x)) return {0x7fff};
+  return {u16((bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
+TM_FUNCTION f32 multiply_add(f32 a, f32 b, f32 c) { return metal::fma(a, b, c); }
+
+TM_FUNCTION void read_scalar(Scalar scalar, thread f32& value) { value = scalar.f32; }
+
+TM_FUNCTION void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
+
+template <class T>
+TM_FUNCTION T shuffle_xor(T value, int mask) {
+  return metal::simd_shuffle_xor(value, u16(mask));
+}
+
+// Metal's launches never overlap.
+TM_FUNCTION void wait_for_previous_kernel() {}
+TM_FUNCTION void allow_next_kernel() {}
+
+}  // namespace tilemul::gpu
