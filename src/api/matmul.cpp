@@ -2,6 +2,7 @@
 #include <new>
 
 #include "api/staging.hpp"
+#include "api/trace.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
 #include "cpu/cpu.hpp"
@@ -40,10 +41,12 @@ bool needs_staging(const Problem& problem, Device home, Device device) {
 void matmul(const ConstView& a, const ConstView& b, const View& c, const Options& options) try {
   const Problem problem = make_problem(a, b, c, options);
   const Device device = running_device(c.device, options);
+  if (!problem.empty() && needs_staging(problem, c.device, device)) {
+    return Staging(a, b, c, device, options).matmul(c);  // Comes back here with the copies.
+  }
+  trace(a, b, c, options);
   if (problem.empty()) return;
-  if (needs_staging(problem, c.device, device)) {
-    Staging(a, b, c, device, options).matmul(c);
-  } else if (device.backend == Backend::cpu) {
+  if (device.backend == Backend::cpu) {
     cpu::matmul(problem, options);
   } else {
     gpu::matmul(gpu::driver_for(device), problem, options);

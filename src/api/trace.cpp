@@ -1,0 +1,82 @@
+#include "api/trace.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <system_error>
+
+#include "core/problem.hpp"
+#include "core/text.hpp"
+#include "runtime/shared_library.hpp"
+#include "tilemul/tilemul.hpp"
+
+namespace tilemul::detail {
+namespace {
+
+constexpr std::string_view header = "m,n,k,dtype,layout,batch,device,kernel\n";
+
+// Absolute, so that the program may change its directory. Never freed, so that it may multiply
+// while it exits.
+const std::string& trace_path() {
+  static const auto* const path = [] {
+    const std::string name = environment("TILEMUL_TRACE");
+    std::error_code ignored;
+    return new std::string(name.empty() ? name : std::filesystem::absolute(name, ignored).string());
+  }();
+  return *path;
+}
+
+bool needs_header(int file) {
+  static std::atomic<bool> first_row{true};
+  struct stat status {};
+  const bool has_size = fstat(file, &status) == 0 && S_ISREG(status.st_mode);
+  return has_size ? status.st_size == 0 : first_row.exchange(false);
+}
+
+// These return 0 or an errno.
+int write_all(int file, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = write(file, text.data(), text.size());
+    if (written < 0 && errno != EINTR) return errno;
+    if (written > 0) text.remove_prefix(written);
+  }
+  return 0;
+}
+
+// Opens the file for each row: a descriptor that was kept could be closed and reused by the
+// program. The lock leaves the header to one writer, and keeps rows whole on a network file system.
+int append(const std::string& path, const std::string& row) {
+  const std::string with_header = std::string(header) + row;
+  const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  if (file < 0) return errno;
+  while (flock(file, LOCK_EX) != 0 && errno == EINTR) continue;
+  const int error = write_all(file, needs_header(file) ? with_header : row);
+  flock(file, LOCK_UN);  // Closing would not release it if another thread had just forked.
+  close(file);
+  return error;
+}
+
+}  // namespace
+
+constinit std::atomic<bool> may_trace{true};
+
+void append_trace(const ConstView& a, const ConstView& b, const View& c, const Options& options) {
+  const std::string& path = trace_path();
+  if (path.empty()) return may_trace.store(false, std::memory_order_relaxed);
+  const Explanation plan = explain(a, b, c, options);
+  const std::string row =
+      concat(c.rows, ',', c.cols, ',', a.cols, ',', to_string(a.dtype), ',', layout_name(a, b), ',',
+             c.batch, ',', to_string(plan.device), ',', plan.kernel, '\n');
+  if (const int error = append(path, row)) {
+    refuse("TILEMUL_TRACE is '", path, "', which cannot be written (",
+           std::generic_category().message(error), "); name another file, or unset it");
+  }
+}
+
+}  // namespace tilemul::detail
