@@ -1,1 +1,1 @@
-target_sources(tilemul_objects PRIVATE files.cpp shared_library.cpp)
+target_sources(tilemul_objects PRIVATE files.cpp processor.cpp shared_library.cpp thread_pool.cpp)

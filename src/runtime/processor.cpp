@@ -1,0 +1,186 @@
+#include "runtime/processor.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cfenv>
+#include <cstring>
+#include <sstream>
+#include <thread>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <xmmintrin.h>
+#endif
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
+
+#include "core/arithmetic.hpp"
+#include "runtime/files.hpp"
+
+namespace tilemul {
+namespace {
+
+using std::int64_t;
+using std::filesystem::path;
+
+std::istringstream words_of(const path& file) {
+  return std::istringstream(read_file(file).value_or(""));
+}
+
+// Version 2 has "QUOTA PERIOD" or "max PERIOD" in one file; version 1 has two, and -1 for no quota.
+std::optional<int> quota_of(const path& group) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(words_of(group / "cpu.max") >> quota >> period)) {
+    words_of(group / "cpu.cfs_quota_us") >> quota;
+    words_of(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(ceil_div(quota, period));
+}
+
+int cores_in_affinity_mask() {
+#if defined(__linux__)
+  std::array<cpu_set_t, 8> mask{};  // Room for 8192 processors, the most that Linux supports.
+  if (sched_getaffinity(0, sizeof mask, mask.data()) == 0) {
+    return CPU_COUNT_S(sizeof mask, mask.data());
+  }
+#endif
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+int64_t reported_l2_bytes() {
+  int64_t bytes = 0;
+#if defined(__APPLE__)
+  int64_t sharers = 0;
+  std::size_t size = sizeof bytes;
+  sysctlbyname("hw.perflevel0.l2cachesize", &bytes, &size, nullptr, 0);
+  size = sizeof sharers;
+  sysctlbyname("hw.perflevel0.cpusperl2", &sharers, &size, nullptr, 0);
+  bytes /= std::max<int64_t>(sharers, 1);
+#elif defined(_SC_LEVEL2_CACHE_SIZE)
+  bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+#endif
+  if (bytes > 0) return bytes;
+  words_of("/sys/devices/system/cpu/cpu0/cache/index2/size") >> bytes;  // Such as "1024K".
+  return bytes << 10;
+}
+
+}  // namespace
+
+#if defined(__x86_64__)
+
+ProcessorFeatures processor_features() {
+  __builtin_cpu_init();  // We may be called before the runtime's own constructor.
+  const auto eax_and_ecx = [](unsigned leaf, unsigned subleaf) {
+    std::array<unsigned, 4> r{};
+    __get_cpuid_count(leaf, subleaf, r.data(), &r[1], &r[2], &r[3]);
+    return std::pair{r[0], r[2]};
+  };
+  ProcessorFeatures has;
+  has.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+             (eax_and_ecx(1, 0).second & bit_F16C) != 0;
+  has.avx512 = has.avx2 && __builtin_cpu_supports("avx512f") &&
+               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+               __builtin_cpu_supports("avx512vl");
+  has.avx512_bf16 = has.avx512 && (eax_and_ecx(7, 1).first & bit_AVX512BF16) != 0;
+  return has;
+}
+
+std::string processor_name() {
+  std::array<unsigned, 13> text{};  // Three leaves of 16 characters, and a terminator.
+  for (std::size_t i = 0; i < 3; ++i) {
+    unsigned* r = &text[4 * i];
+    __get_cpuid(0x80000002 + i, r, r + 1, r + 2, r + 3);
+  }
+  std::istringstream words(reinterpret_cast<const char*>(text.data()));
+  std::string name;
+  for (std::string word; words >> word;) name += (name.empty() ? "" : " ") + word;
+  return name.empty() ? "x86-64 processor" : name;
+}
+
+FloatMode float_mode() { return _mm_getcsr() & ~_MM_EXCEPT_MASK; }
+
+void set_float_mode(FloatMode mode) {
+  if (mode != float_mode()) _mm_setcsr(static_cast<unsigned>(mode));
+}
+
+void relax() { _mm_pause(); }
+
+#elif defined(__aarch64__)
+
+ProcessorFeatures processor_features() { return {.neon = true}; }
+
+std::string processor_name() {
+#if defined(__APPLE__)
+  std::array<char, 128> name{};
+  std::size_t size = name.size() - 1;
+  if (sysctlbyname("machdep.cpu.brand_string", name.data(), &size, nullptr, 0) == 0) {
+    return name.data();
+  }
+#endif
+  return "AArch64 processor";
+}
+
+FloatMode float_mode() {
+  FloatMode mode = 0;
+  asm volatile("mrs %0, fpcr" : "=r"(mode));
+  return mode;
+}
+
+void set_float_mode(FloatMode mode) {
+  if (mode != float_mode()) asm volatile("msr fpcr, %0" : : "r"(mode));
+}
+
+void relax() { asm volatile("isb"); }  // `yield` takes no time on most cores.
+
+#else
+
+ProcessorFeatures processor_features() { return {}; }
+std::string processor_name() { return "processor"; }
+FloatMode float_mode() { return static_cast<FloatMode>(std::fegetround()); }
+void set_float_mode(FloatMode mode) { std::fesetround(static_cast<int>(mode)); }
+void relax() {}
+
+#endif
+
+int64_t l2_cache_bytes() {
+  const int64_t bytes = reported_l2_bytes();
+  return bytes > 0 ? bytes : int64_t{512} << 10;
+}
+
+int64_t installed_memory_bytes() {
+  return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+}
+
+std::optional<int> cgroup_cores(const path& root) {
+  std::optional<int> cores;
+  std::istringstream lines = words_of(root / "proc/self/cgroup");
+  // Each line is "ID:CONTROLLERS:/GROUP". Version 2 names no controllers.
+  for (std::string id, controllers, group; std::getline(lines, id, ':') &&
+                                           std::getline(lines, controllers, ':') &&
+                                           std::getline(lines, group);) {
+    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) {
+      continue;
+    }
+    // A container often sees its own group at the top, under the host's name for it.
+    for (path below = path(group).relative_path();; below = below.parent_path()) {
+      if (const auto quota = quota_of(root / "sys/fs/cgroup" / controllers / below)) {
+        cores = std::min(cores.value_or(*quota), *quota);
+      }
+      if (below.empty()) break;
+    }
+  }
+  return cores;
+}
+
+int usable_cores() {
+  const int cores = std::max(cores_in_affinity_mask(), 1);
+  return std::min(cores, cgroup_cores("/").value_or(cores));
+}
+
+}  // namespace tilemul

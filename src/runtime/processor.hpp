@@ -1,0 +1,44 @@
+// What the host's processor has, and how much of it this process may use.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+namespace tilemul {
+
+// Instructions that both the processor and the operating system support.
+struct ProcessorFeatures {
+  bool avx2 = false;    // With FMA and F16C.
+  bool avx512 = false;  // F, BW, DQ and VL.
+  bool avx512_bf16 = false;
+  bool neon = false;
+};
+
+ProcessorFeatures processor_features();
+
+// The maker's name for it.
+std::string processor_name();
+
+// One core's second-level cache, or a modest guess where the system does not tell.
+std::int64_t l2_cache_bytes();
+
+std::int64_t installed_memory_bytes();
+
+// The cores in this thread's affinity mask, or fewer under a control group's quota.
+int usable_cores();
+
+// The tightest processor quota of this process's control groups and their parents, in whole cores.
+// `root` is where `proc` and `sys` are found.
+std::optional<int> cgroup_cores(const std::filesystem::path& root);
+
+// This thread's rounding mode, treatment of subnormals and exception masks.
+using FloatMode = std::uint64_t;
+FloatMode float_mode();
+void set_float_mode(FloatMode mode);
+
+// Tells the core that this thread is spinning.
+void relax();
+
+}  // namespace tilemul

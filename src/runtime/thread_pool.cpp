@@ -1,0 +1,268 @@
+// A caller hires idle workers one by one, each with a compare-and-swap, so callers share no lock.
+// It never waits for a worker that has not begun: it withdraws the offer.
+#include "runtime/thread_pool.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <charconv>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <string_view>
+#include <thread>
+
+#include "core/text.hpp"
+#include "runtime/processor.hpp"
+
+namespace tilemul {
+namespace {
+
+using std::int64_t;
+using Clock = std::chrono::steady_clock;
+
+// Processors fetch cache lines in pairs.
+constexpr int apart_bytes = 128;
+
+// Waking a thread takes some 50 us. Spinning for a few times that bridges the gaps between a
+// program's products, and wastes little after the last.
+constexpr std::chrono::microseconds spin_time{300};
+
+// Spins until `done()` or the deadline. After the first microseconds it lets other threads run.
+template <class Done>
+bool spin_until(const Done& done, Clock::duration patience) {
+  constexpr int spins_per_yield = 512;  // About 10 us.
+  Clock::time_point start{};
+  for (bool first = true;; first = false) {
+    for (int spin = 0; spin < spins_per_yield; ++spin) {
+      if (done()) return true;
+      relax();
+    }
+    const Clock::time_point now = Clock::now();
+    if (first) start = now;
+    if (now - start > patience) return false;
+    std::this_thread::yield();
+  }
+}
+
+// One call of `run_tasks`. It lives on the caller's stack.
+class Loop {
+ public:
+  Loop(int64_t tasks, int threads, TaskFunction function, const void* context)
+      : function_(function), context_(context), count_(std::min(threads, max_stretches)) {
+    for (int i = 0; i < count_; ++i) {
+      stretches_[i].next = tasks * i / count_;
+      stretches_[i].end = tasks * (i + 1) / count_;
+    }
+  }
+
+  void work(int thread) noexcept {
+    for (int i = 0; i < count_; ++i) {
+      Stretch& stretch = stretches_[(thread + i) % count_];
+      while (__atomic_load_n(&stretch.next, __ATOMIC_RELAXED) < stretch.end) {
+        const int64_t task = __atomic_fetch_add(&stretch.next, 1, __ATOMIC_RELAXED);
+        if (task < stretch.end) function_(context_, task, thread);
+      }
+    }
+  }
+
+  FloatMode mode() const { return mode_; }
+
+ private:
+  // 8 KiB of stack; further threads share stretches.
+  static constexpr int max_stretches = 64;
+
+  // Not a `std::atomic`, whose constructor would touch all the unused ones.
+  struct alignas(apart_bytes) Stretch {
+    int64_t next;
+    int64_t end;
+  };
+
+  TaskFunction function_;
+  const void* context_;
+  int count_;
+  FloatMode mode_ = float_mode();
+  std::array<Stretch, max_stretches> stretches_;
+};
+
+class alignas(apart_bytes) Worker {
+ public:
+  // Also serves in a forked child, where the parent's thread is gone and may have left any state.
+  bool start() {
+    state_ = State::idle;
+    asleep_ = stopping_ = false;
+    pthread_mutex_init(&mutex_, nullptr);
+    pthread_cond_init(&wakeup_, nullptr);
+    const auto main = [](void* self) -> void* {
+      static_cast<Worker*>(self)->serve();
+      return nullptr;
+    };
+    return pthread_create(&handle_, nullptr, main, this) == 0;
+  }
+
+  void stop() {
+    stopping_ = true;
+    wake();
+    pthread_join(handle_, nullptr);
+  }
+
+  // False if another caller has this worker, or if it is better left asleep.
+  bool hire(Loop& loop, int thread, bool brief) {
+    if (brief && asleep_ && !in_demand()) return false;
+    State expected = State::idle;
+    if (!state_.compare_exchange_strong(expected, State::hired)) return false;
+    loop_ = &loop;
+    thread_ = thread;
+    state_ = State::offered;
+    if (asleep_) wake();
+    return true;
+  }
+
+  // Afterwards the worker no longer touches the loop.
+  void dismiss() {
+    State expected = State::offered;
+    if (state_.compare_exchange_strong(expected, State::idle)) return;
+    const auto finished = [&] { return state_.load(std::memory_order_acquire) == State::finished; };
+    spin_until(finished, Clock::duration::max());
+    state_.store(State::idle, std::memory_order_release);
+  }
+
+ private:
+  enum class State { idle, hired, offered, working, finished };
+
+  // One brief loop does not repay a wake-up, but a run of them does.
+  bool in_demand() {
+    const Clock::time_point now = Clock::now();
+    return now - last_wanted_.exchange(now) < spin_time;
+  }
+
+  void wake() {
+    pthread_mutex_lock(&mutex_);
+    asleep_ = false;
+    pthread_mutex_unlock(&mutex_);
+    pthread_cond_signal(&wakeup_);
+  }
+
+  bool called() const { return state_ == State::offered || stopping_; }
+
+  void sleep() {
+    pthread_mutex_lock(&mutex_);
+    asleep_ = true;  // Either `hire` sees this, or `called` sees its offer.
+    while (asleep_ && !called()) pthread_cond_wait(&wakeup_, &mutex_);
+    asleep_ = false;
+    pthread_mutex_unlock(&mutex_);
+  }
+
+  void serve() {
+    while (!stopping_) {
+      if (!spin_until([&] { return called(); }, spin_time)) sleep();
+      State expected = State::offered;
+      if (!state_.compare_exchange_strong(expected, State::working)) continue;
+      set_float_mode(loop_->mode());
+      loop_->work(thread_);
+      state_.store(State::finished, std::memory_order_release);
+    }
+  }
+
+  std::atomic<State> state_{};
+  std::atomic<bool> asleep_{};
+  std::atomic<bool> stopping_{};
+  Loop* loop_ = nullptr;
+  int thread_ = 0;
+  std::atomic<Clock::time_point> last_wanted_{};
+  pthread_t handle_{};
+  pthread_mutex_t mutex_{};
+  pthread_cond_t wakeup_{};
+};
+
+// Nothing here has a destructor, so a product that runs during exit finds it intact.
+struct Pool {
+  std::array<Worker, max_threads - 1> workers{};
+  std::atomic<int> size{};
+  std::atomic<bool> resizing{};  // Whoever finds it set carries on with the workers there are.
+  std::atomic<Clock::time_point> next_attempt{};  // After the system has refused a thread.
+  std::atomic<int> chosen_threads{};
+  std::atomic<int> detected_threads{};
+};
+constinit Pool pool;
+
+[[gnu::constructor]] void forget_workers_on_fork() {
+  pthread_atfork(nullptr, nullptr, [] {
+    pool.size = 0;
+    pool.resizing = false;
+    pool.detected_threads = 0;  // Children are often given cores of their own.
+  });
+}
+
+// At exit or `dlclose`. `resizing` stays set, so no worker starts afterwards.
+[[gnu::destructor]] void stop_workers() {
+  spin_until([] { return !pool.resizing.exchange(true); }, std::chrono::seconds(1));
+  const int size = pool.size.exchange(0);
+  for (int i = 0; i < size; ++i) pool.workers[i].stop();
+}
+
+// A new thread inherits this mask, and leaves the program's signals to the program's threads.
+sigset_t asynchronous_signals() {
+  sigset_t signals;
+  sigfillset(&signals);
+  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&signals, fault);
+  return signals;
+}
+
+int detect_threads() {
+  const char* variable = std::getenv("TILEMUL_NUM_THREADS");
+  const std::string_view text = variable == nullptr ? "" : variable;
+  int threads = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), threads);
+  if (!text.empty() && (error != std::errc{} || end != text.data() + text.size() || threads < 0)) {
+    refuse("TILEMUL_NUM_THREADS is '", text, "'; use a count of 1 or more, or unset it");
+  }
+  return threads == 0 ? usable_cores() : threads;
+}
+
+}  // namespace
+
+int default_threads() {
+  if (const int chosen = pool.chosen_threads; chosen != 0) return chosen;
+  if (const int detected = pool.detected_threads; detected != 0) return detected;
+  return pool.detected_threads = detect_threads();
+}
+
+void set_default_threads(int threads) {
+  pool.chosen_threads = threads;
+  pool.detected_threads = 0;
+}
+
+void start_threads(int threads) {
+  const int wanted = std::min(threads, max_threads) - 1;
+  if (pool.size >= wanted || Clock::now() < pool.next_attempt.load()) return;
+  if (pool.resizing.exchange(true)) return;
+  const sigset_t blocked = asynchronous_signals();
+  sigset_t previous;
+  pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+  while (pool.size < wanted && pool.workers[pool.size].start()) ++pool.size;
+  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  if (pool.size < wanted) pool.next_attempt = Clock::now() + std::chrono::seconds(1);
+  pool.resizing = false;
+}
+
+void run_tasks(int64_t tasks, Team team, TaskFunction function, const void* context) {
+  const int threads = static_cast<int>(std::min<int64_t>({tasks, team.threads, max_threads}));
+  start_threads(threads);
+  Loop loop(tasks, threads, function, context);
+
+  // With several callers, only the first workers are asked, so that all together use no more
+  // threads than one would, plus their own.
+  const int asked = std::min(pool.size.load(), team.threads - 1);
+  std::array<Worker*, max_threads> hired;
+  int count = 0;
+  for (int i = 0; i < asked && count + 1 < threads; ++i) {
+    if (pool.workers[i].hire(loop, count + 1, team.brief)) hired[count++] = &pool.workers[i];
+  }
+  loop.work(0);
+  for (int i = 0; i < count; ++i) hired[i]->dismiss();
+}
+
+}  // namespace tilemul
