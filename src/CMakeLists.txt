@@ -8,6 +8,7 @@ target_link_libraries(tilemul_objects PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(core)
 add_subdirectory(runtime)
+add_subdirectory(mma)
 add_subdirectory(verify)
 add_subdirectory(gpu)
 add_subdirectory(cpu)

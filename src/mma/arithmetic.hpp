@@ -1,0 +1,48 @@
+// How hardware computes one element, d = c + a[0] * b[0] + a[1] * b[1] + ...
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "mma/format.hpp"
+
+namespace tilemul::mma {
+
+// docs/instructions.md spells out each rule.
+enum class Rule {
+  wide_sum,     // Summed in f64 and rounded once. Integers are exact, and wrap.
+  fused_chain,  // One IEEE fused multiply-add after the other, in f32 or f64.
+  x86_pairs,    // The same from the last product to the first, without subnormals.
+  nvidia,       // Terms are truncated below the largest exponent, then summed exactly.
+  nvidia_via_f16,
+  rdna3,
+  rdna4,
+  cdna3,
+};
+
+enum class Evidence {
+  recorded,     // The model matches results recorded on this architecture.
+  specified,    // The maker's manual defines every bit of a result that is a number.
+  unconfirmed,  // A published rule or a related chip's, with no recording of this instruction.
+  idealised,    // Only the layout is the hardware's.
+};
+
+struct Arithmetic {
+  Rule rule = Rule::wide_sum;
+  Evidence evidence = Evidence::idealised;
+  int block = 1;  // Products per step. Each step's result is the next one's c.
+
+  // For NVIDIA's rules.
+  int aligned_bits = 0;     // Fraction bits that a term keeps below the largest exponent.
+  int lowest_exponent = 0;  // The largest exponent counts as at least this.
+  int result_bits = 23;     // Fraction bits that an f32 result keeps.
+};
+
+std::string_view to_string(Evidence evidence);
+
+// `a` and `b` are equally long. `c` and the result are bits of the format `sum`.
+std::uint64_t accumulate(const Arithmetic& arithmetic, const Format& sum, std::span<const Number> a,
+                         std::span<const Number> b, std::uint64_t c);
+
+}  // namespace tilemul::mma
