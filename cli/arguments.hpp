@@ -1,0 +1,62 @@
+// How a command declares its arguments. It stands between the commands and CLI11, whose header
+// takes seconds to compile.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace CLI {  // NOLINT(readability-identifier-naming)
+class App;
+class Option;
+}  // namespace CLI
+
+namespace tilemul::cli {
+
+enum ExitCode { success = 0, failed = 1, bad_input = 2, interrupted = 130 };
+
+class Argument {
+ public:
+  explicit Argument(CLI::Option* option) : option_(option) {}
+
+  Argument& required();
+  Argument& placeholder(const std::string& name);  // What stands for the value in the help.
+  Argument& comma_separated();
+
+ private:
+  CLI::Option* option_;
+};
+
+// The program, or one of its commands. `names` is "-o,--output" for an option and "FILE" for a
+// positional argument. Each target must live until the action has run.
+class Command {
+ public:
+  using Action = std::function<ExitCode()>;
+
+  Command(CLI::App* app, Action* chosen) : app_(app), chosen_(chosen) {}
+
+  Command subcommand(const std::string& name, const std::string& summary);
+
+  Argument add(const std::string& names, std::string& target, const std::string& help);
+  Argument add(const std::string& names, std::vector<std::string>& target, const std::string& help);
+  Argument add(const std::string& names, bool& flag, const std::string& help);
+  Argument add(const std::string& names, std::int64_t& target, std::int64_t least,
+               std::int64_t most, const std::string& help);
+
+  // `--json FILE`, for `write_output`.
+  Argument add_json(std::string& path);
+
+  // Runs once the command line has been read. An `Error` that it throws becomes one line and an
+  // exit code.
+  void on_run(Action action);
+
+ private:
+  CLI::App* app_;
+  Action* chosen_;
+};
+
+// Reads the command line against what `declare` adds, and runs the chosen action. Bad usage throws.
+ExitCode parse_and_run(int argc, char** argv, const std::function<void(Command&)>& declare);
+
+}  // namespace tilemul::cli

@@ -1,0 +1,153 @@
+#include "bench/arena.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "bench/parallel.hpp"
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
+#include "gpu/driver.hpp"
+#include "host_memory.hpp"
+#include "peers/peer.hpp"
+#include "strings.hpp"
+#include "verify/random.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+using std::int64_t;
+
+constexpr int nan_byte = 0xff;  // All ones is a NaN in every floating-point type.
+
+// A GPU's cache does not evict strictly by age, so the walk covers several times its size.
+constexpr int64_t caches_per_walk = 4;
+
+// Multiplications spent on checking one result: about ten milliseconds.
+constexpr int64_t accuracy_budget = int64_t{1} << 22;
+
+int64_t padded(double bytes) { return round_up(static_cast<int64_t>(bytes), operand_alignment); }
+
+// Equal slots, one after the other.
+struct Walk {
+  int64_t slot_bytes;
+  int64_t slots;
+
+  Walk(int64_t bytes, int64_t cache_bytes)
+      : slot_bytes(bytes),
+        slots(std::max<int64_t>(1, ceil_div(caches_per_walk * cache_bytes, bytes))) {}
+
+  int64_t bytes() const { return slot_bytes * slots; }
+  int64_t offset(int64_t call) const { return call % slots * slot_bytes; }
+};
+
+Walk input_walk(const Case& product, int64_t cache_bytes) {
+  return {padded(product.a_bytes()) + padded(product.b_bytes()), cache_bytes};
+}
+
+Walk output_walk(const Case& product, int64_t cache_bytes) {
+  return {padded(product.c_bytes()), cache_bytes};
+}
+
+int64_t cache_to_outrun(Device device) {
+  return device.backend == Backend::cpu ? 0 : gpu::driver_for(device).description().l2_bytes;
+}
+
+void fill_in_parallel(void* data, DType dtype, int64_t bytes) {
+  constexpr int64_t piece = int64_t{1} << 22;
+  in_parallel(ceil_div(bytes, piece), [&](int64_t i) {
+    const int64_t elements = std::min(piece, bytes - i * piece) / size_of(dtype);
+    verify::fill_random(row_major(dtype, static_cast<char*>(data) + i * piece, 1, elements), i);
+  });
+}
+
+void require_bytes(double needed, const DeviceInfo& device) {
+  constexpr double usable = 0.8;  // The rest is for the libraries' workspaces.
+  const auto require = [&](int64_t present, const std::string& where) {
+    const double spare = usable * static_cast<double>(present);
+    if (present > 0 && needed > spare) {
+      fail(ErrorCode::out_of_memory, "needs ", format_bytes(needed), " of memory, and ", where,
+           " has ", format_bytes(spare), " to spare");
+    }
+  };
+  if (device.device.backend != Backend::cpu) require(device.memory_bytes, to_string(device.device));
+  static const int64_t host_bytes = available_host_memory();
+  require(host_bytes, "the host");
+}
+
+}  // namespace
+
+void Arena::require_room(const Case& product, const DeviceInfo& device) {
+  require_bytes(product.bytes(), device);
+}
+
+Arena::Arena(const DeviceInfo& device, std::span<const Case> cases)
+    : device_(device.device), dtype_(cases.front().dtype), cache_bytes_(cache_to_outrun(device_)) {
+  for (const Case& product : cases) {
+    input_bytes_ = std::max(input_bytes_, input_walk(product, cache_bytes_).bytes());
+    output_bytes_ = std::max(output_bytes_, output_walk(product, cache_bytes_).bytes());
+  }
+  require_bytes(static_cast<double>(input_bytes_ + output_bytes_), device);
+  if (device_.backend == Backend::cpu) {
+    host_outputs_ = allocate_host_memory(output_bytes_);
+  } else {
+    device_inputs_ = Buffer(device_, input_bytes_);
+    device_outputs_ = Buffer(device_, output_bytes_);
+  }
+  host_inputs_ = allocate_host_memory(input_bytes_);
+  fill_in_parallel(host_inputs_.get(), dtype_, input_bytes_);
+  device_inputs_.write(host_inputs_.get(), device_inputs_.size());
+}
+
+bool Arena::serves(const Case& product) const {
+  return product.dtype == dtype_ && input_walk(product, cache_bytes_).bytes() <= input_bytes_ &&
+         output_walk(product, cache_bytes_).bytes() <= output_bytes_;
+}
+
+Operands Arena::operands(const Case& product, int64_t call) const {
+  const bool on_host = device_.backend == Backend::cpu;
+  Operands x = product.operands(device_, on_host ? host_inputs_.get() : device_inputs_.data());
+  x.a.byte_offset = input_walk(product, cache_bytes_).offset(call);
+  x.b.byte_offset = x.a.byte_offset + padded(product.a_bytes());
+  x.c.data = on_host ? host_outputs_.get() : device_outputs_.data();
+  x.c.byte_offset = output_walk(product, cache_bytes_).offset(call);
+  return x;
+}
+
+void Arena::poison(const Case& product, int64_t call) {
+  const View c = operands(product, call).c;
+  const auto bytes = static_cast<int64_t>(product.c_bytes());
+  if (device_.backend == Backend::cpu) {
+    std::memset(c.data, nan_byte, bytes);
+    return;
+  }
+  // The device doubles a short stretch, which is much faster than uploading the whole.
+  static const std::string seed(std::size_t{1} << 16, static_cast<char>(nan_byte));
+  gpu::Driver& driver = gpu::driver_for(device_);
+  const gpu::Pointer start{c.data, c.byte_offset};
+  int64_t done = std::min<int64_t>(bytes, std::ssize(seed));
+  driver.write(start, seed.data(), done, nullptr);
+  for (; done < bytes; done *= 2) {
+    driver.copy({c.data, c.byte_offset + done}, start, std::min(done, bytes - done), nullptr);
+  }
+  driver.synchronize(nullptr);
+}
+
+std::future<verify::Accuracy> Arena::judge(const Case& product, int64_t call, Precision precision) {
+  Operands x = operands(product, call);
+  HostMemory result = host_outputs_;
+  if (device_.backend != Backend::cpu) {
+    const auto bytes = static_cast<int64_t>(product.c_bytes());
+    result = allocate_host_memory(bytes);
+    device_outputs_.read(result.get(), bytes, x.c.byte_offset);
+  }
+  x.a.data = x.b.data = host_inputs_.get();
+  x.c = product.operands(Device::cpu(), result.get()).c;
+  auto verdict = std::async([x, precision, result, inputs = host_inputs_] {
+    return verify::measure_accuracy({.a = x.a, .b = x.b, .c = x.c, .precision = precision},
+                                    accuracy_budget);
+  });
+  if (device_.backend == Backend::cpu) verdict.wait();
+  return verdict;
+}
+
+}  // namespace tilemul::cli

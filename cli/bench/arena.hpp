@@ -1,0 +1,51 @@
+// The memory that a run's operands are carved from. Random data is drawn and uploaded once for all
+// the cases of a type.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <future>
+#include <memory>
+#include <span>
+
+#include "cases/case.hpp"
+#include "tilemul/tilemul.hpp"
+#include "verify/accuracy.hpp"
+
+namespace tilemul::cli {
+
+class Arena {
+ public:
+  // Throws `out_of_memory`, with both sizes, if the case cannot be measured on the device.
+  static void require_room(const Case& product, const DeviceInfo& device);
+
+  // For cases of one type. Inputs are standard normal.
+  Arena(const DeviceInfo& device, std::span<const Case> cases);
+
+  bool serves(const Case& product) const;
+
+  // Those of a turn's `call`th call. On a GPU successive calls walk through memory, and come back
+  // to a place only after it has left the cache. On a CPU every call has the same, warm ones.
+  Operands operands(const Case& product, std::int64_t call) const;
+
+  // Fills that call's C with NaN.
+  void poison(const Case& product, std::int64_t call);
+
+  // Judges that call's C as it is now. On a GPU the host does so while the device carries on.
+  std::future<verify::Accuracy> judge(const Case& product, std::int64_t call, Precision precision);
+
+ private:
+  using HostMemory = std::shared_ptr<void>;
+
+  Device device_;
+  DType dtype_;
+  std::int64_t cache_bytes_;
+  std::int64_t input_bytes_ = 0;
+  std::int64_t output_bytes_ = 0;
+  HostMemory host_inputs_;
+  HostMemory host_outputs_;  // Only on a CPU.
+  Buffer device_inputs_;     // These two only on a GPU.
+  Buffer device_outputs_;
+};
+
+}  // namespace tilemul::cli

@@ -1,0 +1,196 @@
+#include "bench/benchmark.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <ctime>
+#include <optional>
+
+#include "bench/parallel.hpp"
+#include "core/text.hpp"
+#include "gpu/driver.hpp"
+#include "output.hpp"
+#include "progress.hpp"
+#include "report/table.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+std::string utc_now() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts));
+  return text.data();
+}
+
+class Run {
+ public:
+  explicit Run(const Benchmark& benchmark)
+      : plan_(benchmark),
+        device_(benchmark.device.device),
+        threads_(benchmark.rules.options.threads),
+        obstacles_(benchmark.cases.size()) {
+    if (threads_ == 0) threads_ = get_num_threads();
+  }
+
+  Results finish() {
+    prepare_cases();
+    const PeerSearch search = find_peers(device_, threads_, plan_.against);
+    peers_ = search.found;
+    stopwatch_ = make_stopwatch(device_, plan_.lone);
+    describe();
+    print(format_preamble(results_));
+    if (peers_.empty()) {
+      for (const std::string& why : search.missing) print("no peer " + why + "\n");
+    }
+    catch_interrupts();
+    measure_cases();
+    print(format_verdict(results_));
+    return results_;
+  }
+
+ private:
+  bool on_cpu() const { return device_.backend == Backend::cpu; }
+
+  void print(const std::string& text) const {
+    if (!plan_.print_table) return;
+    std::fputs(text.c_str(), stdout);
+    std::fflush(stdout);
+  }
+
+  // Compiles every kernel ahead, and finds the cases that cannot run.
+  void prepare_cases() {
+    in_parallel(std::ssize(plan_.cases), [&](std::int64_t i) {
+      try {
+        Arena::require_room(plan_.cases[i], plan_.device);
+        const auto [a, b, c] = plan_.cases[i].placeholders(device_);
+        prepare(a, b, c, plan_.rules.options);
+      } catch (const Error& error) {
+        obstacles_[i] = error;
+      }
+    });
+    const auto is_refusal = [](const std::optional<Error>& error) {
+      return error && error->code() != ErrorCode::out_of_memory;
+    };
+    if (std::all_of(obstacles_.begin(), obstacles_.end(), is_refusal)) {
+      throw Error(*obstacles_.front());
+    }
+  }
+
+  void describe() {
+    results_.tilemul_version = version();
+    results_.date = utc_now();
+    results_.device = to_string(device_);
+    results_.device_name = plan_.device.name;
+    results_.arch = plan_.device.arch;
+    if (!on_cpu()) results_.driver = gpu::driver_for(device_).version();
+    for (const auto& peer : peers_) results_.peers.push_back(peer->info());
+
+    const Options& options = plan_.rules.options;
+    auto& method = results_.method;
+    method["description"] = "median of interleaved rounds; " + stopwatch_->description();
+    method["calls"] = plan_.lone ? "lone" : "streamed";
+    method["rounds"] = concat(plan_.rules.rounds);
+    if (!plan_.lone) method["turn_ms"] = concat(plan_.rules.turn_seconds * 1e3);
+    method["precision"] = to_string(options.precision);
+    if (on_cpu()) method["threads"] = concat(threads_);
+    if (options.batch_invariant) method["batch_invariant"] = "yes";
+    if (options.kernel != Kernel::automatic) method["kernel"] = to_string(options.kernel);
+    if (const auto& t = options.tile)
+      method["tile"] = concat(t->m, ",", t->n, ",", t->k, ",", t->warps);
+    const auto is_drawn = [](const Case& product) { return product.suite.starts_with("random"); };
+    if (std::any_of(plan_.cases.begin(), plan_.cases.end(), is_drawn)) {
+      method["seed"] = concat(plan_.seed);
+    }
+  }
+
+  // A turn's length by a rough guess at the device's speed. Only the proportions matter.
+  std::vector<double> expected_costs() const {
+    const double flops_per_second = on_cpu() ? 1e11 * threads_ : 3e14;
+    const double bytes_per_second = on_cpu() ? 3e10 : 1e12;
+    std::vector<double> costs;
+    for (std::size_t i = 0; i < plan_.cases.size(); ++i) {
+      const Case& product = plan_.cases[i];
+      const double call = product.flops() / flops_per_second + product.bytes() / bytes_per_second;
+      costs.push_back(obstacles_[i] ? 1e-9 : 2 * plan_.rules.turn_seconds + call);
+    }
+    return costs;
+  }
+
+  // One arena serves a case and those of its type that follow, unless that is too much memory.
+  Arena& arena_for(std::size_t index) {
+    const Case& product = plan_.cases[index];
+    if (arena_ && arena_->serves(product)) return *arena_;
+    arena_.reset();
+    std::vector<Case> served;
+    for (std::size_t i = index; i < plan_.cases.size(); ++i) {
+      if (plan_.cases[i].dtype != product.dtype) break;
+      if (!obstacles_[i]) served.push_back(plan_.cases[i]);
+    }
+    try {
+      return arena_.emplace(plan_.device, served);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory) throw;
+      return arena_.emplace(plan_.device, std::span(&product, 1));
+    }
+  }
+
+  Row measure(std::size_t index) {
+    std::optional<Error> obstacle = obstacles_[index];
+    try {
+      if (!obstacle)
+        return race(plan_.cases[index], peers_, plan_.rules, arena_for(index), *stopwatch_);
+    } catch (const Error& error) {
+      obstacle = error;
+      // After a fault, a GPU's context fails every later call too.
+      if (error.code() == ErrorCode::runtime_failure) results_.complete = false;
+    }
+    Row row{plan_.cases[index]};
+    const bool broken = obstacle->code() == ErrorCode::runtime_failure;
+    (broken ? row.ours.failure : row.ours.skipped) = obstacle->what();
+    return row;
+  }
+
+  void measure_cases() {
+    Progress progress(expected_costs());
+    std::string suite;
+    const auto end_suite = [&] {
+      if (!results_.rows_of(suite).empty()) print(format_suite_summary(results_, suite));
+    };
+    for (std::size_t i = 0; i < plan_.cases.size() && results_.complete; ++i) {
+      if (plan_.cases[i].suite != suite) {
+        end_suite();
+        suite = plan_.cases[i].suite;
+        print(format_heading(suite));
+      }
+      progress.show(i, plan_.cases[i].name());
+      const Row row = measure(i);
+      progress.hide();
+      if (stop_requested()) {
+        results_.complete = false;
+      } else {
+        results_.rows.push_back(row);
+        print(format_row(row, results_.limits));
+      }
+    }
+    end_suite();
+  }
+
+  const Benchmark& plan_;
+  Device device_;
+  int threads_;
+  std::vector<std::optional<Error>> obstacles_;  // Why each case cannot run.
+  Peers peers_;
+  std::unique_ptr<Stopwatch> stopwatch_;
+  std::optional<Arena> arena_;
+  Results results_;
+};
+
+}  // namespace
+
+Results run_benchmark(const Benchmark& benchmark) { return Run(benchmark).finish(); }
+
+}  // namespace tilemul::cli

@@ -1,0 +1,25 @@
+// A whole run: every case in turn, with the table printed as it grows.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "bench/race.hpp"
+
+namespace tilemul::cli {
+
+struct Benchmark {
+  DeviceInfo device;
+  std::vector<Case> cases;
+  Rules rules{};
+  bool lone = false;
+  std::int64_t seed = 0;
+  std::vector<std::string> against{};
+  bool print_table = true;
+};
+
+// Stops early, with the rows so far, on Ctrl-C or when the device fails. Throws if tilemul refuses
+// every case.
+Results run_benchmark(const Benchmark& benchmark);
+
+}  // namespace tilemul::cli

@@ -1,0 +1,114 @@
+#include "bench/stopwatch.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "gpu/driver.hpp"
+#include "runtime/files.hpp"
+#include "runtime/shared_library.hpp"
+#include "tilemul/buffer.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+using std::int64_t;
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+// Whether another thread of this process is on a core, or waiting for one.
+bool others_are_running(const std::vector<std::string>& thread_files) {
+  const auto is_running = [](const std::string& path) {
+    const std::string status = read_file(path).value_or("");  // "id (name) state ..."
+    return status.find(") R ") != std::string::npos;
+  };
+  return std::count_if(thread_files.begin(), thread_files.end(), is_running) > 1;
+}
+
+// A library's workers spin for a while after a call, on the cores that the next library needs.
+void wait_for_other_threads() {
+  const std::vector<std::string> thread_files = expand_pattern("/proc/self/task/*/stat");
+  if (thread_files.empty()) return std::this_thread::sleep_for(10ms);
+  const Clock::time_point deadline = Clock::now() + 300ms;  // LLVM's OpenMP spins for 200 ms.
+  while (others_are_running(thread_files) && Clock::now() < deadline) {
+    std::this_thread::sleep_for(200us);
+  }
+}
+
+class CpuStopwatch final : public Stopwatch {
+ public:
+  explicit CpuStopwatch(bool lone) : lone_(lone) {}
+
+  std::string description() const override {
+    return lone_ ? "one call by the wall clock, once all threads are at rest; warm operands"
+                 : "back-to-back calls by the wall clock, after other libraries' threads have come "
+                   "to rest and a warm-up; warm operands";
+  }
+
+  int64_t most_calls() const override { return lone_ ? 1 : int64_t{1} << 24; }
+
+  Turn stage(const Call& call, const OperandSource& operands, int64_t calls) override {
+    return [&call, x = operands(0), calls, lone = lone_, last = 0.0]() mutable {
+      // Waking threads and refilling caches takes well under a hundredth of a longer call.
+      constexpr double longest_warmed = 0.02;
+      wait_for_other_threads();
+      const int64_t warm_ups = lone || last > longest_warmed ? 0 : 1 + calls / 4;
+      for (int64_t i = 0; i < warm_ups; ++i) call(x, nullptr);
+      const Clock::time_point start = Clock::now();
+      for (int64_t i = 0; i < calls; ++i) call(x, nullptr);
+      const std::chrono::duration<double> elapsed = Clock::now() - start;
+      return last = elapsed.count() / static_cast<double>(calls);
+    };
+  }
+
+ private:
+  bool lone_;
+};
+
+class GpuStopwatch final : public Stopwatch {
+ public:
+  GpuStopwatch(Device device, bool lone)
+      : driver_(gpu::driver_for(device)),
+        sweep_bytes_(2 * driver_.description().l2_bytes),
+        sweep_(device, 2 * sweep_bytes_),
+        lone_(lone) {}
+
+  std::string description() const override {
+    return lone_ ? "one call between two device timers, whose own cost is included; cache flushed"
+                 : "back-to-back calls replayed from a graph between device timers; cache flushed "
+                   "before each turn, and operands rotated through four times its size";
+  }
+
+  // Recording a call costs ten times the shortest kernel, and with this many the timers' few
+  // microseconds are already under 1 % of a turn.
+  int64_t most_calls() const override { return lone_ ? 1 : 256; }
+
+  Turn stage(const Call& call, const OperandSource& operands, int64_t calls) override {
+    const std::shared_ptr<gpu::Recording> recording = driver_.record([&](Stream stream) {
+      for (int64_t i = 0; i < calls; ++i) call(operands(i), stream);
+    });
+    return [this, recording, calls] {
+      // The copy flushes the cache. The replay waits for the default stream, so the copy also
+      // keeps the device busy, and the timer stopped, while the host submits the graph.
+      if (sweep_bytes_ > 0) {
+        driver_.copy({sweep_.data(), sweep_bytes_}, {sweep_.data(), 0}, sweep_bytes_, nullptr);
+      }
+      return recording->replay() / static_cast<double>(calls);
+    };
+  }
+
+ private:
+  gpu::Driver& driver_;
+  int64_t sweep_bytes_;
+  Buffer sweep_;
+  bool lone_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stopwatch> make_stopwatch(Device device, bool lone) {
+  if (device.backend == Backend::cpu) return std::make_unique<CpuStopwatch>(lone);
+  return std::make_unique<GpuStopwatch>(device, lone);
+}
+
+}  // namespace tilemul::cli

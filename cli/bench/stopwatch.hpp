@@ -1,0 +1,36 @@
+// Times one routine's turn on a device, from a start that is the same for every library.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "peers/peer.hpp"
+
+namespace tilemul::cli {
+
+// Takes a turn, and returns the seconds per call.
+using Turn = std::function<double()>;
+
+// The operands of a turn's nth call.
+using OperandSource = std::function<Operands(std::int64_t)>;
+
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+
+  // How a time is taken, for the record.
+  virtual std::string description() const = 0;
+
+  // The most calls that are worth putting in a turn.
+  virtual std::int64_t most_calls() const = 0;
+
+  // Makes `calls` calls ready to be timed. `call` must outlive the result.
+  virtual Turn stage(const Call& call, const OperandSource& operands, std::int64_t calls) = 0;
+};
+
+// With `lone`, a turn is one call on an idle device, and not a stream of calls.
+std::unique_ptr<Stopwatch> make_stopwatch(Device device, bool lone);
+
+}  // namespace tilemul::cli

@@ -1,0 +1,67 @@
+// The arguments with which a command is told its device, its cases and its options.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "arguments.hpp"
+#include "cases/case.hpp"
+#include "tilemul/tilemul.hpp"
+
+namespace tilemul::cli {
+
+// `--device`.
+class DeviceChoice {
+ public:
+  void declare(Command& command);
+
+  // The named device, which must exist. Without a name, the first GPU that works and has all these
+  // types, else the CPU.
+  DeviceInfo resolve(const std::vector<DType>& dtypes = {}) const;
+
+ private:
+  std::string name_;
+};
+
+// Suites, shapes, `--shapes`, `--model`, `--dtype`, `--layout`, `--seed` and `--list`.
+class CaseChoice {
+ public:
+  void declare(Command& command);
+
+  // Those that `--dtype` names.
+  std::vector<DType> dtypes() const;
+
+  // The `quick` suite if nothing was named.
+  std::vector<Case> resolve(Backend backend) const;
+
+  // Prints the cases if `--list` asks for that, and says whether it did.
+  bool list(const std::vector<Case>& cases) const;
+
+  std::int64_t seed() const { return seed_; }
+
+ private:
+  std::vector<Case> with_chosen_types_and_layouts(const std::vector<Case>& cases) const;
+
+  std::vector<std::string> names_;
+  std::vector<std::string> dtypes_;
+  std::vector<std::string> layouts_;
+  std::int64_t seed_ = 1;
+  bool list_ = false;
+};
+
+// `--precision`, `--batch-invariant`, `--tile`, `--kernel` and `--threads`.
+class OptionsChoice {
+ public:
+  void declare(Command& command);
+  Options resolve() const;
+
+ private:
+  std::string precision_ = "full";
+  bool batch_invariant_ = false;
+  std::string tile_;
+  std::string kernel_ = "auto";
+  std::int64_t threads_ = 0;
+};
+
+}  // namespace tilemul::cli

@@ -1,0 +1,69 @@
+// `tilemul bench`: races tilemul against the libraries that are installed.
+#include <algorithm>
+#include <memory>
+
+#include "bench/benchmark.hpp"
+#include "cases/selection.hpp"
+#include "commands/commands.hpp"
+#include "output.hpp"
+#include "progress.hpp"
+#include "report/results_file.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+// Lone calls are short and noisy, so they get more rounds.
+constexpr std::int64_t streamed_rounds = 9;
+constexpr std::int64_t lone_rounds = 31;
+
+struct BenchArguments {
+  CaseChoice cases;
+  DeviceChoice device;
+  OptionsChoice options;
+  std::vector<std::string> against;
+  bool lone = false;
+  std::int64_t rounds = 0;
+  std::int64_t turn_ms = 2;
+  std::string json;
+};
+
+ExitCode bench(const BenchArguments& arguments) {
+  const Options options = arguments.options.resolve();
+  const DeviceInfo device = arguments.device.resolve(arguments.cases.dtypes());
+  const std::vector<Case> cases = arguments.cases.resolve(device.device.backend);
+  if (arguments.cases.list(cases)) return success;
+  check_output_path("--json", arguments.json);
+
+  const std::int64_t usual_rounds = arguments.lone ? lone_rounds : streamed_rounds;
+  const Rules rules{options, arguments.rounds != 0 ? arguments.rounds : usual_rounds,
+                    static_cast<double>(arguments.turn_ms) * 1e-3};
+  const Results results =
+      run_benchmark({device, cases, rules, arguments.lone, arguments.cases.seed(),
+                     arguments.against, arguments.json != "-"});
+  if (!arguments.json.empty()) write_results_json(arguments.json, results);
+
+  const auto is_wrong = [](const Row& row) { return !row.ours.failure.empty(); };
+  if (std::any_of(results.rows.begin(), results.rows.end(), is_wrong)) return failed;
+  return stop_requested() ? interrupted : success;
+}
+
+}  // namespace
+
+void add_bench(Command& program) {
+  const auto arguments = std::make_shared<BenchArguments>();
+  Command command = program.subcommand("bench", "Race tilemul against the installed libraries");
+  arguments->cases.declare(command);
+  arguments->device.declare(command);
+  arguments->options.declare(command);
+  command
+      .add("--against", arguments->against,
+           "Race only this peer: a name, a CBLAS library's file, or none; may be repeated")
+      .placeholder("LIB");
+  command.add("--lone", arguments->lone, "Time single calls on an idle device, not a stream");
+  command.add("--rounds", arguments->rounds, 1, 10000, "Turns for each library; default: 9");
+  command.add("--turn-ms", arguments->turn_ms, 1, 10000, "The length of a turn; default: 2");
+  command.add_json(arguments->json);
+  command.on_run([arguments] { return bench(*arguments); });
+}
+
+}  // namespace tilemul::cli

@@ -1,0 +1,38 @@
+#include <csignal>
+#include <cstdio>
+#include <exception>
+#include <new>
+
+#include "commands/commands.hpp"
+#include "output.hpp"
+#include "tilemul/error.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+void add_commands(Command& program) { add_bench(program); }
+
+ExitCode run(int argc, char** argv) try {
+  const ExitCode code = parse_and_run(argc, argv, add_commands);
+  flush_standard_output();
+  return code;
+} catch (const Error& error) {
+  print_note(error.what());
+  const bool run_failed =
+      error.code() == ErrorCode::runtime_failure || error.code() == ErrorCode::out_of_memory;
+  return run_failed ? failed : bad_input;
+} catch (const std::bad_alloc&) {
+  print_note("the host is out of memory");
+  return failed;
+} catch (const std::exception& error) {
+  print_note(error.what());
+  return failed;
+}
+
+}  // namespace
+}  // namespace tilemul::cli
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then an error like a full disk.
+  return tilemul::cli::run(argc, argv);
+}

@@ -1,0 +1,54 @@
+// A library in the race: tilemul itself, or one that is loaded only to be measured.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cases/case.hpp"
+#include "report/results.hpp"
+#include "tilemul/options.hpp"
+
+namespace tilemul::cli {
+
+// Computes C = A B for one case, wherever its operands lie. On a GPU it only enqueues the work.
+using Call = std::function<void(const Operands&, Stream)>;
+
+// One of a library's ways to compute a case.
+struct Routine {
+  std::string name;
+  Call call;
+};
+
+class Peer {
+ public:
+  explicit Peer(PeerInfo info) : info_(std::move(info)) {}
+  Peer(const Peer&) = delete;
+  Peer& operator=(const Peer&) = delete;
+  virtual ~Peer() = default;
+
+  const PeerInfo& info() const { return info_; }
+
+  // Every routine that does the job that tilemul does: sums in f32 (f64 for f64), rounded once.
+  // The fastest will count. Operands are aligned to `operand_alignment`. Throws if there is none.
+  virtual std::vector<Routine> routines(const Case& product, Precision precision) = 0;
+
+ private:
+  PeerInfo info_;
+};
+
+using Peers = std::vector<std::shared_ptr<Peer>>;
+
+constexpr int operand_alignment = 256;  // What a GPU's allocator gives.
+
+struct PeerSearch {
+  Peers found;
+  std::vector<std::string> missing;  // "Name: why".
+};
+
+// Every peer that is installed for the device, or just those in `against`: names, "none", or files
+// of CBLAS libraries. Throws if one of those does not load. CPU peers will use `threads` threads.
+PeerSearch find_peers(Device device, int threads, const std::vector<std::string>& against = {});
+
+}  // namespace tilemul::cli

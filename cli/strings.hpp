@@ -1,0 +1,33 @@
+// Small operations on text that came from a user, a file or a device.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tilemul::cli {
+
+std::vector<std::string> split(std::string_view text, char separator);
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+std::string trim(std::string_view text);
+std::string lower_case(std::string_view text);
+std::string upper_case(std::string_view text);
+
+// Control characters become spaces, so that the text stays on its line and a terminal only shows
+// it.
+std::string printable(std::string_view text);
+
+// In single quotes for a message, cut short if it is long.
+std::string quote(std::string_view text);
+
+// Decimal digits with an optional minus sign, and nothing else.
+std::optional<std::int64_t> parse_integer(std::string_view text);
+
+// Three significant digits or all the whole ones, without an exponent: 0.0123, 45.6, 7890.
+std::string format_figure(double value);
+std::string format_bytes(double bytes);
+std::string format_seconds(double seconds);
+
+}  // namespace tilemul::cli
