@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 #include <list>
+#include <map>
+#include <set>
 
 #include "peers/own.hpp"
 #include "progress.hpp"
@@ -49,7 +51,25 @@ class Race {
   Race(const Case& product, const Rules& rules, Arena& arena, Stopwatch& stopwatch)
       : row_{product}, rules_(rules), arena_(arena), stopwatch_(stopwatch) {}
 
+  // A peer's routine that was fast but wrong may have knocked out a right one, so the race is run
+  // again without it.
   Row run(const Peers& peers) {
+    for (bool again = true; again && !stop_requested();) {
+      run_once(peers);
+      again = false;
+      for (const Timing& peer : row_.peers) {
+        if (peer.failure.empty() || entries_[&peer] < 2) continue;
+        again |= disqualified_.emplace(peer.library, peer.kernel).second;
+      }
+    }
+    return row_;
+  }
+
+ private:
+  void run_once(const Peers& peers) {
+    runners_.clear();
+    entries_.clear();
+    row_ = {row_.product};
     enter(row_.ours, own_routine(operands(0), rules_.options));
     row_.peers.reserve(peers.size());  // Runners point into it.
     for (const auto& peer : peers) enter(*peer);
@@ -58,10 +78,8 @@ class Race {
     if (!stop_requested()) {
       for (Runner& runner : runners_) record(runner);
     }
-    return row_;
   }
 
- private:
   Operands operands(int64_t call) const { return arena_.operands(row_.product, call); }
 
   // Sizes the runner's turns by its best time so far.
@@ -86,6 +104,7 @@ class Race {
     stage(runner, 0, 1);
     runner.take_turn();
     runners_.splice(runners_.end(), entry);
+    ++entries_[&timing];
   }
 
   void enter(Peer& peer) {
@@ -99,7 +118,10 @@ class Race {
     };
     std::vector<Routine> routines;
     attempt([&] { routines = peer.routines(row_.product, rules_.options.precision); });
-    for (const Routine& routine : routines) attempt([&] { enter(timing, routine); });
+    for (const Routine& routine : routines) {
+      if (disqualified_.contains({timing.library, routine.name})) continue;
+      attempt([&] { enter(timing, routine); });
+    }
   }
 
   // The best time among the runners that `is_rival` accepts.
@@ -189,6 +211,8 @@ class Race {
   Arena& arena_;
   Stopwatch& stopwatch_;
   std::list<Runner> runners_;  // A turn refers to its runner's routine, which must not move.
+  std::map<const Timing*, int> entries_;  // How many routines each library entered.
+  std::set<std::pair<std::string, std::string>> disqualified_;  // Libraries and their routines.
 };
 
 }  // namespace

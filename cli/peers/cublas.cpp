@@ -305,11 +305,11 @@ class CublasLt final : public Peer {
 
 }  // namespace
 
-Peers open_cublas(Device device, int /*threads*/) {
+Peers open_cublas(Device device) {
   return {std::make_shared<Cublas>(open_library("cublas", device), device)};
 }
 
-Peers open_cublaslt(Device device, int /*threads*/) {
+Peers open_cublaslt(Device device) {
   return {std::make_shared<CublasLt>(open_library("cublasLt", device), device)};
 }
 

@@ -6,9 +6,9 @@
 namespace tilemul::cli {
 
 // `cublasGemmEx` or its batched form, and the matrix-vector routine where a side is 1.
-Peers open_cublas(Device device, int threads);
+Peers open_cublas(Device device);
 
 // The first eight algorithms that its heuristic proposes.
-Peers open_cublaslt(Device device, int threads);
+Peers open_cublaslt(Device device);
 
 }  // namespace tilemul::cli

@@ -1,9 +1,12 @@
 #include "peers/peer.hpp"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "core/text.hpp"
 #include "peers/cublas.hpp"
+#include "peers/host_library.hpp"
+#include "peers/host_peers.hpp"
 #include "strings.hpp"
 
 namespace tilemul::cli {
@@ -11,42 +14,78 @@ namespace {
 
 struct Source {
   Backend backend;
-  const char* name;
-  Peers (*open)(Device device, int threads);  // Throws if it is not installed.
+  std::string name;
+  std::function<Peers(Device)> open;  // Throws if it is not installed.
 };
 
-constexpr Source sources[] = {
-    {Backend::cuda, "cuBLAS", open_cublas},
-    {Backend::cuda, "cuBLASLt", open_cublaslt},
-};
+Source host_source(const char* name, const std::vector<std::string>& files) {
+  return {Backend::cpu, name, [files](Device) { return open_host_peers(files); }};
+}
 
-Peers open_named(const std::string& name, Device device, int threads) try {
+std::vector<Source> sources_for(Backend backend) {
+  std::vector<Source> sources {
+    {Backend::cuda, "cuBLAS", open_cublas}, {Backend::cuda, "cuBLASLt", open_cublaslt},
+#if defined(__APPLE__)
+        host_source("Accelerate", {"/System/Library/Frameworks/Accelerate.framework/Accelerate"}),
+        host_source("OpenBLAS",
+                    {"libopenblas.dylib", "libopenblas.0.dylib", "libscipy_openblas.dylib"}),
+        host_source("BLIS", {"libblis.dylib"}), host_source("oneDNN", {"libdnnl.dylib"}),
+#else
+        host_source("OpenBLAS", {"libopenblas.so.0", "libopenblas.so", "libscipy_openblas.so"}),
+        host_source("BLIS", {"libblis.so.4", "libblis.so"}),
+        host_source("MKL", {"libmkl_rt.so", "libmkl_rt.so.3", "libmkl_rt.so.2"}),
+        host_source("oneDNN", {"libdnnl.so.3", "libdnnl.so"}),
+#endif
+  };
+  std::erase_if(sources, [&](const Source& source) { return source.backend != backend; });
+  return sources;
+}
+
+Peers open_named(const std::string& name, Device device) try {
   std::vector<std::string> known;
-  for (const Source& source : sources) {
-    if (source.backend != device.backend) continue;
-    if (lower_case(source.name) == lower_case(name)) return source.open(device, threads);
-    known.emplace_back(source.name);
+  for (const Source& source : sources_for(device.backend)) {
+    if (lower_case(source.name) == lower_case(name)) return source.open(device);
+    known.push_back(source.name);
   }
   known.emplace_back("none");
-  refuse(to_string(device), " has no such peer; use ", join(known, ", "));
+  const bool on_cpu = device.backend == Backend::cpu;
+  if (on_cpu && name.find_first_of("./") != std::string::npos) {
+    std::error_code ignored;
+    const bool here = std::filesystem::exists(name, ignored);
+    return open_host_peers({here ? std::filesystem::absolute(name).string() : name});
+  }
+  refuse(to_string(device), " has no such peer; use ", join(known, ", "),
+         on_cpu ? ", or a CBLAS library's file" : "");
 } catch (const Error& error) {
   refuse("--against ", name, ": ", error.what());
+}
+
+// Results are filed by name, so a second build of a library gets a number.
+void add_peers(Peers& found, const Peers& more) {
+  for (const auto& peer : more) {
+    const std::string name = peer->info().name;
+    const auto has_its_name = [&](const auto& other) {
+      return other->info().name == peer->info().name;
+    };
+    for (int i = 2; std::any_of(found.begin(), found.end(), has_its_name); ++i) {
+      peer->rename(concat(name, "#", i));
+    }
+    found.push_back(peer);
+  }
 }
 
 }  // namespace
 
 PeerSearch find_peers(Device device, int threads, const std::vector<std::string>& against) {
+  if (device.backend == Backend::cpu) prepare_environment(threads);
   PeerSearch search;
-  const auto add = [&](Peers peers) {
-    std::move(peers.begin(), peers.end(), std::back_inserter(search.found));
-  };
   for (const std::string& name : against) {
-    if (name != "none") add(open_named(name, device, threads));
+    if (name != "none") add_peers(search.found, open_named(name, device));
   }
   if (!against.empty()) return search;
-  for (const Source& source : sources) {
+  for (const Source& source : sources_for(device.backend)) {
     try {
-      if (source.backend == device.backend) add(source.open(device, threads));
+      add_peers(search.found, source.open(device));
     } catch (const Error& error) {
       search.missing.push_back(concat(source.name, ": ", error.what()));
     }

@@ -29,6 +29,7 @@ class Peer {
   virtual ~Peer() = default;
 
   const PeerInfo& info() const { return info_; }
+  void rename(std::string name) { info_.name = std::move(name); }
 
   // Every routine that does the job that tilemul does: sums in f32 (f64 for f64), rounded once.
   // The fastest will count. Operands are aligned to `operand_alignment`. Throws if there is none.

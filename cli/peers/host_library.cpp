@@ -1,0 +1,91 @@
+#include "peers/host_library.hpp"
+
+#include <cstdlib>
+#include <filesystem>
+
+#if defined(__APPLE__)
+#include <mach-o/dyld.h>
+#endif
+
+#include "core/text.hpp"
+#include "strings.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+std::filesystem::path program_folder() {
+  std::string program = "/proc/self/exe";
+#if defined(__APPLE__)
+  char buffer[4096];
+  std::uint32_t size = sizeof buffer;
+  if (_NSGetExecutablePath(buffer, &size) == 0) program = buffer;
+#endif
+  std::error_code ignored;
+  return std::filesystem::canonical(program, ignored).parent_path();
+}
+
+std::vector<std::filesystem::path> library_folders() {
+  std::vector<std::filesystem::path> folders;
+  std::error_code ignored;
+  for (const auto& peer :
+       std::filesystem::directory_iterator(program_folder() / "peers", ignored)) {
+    folders.push_back(peer.path() / "lib");
+  }
+  if (const std::filesystem::path conda = environment("CONDA_PREFIX"); !conda.empty()) {
+    folders.push_back(conda / "lib");
+  }
+#if defined(__APPLE__)
+  folders.insert(folders.end(), {"/opt/homebrew/opt/openblas/lib", "/opt/homebrew/lib"});
+#endif
+  return folders;
+}
+
+std::vector<long> version_numbers(const std::string& version) {
+  std::vector<long> numbers;
+  for (const std::string& part : split(version, '.')) {
+    numbers.push_back(std::strtol(part.c_str(), nullptr, 10));
+  }
+  return numbers;
+}
+
+}  // namespace
+
+void prepare_environment(int threads) {
+  for (const char* name : {"OPENBLAS_NUM_THREADS", "BLIS_NUM_THREADS", "MKL_NUM_THREADS",
+                           "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS", "TILEMUL_NUM_THREADS"}) {
+    setenv(name, concat(threads).c_str(), 1);
+  }
+  // These hold OpenBLAS to an older processor's kernels and block sizes.
+  for (const char* name : {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"}) unsetenv(name);
+  // Idle workers spin for about 5 ms, not 100 to 200. That still spans every gap within a turn,
+  // and the next library's turn need not wait so long.
+  setenv("KMP_BLOCKTIME", "5", 0);
+  setenv("OPENBLAS_THREAD_TIMEOUT", "24", 0);
+}
+
+SharedLibrary open_host_library(const std::vector<std::string>& files) {
+  std::vector<std::string> candidates;
+  for (const std::filesystem::path& folder : library_folders()) {
+    for (const std::string& file : files) {
+      std::error_code ignored;
+      const bool bare = file.find('/') == std::string::npos;
+      if (bare && exists(folder / file, ignored)) candidates.push_back(folder / file);
+    }
+  }
+  candidates.insert(candidates.end(), files.begin(), files.end());
+  std::string why_not;
+  auto library = SharedLibrary::open(candidates, why_not, SharedLibrary::Binding::isolated);
+  if (!library) {
+    std::string ignored;  // It may need a newer C++ runtime than the one this process has.
+    library = SharedLibrary::open(candidates, ignored, SharedLibrary::Binding::separate);
+  }
+  if (!library) fail(ErrorCode::device_unavailable, why_not);
+  return *library;
+}
+
+std::string outdated_warning(const std::string& version, const std::string& current) {
+  if (version_numbers(version) >= version_numbers(current)) return "";
+  return concat("outdated; install ", current, " or later");
+}
+
+}  // namespace tilemul::cli

@@ -1,0 +1,21 @@
+// Finds and loads a CPU's peers.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/shared_library.hpp"
+
+namespace tilemul::cli {
+
+// Sets the variables from which peers take their thread count and their kernels as they load.
+void prepare_environment(int threads);
+
+// The first of `files` that loads. A bare name is looked for in peers/*/lib beside the program, in
+// conda's prefix and on the loader's path, in that order. Throws if none loads.
+SharedLibrary open_host_library(const std::vector<std::string>& files);
+
+// "outdated; ..." if the dotted `version` is before `current`, else empty.
+std::string outdated_warning(const std::string& version, const std::string& current);
+
+}  // namespace tilemul::cli

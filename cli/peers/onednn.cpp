@@ -1,0 +1,172 @@
+#include "peers/onednn.hpp"
+
+#include <array>
+#include <string_view>
+
+#include "core/text.hpp"
+#include "peers/blas_shape.hpp"
+#include "peers/host_library.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+using Status = int;
+using Handle = void*;
+using Dimensions = std::array<std::int64_t, 12>;
+using Owned = std::unique_ptr<void, Status (*)(Handle)>;
+
+struct Version {
+  int major;
+  int minor;
+  int patch;
+};
+
+struct Binding {
+  int role;
+  Handle memory;
+};
+
+void check(Status status) {
+  if (status != 0) fail(ErrorCode::runtime_failure, "oneDNN returned status ", status);
+}
+
+[[noreturn]] void lack_kernel(DType dtype) {
+  fail(ErrorCode::unsupported_type, "no routine for ", to_string(dtype));
+}
+
+int type_code(DType dtype) {
+  switch (dtype) {
+    case DType::f16:
+      return 1;
+    case DType::bf16:
+      return 2;
+    case DType::f32:
+      return 3;
+    default:
+      lack_kernel(dtype);
+  }
+}
+
+PeerInfo describe(const SharedLibrary& library) {
+  const Version* (*get_version)() = nullptr;
+  int (*get_isa)() = nullptr;
+  const char* (*name_isa)(int) = library.find<const char*(int)>("dnnl_cpu_isa2str");
+  library.bind(get_version, "dnnl_version");
+  library.bind(get_isa, "dnnl_get_effective_cpu_isa");
+  const Version& v = *get_version();
+  const std::string version = concat(v.major, ".", v.minor, ".", v.patch);
+  if (v.major != 3) {
+    fail(ErrorCode::device_unavailable, library.path(), " is version ", version, "; install 3.x");
+  }
+  std::string isa = name_isa != nullptr ? name_isa(get_isa()) : "";
+  if (constexpr std::string_view prefix = "cpu_isa_"; isa.starts_with(prefix)) {
+    isa.erase(0, prefix.size());
+  }
+  return {"oneDNN", version, isa, library.path(), outdated_warning(version, "3.6")};
+}
+
+class OneDnn final : public Peer {
+ public:
+  explicit OneDnn(const SharedLibrary& library)
+      : Peer(describe(library)),
+        library_(library),
+        engine_(create("engine", "", /*CPU*/ 1, std::size_t{0})),
+        stream_(create("stream", "", engine_.get(), /*in order*/ 1U)) {
+    library.bind(query_, "dnnl_primitive_desc_query");
+    library.bind(set_address_, "dnnl_memory_set_data_handle");
+    library.bind(execute_, "dnnl_primitive_execute");
+    library.bind(wait_, "dnnl_stream_wait");
+  }
+
+  std::vector<Routine> routines(const Case& product, Precision /*precision*/) override {
+    const Operands x = product.placeholders(Device::cpu());
+    std::vector<Routine> all{routine({x.a, x.b, x.c}, false)};
+    if (product.n == 1) {  // Its kernels for a vector prefer it on the left.
+      all.push_back(routine({x.b.transposed(), x.a.transposed(), x.c.transposed()}, true));
+    }
+    return all;
+  }
+
+ private:
+  struct Primitive {
+    Owned handle;
+    std::vector<Owned> memories{};
+    std::array<Binding, 3> bindings{};
+    std::array<const void*, 3> addresses{};
+  };
+
+  // Calls dnnl_<kind>_create<variant>. `kind` names the function that destroys it, less "matmul_".
+  template <class... Parameters>
+  Owned create(const std::string& kind, const char* variant, Parameters... parameters) const {
+    Status (*make)(Handle*, Parameters...) = nullptr;
+    Status (*destroy)(Handle) = nullptr;
+    const std::string family = kind.starts_with("matmul_") ? "primitive_desc" : kind;
+    library_.bind(make, concat("dnnl_", kind, "_create", variant).c_str());
+    library_.bind(destroy, concat("dnnl_", family, "_destroy").c_str());
+    Handle handle = nullptr;
+    constexpr Status unimplemented = 3;
+    if (const Status status = make(&handle, parameters...); status != unimplemented) check(status);
+    return {handle, destroy};
+  }
+
+  Owned describe_matrix(const ConstView& view) const {
+    const Dimensions sizes{view.batch, view.rows, view.cols};
+    const bool by_rows = view.rows == 1 || (view.col_stride == 1 && view.row_stride == view.cols);
+    const Dimensions strides{view.batch_stride, by_rows ? view.cols : 1, by_rows ? 1 : view.rows};
+    const int skipped = view.batch == 1 ? 1 : 0;
+    return create("memory_desc", "_with_strides", 3 - skipped, sizes.data() + skipped,
+                  type_code(view.dtype), strides.data() + skipped);
+  }
+
+  Routine routine(const std::array<ConstView, 3>& views, bool swapped) const {
+    constexpr int implementation_name = 8;
+    constexpr std::array roles{1, 33, 17};  // Source, weights and destination.
+    const std::array matrices{describe_matrix(views[0]), describe_matrix(views[1]),
+                              describe_matrix(views[2])};
+    const Owned plan = create("matmul_primitive_desc", "", engine_.get(), matrices[0].get(),
+                              matrices[1].get(), Handle{}, matrices[2].get(), Handle{});
+    const char* name = "ref";
+    if (plan) check(query_(plan.get(), implementation_name, 0, static_cast<void*>(&name)));
+    // Its reference loops would take minutes for a large case.
+    if (std::string_view(name).starts_with("ref")) lack_kernel(views[0].dtype);
+
+    const auto primitive =
+        std::make_shared<Primitive>(Primitive{create("primitive", "", plan.get())});
+    for (std::size_t i = 0; i < roles.size(); ++i) {
+      primitive->memories.push_back(
+          create("memory", "", matrices[i].get(), engine_.get(), Handle{}));
+      primitive->bindings[i] = {roles[i], primitive->memories[i].get()};
+    }
+    return {name, [this, primitive, swapped](const Operands& x, Stream) {
+              run(*primitive, {address_of(swapped ? x.b : x.a), address_of(swapped ? x.a : x.b),
+                               address_of(x.c)});
+            }};
+  }
+
+  void run(Primitive& primitive, const std::array<const void*, 3>& addresses) const {
+    if (addresses != primitive.addresses) {
+      for (std::size_t i = 0; i < addresses.size(); ++i) {
+        check(set_address_(primitive.bindings[i].memory, addresses[i]));
+      }
+      primitive.addresses = addresses;
+    }
+    check(execute_(primitive.handle.get(), stream_.get(), 3, primitive.bindings.data()));
+    check(wait_(stream_.get()));
+  }
+
+  SharedLibrary library_;
+  Owned engine_;
+  Owned stream_;
+  Status (*query_)(Handle, int what, int index, void* answer) = nullptr;
+  Status (*set_address_)(Handle, const void*) = nullptr;
+  Status (*execute_)(Handle, Handle stream, int count, const Binding*) = nullptr;
+  Status (*wait_)(Handle) = nullptr;
+};
+
+}  // namespace
+
+std::shared_ptr<Peer> make_onednn_peer(const SharedLibrary& library) {
+  return std::make_shared<OneDnn>(library);
+}
+
+}  // namespace tilemul::cli
