@@ -88,6 +88,8 @@ ProcessorFeatures processor_features() {
                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl");
   has.avx512_bf16 = has.avx512 && (eax_and_ecx(7, 1).first & bit_AVX512BF16) != 0;
+  has.avx512_vnni = has.avx512 && (eax_and_ecx(7, 0).second & bit_AVX512VNNI) != 0;
+  has.avx_vnni = has.avx2 && (eax_and_ecx(7, 1).first & bit_AVXVNNI) != 0;
   return has;
 }
 

@@ -13,7 +13,11 @@ struct ProcessorFeatures {
   bool avx2 = false;    // With FMA and F16C.
   bool avx512 = false;  // F, BW, DQ and VL.
   bool avx512_bf16 = false;
+  bool avx512_vnni = false;
+  bool avx_vnni = false;
   bool neon = false;
+  bool neon_dot = false;
+  bool neon_bf16 = false;
 };
 
 ProcessorFeatures processor_features();
