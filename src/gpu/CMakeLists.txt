@@ -13,7 +13,13 @@ target_sources(tilemul_objects PRIVATE
   cuda/nvrtc.cpp
   cuda/scratch.cpp
 
+  families/copy.cpp
   families/family.cpp
+  families/gemv.cpp
+  families/hopper.cpp
+  families/hopper_cost.cpp
+  families/hopper_setup.cpp
+  families/pieces.cpp
   families/portable.cpp
 )
 

@@ -11,7 +11,8 @@ std::string to_string(const Config& config) {
   };
   return concat(to_string(config.family), "_", tile.m, "x", tile.n, "x", tile.k, "_w", tile.warps,
                 unless_one("_s", config.stages), unless_one("_c", config.cluster),
-                unless_one("_k", config.splits), config.swapped ? "_swap" : "");
+                unless_one("_k", config.splits), config.swapped ? "_swap" : "",
+ config.realigned != 0 ? concat("_r", config.realigned) : "");
 }
 
 }  // namespace tilemul::gpu

@@ -10,10 +10,11 @@ namespace tilemul::gpu {
 struct Config {
   Kernel family = Kernel::portable;
   Tile tile;
-  int stages = 1;        // Tiles of A and B that shared memory holds at once.
-  int cluster = 1;       // Blocks that share a tile of an operand.
+  int stages = 1;        // Steps along K that are in flight at once.
+  int cluster = 1;       // Blocks that share the pieces of K or, with one piece, an operand.
   int splits = 1;        // Pieces of K, which are summed in order.
   bool swapped = false;  // Computes C' = B' A'.
+  int realigned = 0;     // Operands, A first, whose unaligned lines are read where they are.
 
   friend bool operator==(const Config&, const Config&) = default;
 };

@@ -22,7 +22,8 @@ struct Pointer {
   std::int64_t byte_offset = 0;
 };
 
-// A strided array of three dimensions, innermost first, for Hopper's copy engine.
+// A strided array of three dimensions, innermost first, for Hopper's copy engine. One that the
+// kernel does not use has no `element_bytes`.
 struct TensorMap {
   Pointer origin;
   int element_bytes = 0;
@@ -30,6 +31,8 @@ struct TensorMap {
   std::array<std::uint64_t, 2> stride_bytes{};
   std::array<std::uint32_t, 3> box{};
   int swizzle_bytes = 0;
+  bool rounds_to_tf32 = false;
+  int promotion = 2;
 };
 
 // A kernel's arguments are its buffers, then its parameters as one struct, then its tensor maps.

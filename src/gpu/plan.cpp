@@ -6,6 +6,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "gpu/families/copy.hpp"
 #include "gpu/families/family.hpp"
 
 namespace tilemul::gpu {
@@ -13,13 +14,10 @@ namespace {
 
 std::array<char, 4> slot_tags;  // Only their addresses matter.
 
-constexpr std::array family_names{Kernel::portable};
+constexpr std::array family_names{Kernel::gemv, Kernel::hopper, Kernel::portable};
 
 const Family& family_of(Kernel name) {
-  switch (name) {
-    default:
-      return portable_family;
-  }
+  return name == Kernel::gemv ? gemv_family : name == Kernel::hopper ? hopper_family : portable_family;
 }
 
 void move_to_slot(Operand& operand, Slot slot) {
@@ -54,7 +52,7 @@ Task make_task(const Problem& problem, const Options& options) {
 
 Pointer Plan::reserve(std::int64_t bytes) {
   const Pointer start{slot_base(Slot::workspace), workspace_bytes};
-  workspace_bytes += round_up(bytes, 256);
+  workspace_bytes += round_up(bytes, piece_alignment);
   return start;
 }
 
@@ -72,6 +70,9 @@ std::vector<Candidate> candidates(const Task& task, const Description& device) {
     obstacle = family_of(name).obstacle(task, device);
     if (obstacle.empty()) family_of(name).propose(task, device, found);
   }
+  if (found.empty() && obstacle.empty()) {
+    obstacle = concat("the ", to_string(forced), " kernel would need more workspace than the operands take; leave `kernel` out");
+  }
   if (found.empty()) refuse("matmul: ", obstacle);
   std::stable_sort(found.begin(), found.end(), [](const Candidate& x, const Candidate& y) {
     return x.predicted_us < y.predicted_us;
@@ -88,9 +89,12 @@ Plan make_plan(const Task& task, const Description& device, const Config& config
   const Problem& p = task.problem;
   const Task inner = into_workspace(task);
   plan.reserve(p.batch * p.m * p.n * size_of(p.output));
-  if (p.beta != 0) add_copy(p.c, inner.problem.c, p.output, p.batch, p.m, p.n, device, plan);
+  const auto copy = [&](const Operand& from, const Operand& to, const char* summary) {
+    add_copy(Copy{from, to, p.batch, p.m, p.n}, std::nullopt, p.output, summary, plan);
+  };
+  if (p.beta != 0) copy(p.c, inner.problem.c, "c overlaps an input, so copy it aside");
   family_of(config.family).add_steps(inner, device, plan);
-  add_copy(inner.problem.c, p.c, p.output, p.batch, p.m, p.n, device, plan);
+  copy(inner.problem.c, p.c, "c overlaps an input, so copy the result there last");
   return plan;
 }
 

@@ -44,7 +44,8 @@ struct Plan {
   std::vector<Step> steps;
   std::int64_t workspace_bytes = 0;
 
-  // Sets aside part of the workspace.
+  // Sets aside part of the workspace. Whole cache lines keep the copy engine at full speed.
+  static constexpr std::int64_t piece_alignment = 128;
   Pointer reserve(std::int64_t bytes);
 };
 

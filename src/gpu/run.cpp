@@ -9,8 +9,7 @@
 namespace tilemul::gpu {
 namespace {
 
-// Where the pieces of a plan's workspace start. A whole line keeps the copy engine at full speed.
-constexpr std::int64_t workspace_alignment = 256;
+constexpr std::int64_t workspace_alignment = Plan::piece_alignment;
 
 std::size_t workspace_bytes(const Plan& plan) {
   return plan.workspace_bytes == 0 ? 0 : plan.workspace_bytes + workspace_alignment;

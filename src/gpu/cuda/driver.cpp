@@ -131,8 +131,10 @@ void encode(const TensorMap& map, EncodedTensorMap& encoded) {
   // The copy engine only moves bits, so the type just has to have the right size.
   constexpr std::array<int, 4> type_by_log_size{0, 1, 2, 4};
   constexpr std::array<std::uint32_t, 3> element_strides{1, 1, 1};
-  constexpr int promote_to_128_bytes = 2;
-  const int type = type_by_log_size.at(std::countr_zero(static_cast<unsigned>(map.element_bytes)));
+  constexpr int type_tf32 = 11;
+  const int promote_to_128_bytes = map.promotion;
+  const int log_size = std::countr_zero(static_cast<unsigned>(map.element_bytes));
+  const int type = map.rounds_to_tf32 ? type_tf32 : type_by_log_size.at(log_size);
   const auto swizzle = static_cast<int>(std::bit_width(map.swizzle_bytes / 32U));  // 128 is 3.
   check(api().encode_tensor_map(&encoded, type, 3, address_of(map.origin), map.extents.data(),
                                 map.stride_bytes.data(), map.box.data(), element_strides.data(), 0,
@@ -232,7 +234,7 @@ class CudaDriver final : public Driver {
     }
     if (!launch.params.empty()) arguments[count++] = const_cast<std::byte*>(launch.params.data());
     for (std::size_t i = 0; i < launch.maps.size(); ++i) {
-      encode(launch.maps[i], maps.at(i));
+      if (launch.maps[i].element_bytes != 0) encode(launch.maps[i], maps.at(i));
       arguments[count++] = &maps[i];
     }
 

@@ -14,7 +14,7 @@ struct Family {
   // Why the family cannot take the task, with the limit that it breaks. Empty if it can.
   std::string (*obstacle)(const Task& task, const Description& device);
 
-  // Appends at least one configuration, with its predicted time.
+  // Appends the configurations that stay within `workspace_limit`, with their predicted times.
   void (*propose)(const Task& task, const Description& device, std::vector<Candidate>& out);
 
   // Appends the launches of `plan.config`.
@@ -33,10 +33,20 @@ ProductParams params_of(const Problem& problem);
 
 // The largest power of two, up to 16 bytes, that every row of the operand starts on. 0 if the
 // elements of a row are not adjacent. Transpose the operand to ask the same of its columns.
-int row_alignment(const Operand& operand, DType dtype);
+int row_alignment(const Operand& x, DType dtype);
 
-// Appends a launch that copies `batch` matrices of `rows` x `cols` between any two layouts.
-void add_copy(const Operand& from, const Operand& to, DType dtype, std::int64_t batch,
-              std::int64_t rows, std::int64_t cols, const Description& device, Plan& plan);
+// A count of blocks along x. Refuses one that no grid can have.
+std::uint32_t grid_size(std::int64_t blocks);
+
+// An operand as the kernels' `LineReader` takes it.
+struct Readable {
+  Pointer buffer;
+  Span span;
+};
+
+Readable readable(const Operand& operand, DType dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols);
+
+// The most workspace that a plan may use: as much as the operands and the output together.
+std::int64_t workspace_limit(const Problem& problem);
 
 }  // namespace tilemul::gpu

@@ -36,4 +36,48 @@ struct ProductParams {
   Scalar beta;
 };
 
+// A kernel's buffer for an operand that `LineReader` reads is aligned to 16 bytes. These count
+// elements from there.
+struct Span {
+  Index origin;  // Element (0, 0) of the first matrix.
+  Index end;     // One past the highest element.
+};
+
+struct GemvParams {
+  ProductParams product;  // m is 1.
+  Span a;
+  Span b;
+  Index piece_length;  // Of K.
+  Index piece_stride;  // Each piece goes to its own C.
+  unsigned pieces;
+  unsigned blocks_n;
+};
+
+// C = alpha * (the sum of the pieces) + beta * C. The pieces have the place of A, and k counts them.
+struct ReduceParams {
+  ProductParams product;
+  Index piece_stride;
+};
+
+// One matrix, or batch, to copy.
+struct CopyJob {
+  Index rows;
+  Index cols;
+  Strides from;
+  Strides to;
+  Span source;
+  Index plane_stride;  // Of the target, where values are split.
+  unsigned blocks_x;   // Along a row.
+  unsigned blocks_y;
+  unsigned blocks;
+  int width_log2;      // Of a block, in threads.
+  int to_aligned;      // The target's rows are contiguous and start on 16 bytes.
+  int gathers;         // The source's rows are not contiguous.
+};
+
+struct CopyParams {
+  CopyJob first;
+  CopyJob second;
+};
+
 }  // namespace tilemul::gpu

@@ -100,6 +100,13 @@ TM_FUNCTION void wait_for_previous_kernel() {
 #endif
 }
 
+// A hint. It may come before `wait_for_previous_kernel`, since that kernel's writes go to L2 too.
+TM_FUNCTION void prefetch_to_l2(const void* address) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 // Lets the stream's next kernel be scheduled, up to its own `wait_for_previous_kernel`.
 TM_FUNCTION void allow_next_kernel() {
 #if __CUDA_ARCH__ >= 900

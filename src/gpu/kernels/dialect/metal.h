@@ -79,5 +79,6 @@ TM_FUNCTION T shuffle_xor(T value, int mask) {
 // Metal's launches never overlap.
 TM_FUNCTION void wait_for_previous_kernel() {}
 TM_FUNCTION void allow_next_kernel() {}
+TM_FUNCTION void prefetch_to_l2(device const void* /*address*/) {}
 
 }  // namespace tilemul::gpu

@@ -1,0 +1,51 @@
+#include "gpu/families/copy.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/arithmetic.hpp"
+#include "gpu/families/family.hpp"
+
+namespace tilemul::gpu {
+namespace {
+
+constexpr int threads = 256;
+constexpr int depth = 4;           // Three such blocks have 48 KiB in flight on a compute unit.
+constexpr std::uint64_t widest_block = 64;  // Threads. A wider block would idle at a row's ragged end.
+
+CopyJob add_job(const Copy& copy, DType dtype, Launch& launch) {
+  const bool gathers = copy.from.col_stride != 1;
+  const std::int64_t words = ceil_div(copy.cols, 16 / size_of(dtype));
+  const auto width = static_cast<int>(std::min(std::bit_ceil(static_cast<std::uint64_t>(words)), widest_block));
+  const std::int64_t blocks_x = ceil_div(words, gathers ? 4 * depth : width);
+  const std::int64_t blocks_y = ceil_div(copy.rows, gathers ? threads / 4 : threads / width * depth);
+  const Readable source = readable(copy.from, dtype, copy.batch, copy.rows, copy.cols);
+  launch.buffers.insert(launch.buffers.end(), {source.buffer, pointer_to(copy.to)});
+  return {.rows = copy.rows,
+          .cols = copy.cols,
+          .from = strides_of(copy.from),
+          .to = strides_of(copy.to),
+          .source = source.span,
+          .plane_stride = copy.plane_stride,
+          .blocks_x = static_cast<unsigned>(blocks_x),
+          .blocks_y = static_cast<unsigned>(blocks_y),
+          .blocks = grid_size(blocks_x * blocks_y * copy.batch),
+          .width_log2 = std::countr_zero(static_cast<unsigned>(width)),
+          .to_aligned = row_alignment(copy.to, dtype) == 16 ? 1 : 0,
+          .gathers = gathers ? 1 : 0};
+}
+
+}  // namespace
+
+void add_copy(const Copy& first, const std::optional<Copy>& second, DType dtype, const std::string& summary, Plan& plan) {
+  Launch launch;
+  const CopyParams params{add_job(first, dtype, launch), add_job(second.value_or(first), dtype, launch)};
+  launch.blocks[0] = grid_size(std::int64_t{params.first.blocks} + (second ? params.second.blocks : 0));
+  launch.threads = threads;
+  launch.overlaps_previous = true;
+  launch.set_params(params);
+  const DType element = dtype == DType::bf16 ? DType::f16 : dtype;  // Only its size matters.
+  plan.steps.push_back({instantiate("copy.cu", {{"ELEMENT", to_string(element)}, {"THREADS", threads}, {"DEPTH", depth}, {"SPLITS", first.plane_stride != 0}}), launch, summary});
+}
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,160 @@
+// Plans the matrix-vector kernel. In its configurations, `tile.n` is a block's outputs, `tile.k` the
+// part of K that it takes in a step, and `stages` the steps that it has in flight.
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
+#include "gpu/families/family.hpp"
+#include "gpu/families/pieces.hpp"
+
+namespace tilemul::gpu {
+namespace {
+
+using std::int64_t;
+
+constexpr int64_t longest_piece = int64_t{1} << 30;  // The kernel counts along one in 32 bits.
+
+enum class Access { aligned, shifted, strided };
+
+// How the kernel reads the rows of `lines`, which have `length` elements.
+Access access_of(const Operand& lines, DType dtype, int64_t length) {
+  const int alignment = row_alignment(lines, dtype);
+  if (alignment == 0) return Access::strided;
+  return alignment == 16 && length * size_of(dtype) % 16 == 0 ? Access::aligned : Access::shifted;
+}
+
+const char* name_of(Access access) {
+  return access == Access::aligned ? "aligned" : access == Access::shifted ? "shifted" : "strided";
+}
+
+// What the operands' layout decides.
+struct Reading {
+  int width;  // Elements in 16 bytes.
+  bool along_k;
+  Access a;
+  Access b;
+
+  explicit Reading(const Problem& p)
+      : width(16 / size_of(p.input)),
+        along_k(p.n == 1 || std::abs(p.b.row_stride) < std::abs(p.b.col_stride)),
+        a(along_k ? access_of(only_row(p.a), p.input, p.k) : Access::strided),
+        b(along_k ? access_of(p.b.transposed(), p.input, p.k) : access_of(p.b, p.input, p.n)) {}
+
+  static Operand only_row(Operand vector) {
+    vector.row_stride = 0;
+    return vector;
+  }
+};
+
+// A configuration as the kernel sees it.
+struct Block {
+  int threads;
+  int threads_x;
+  int outputs;  // Per thread, when x runs along K.
+
+  Block(const Config& config, const Reading& reading, const Description& device)
+      : threads(config.tile.warps * device.lanes),
+        threads_x((reading.along_k ? config.tile.k : config.tile.n) / reading.width),
+        outputs(reading.along_k ? config.tile.n * threads_x / threads : 1) {}
+};
+
+int64_t piece_length(const Problem& p, const Config& config) {
+  return round_up(ceil_div(p.k, config.splits), config.tile.k);
+}
+
+double predict_us(const Problem& p, const Reading& reading, const Config& config, const Description& device) {
+  const Block block(config, reading, device);
+  const auto blocks = static_cast<double>(p.batch * ceil_div(p.n, config.tile.n) * config.splits);
+  const double rounds = std::ceil(static_cast<double>(piece_length(p, config)) / (config.tile.k * config.stages));
+  const double waves = std::max(1.0, blocks * block.threads / (1024.0 * device.compute_units));
+  const double bytes = static_cast<double>(p.batch * p.n) * static_cast<double>(p.k * size_of(p.input));
+  const double busiest = std::ceil(blocks / device.compute_units) * bytes / blocks;
+  const double stream = std::max(bytes / (device.memory_gb_s * 930), busiest / 8e4);
+  return 1.2 + std::max(stream, 0.6 * rounds * waves) + (config.splits > 1 ? Pieces(p, config.splits).predicted_us() : 0);
+}
+
+std::string obstacle(const Task& task, const Description& /*device*/) {
+  const Problem& p = task.problem;
+  if (p.m != 1) return concat("the gemv kernel needs M = 1 or N = 1, but c has ", p.m, " by ", p.n, " elements; leave `kernel` out");
+  if (p.k == 0) return "the gemv kernel needs K > 0 and alpha other than 0; leave `kernel` out";
+  if (task.batch_invariant) return "the gemv kernel sums in an order of its own, so it cannot be batch_invariant; leave one out";
+  return "";
+}
+
+// Appends the configuration whole, and with K in as many pieces as fill the device.
+void propose_splits(const Problem& p, const Reading& reading, Config config, const Description& device, std::vector<Candidate>& out) {
+  const int64_t blocks = p.batch * ceil_div(p.n, config.tile.n);
+  const int64_t resident = int64_t{device.compute_units} * 1024 / (int64_t{config.tile.warps} * device.lanes);
+  const int64_t steps = ceil_div(p.k, int64_t{config.tile.k} * config.stages);
+  int previous = 0;
+  for (const int64_t wanted : {int64_t{1}, resident / blocks / 2, resident / blocks}) {
+    config.splits = static_cast<int>(std::max(std::min(wanted, steps), ceil_div(p.k, longest_piece)));
+    config.splits = static_cast<int>(ceil_div(p.k, piece_length(p, config)));
+    if (config.splits == std::exchange(previous, config.splits)) continue;
+    if (config.splits > 1 && Pieces(p, config.splits).workspace_bytes() > workspace_limit(p) / 2) continue;
+    out.push_back({config, predict_us(p, reading, config, device)});
+  }
+}
+
+void propose(const Task& task, const Description& device, std::vector<Candidate>& out) {
+  const Problem& p = task.problem;
+  const Reading reading(p);
+  const auto add = [&](int threads, int block_n, int block_k, int depth) {
+    propose_splits(p, reading, {.family = Kernel::gemv, .tile = {1, block_n, block_k, threads / device.lanes}, .stages = depth}, device, out);
+  };
+  // A thread has 64 registers, of which 32 hold loads in flight. A shifted load takes two words.
+  const bool aligned = reading.b == Access::aligned && (!reading.along_k || reading.a == Access::aligned);
+  const int loads = aligned ? 8 : 4;
+  for (const int threads : {128, 256, 512}) {
+    for (int threads_x = reading.along_k ? 8 : 2; threads_x <= (reading.along_k ? threads : 64); threads_x *= 2) {
+      const int run = threads_x * reading.width;
+      const int threads_y = threads / threads_x;
+      if (threads_x > 8 && run >= 2 * (reading.along_k ? p.k : p.n)) break;
+      if (reading.along_k) {
+        add(threads, threads_y, run, loads / 2);
+        add(threads, threads_y * 2, run, loads / 4);
+        add(threads, threads_y * 4, run, loads / 4);
+      } else {
+        add(threads, run, threads_y, loads / 2);
+        add(threads, run, threads_y, loads);
+      }
+    }
+  }
+}
+
+void add_steps(const Task& task, const Description& device, Plan& plan) {
+  const Config& config = plan.config;
+  const Pieces pieces(task.problem, config.splits);
+  const Pointer partials = plan.reserve(config.splits > 1 ? pieces.workspace_bytes() : 0);
+  const Problem p = config.splits > 1 ? pieces.first_pass(partials) : task.problem;
+  const Reading reading(p);
+  const Block block(config, reading, device);
+  const Readable a = readable(p.a, p.input, p.batch, 1, p.k);
+  const Readable b = readable(p.b, p.input, p.batch, p.k, p.n);
+  const int64_t blocks_n = ceil_div(p.n, config.tile.n);
+
+  Launch launch;
+  launch.blocks[0] = grid_size(p.batch * config.splits * blocks_n);
+  launch.threads = block.threads;
+  // At most one partial sum per warp and output.
+  const int groups = reading.along_k ? block.threads_x / device.lanes : block.threads / std::max(block.threads_x, device.lanes);
+  launch.shared_bytes = groups * config.tile.n * std::max(size_of(p.input), 4);
+  launch.overlaps_previous = true;
+  launch.buffers = {a.buffer, b.buffer, pointer_to(p.c)};
+  launch.set_params(GemvParams{params_of(p), a.span, b.span, piece_length(p, config), pieces.stride(),
+                               static_cast<unsigned>(config.splits), static_cast<unsigned>(blocks_n)});
+  plan.steps.push_back({instantiate("gemv.cu", {{"INPUT", to_string(p.input)}, {"OUTPUT", to_string(p.output)}, {"ALONG_K", reading.along_k},
+                                    {"A_ACCESS", name_of(reading.a)}, {"B_ACCESS", name_of(reading.b)}, {"THREADS", block.threads}, {"THREADS_X", block.threads_x},
+                                    {"OUTPUTS", block.outputs}, {"DEPTH", config.stages}, {"PREFETCH", 1}, {"TRIGGER", 0}}),
+                        launch, concat(reading.along_k ? "dot products" : "a weighted sum of rows", ", with ", name_of(reading.b), " loads")});
+  if (config.splits > 1) pieces.add_second_pass(partials, plan);
+}
+
+}  // namespace
+
+const Family gemv_family{obstacle, propose, add_steps};
+
+}  // namespace tilemul::gpu

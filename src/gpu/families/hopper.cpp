@@ -1,0 +1,238 @@
+// Plans the Hopper kernel: which configurations there are, and their launches.
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <utility>
+
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
+#include "gpu/families/copy.hpp"
+#include "gpu/families/family.hpp"
+#include "gpu/families/hopper_setup.hpp"
+#include "gpu/families/pieces.hpp"
+
+namespace tilemul::gpu {
+namespace hopper {
+namespace {
+
+using std::int64_t;
+
+constexpr int64_t longest_side = int64_t{1} << 30;  // Coordinates have 32 bits.
+constexpr int64_t most_units = int64_t{1} << 31;
+
+// Below this, rounding errors are so few that the split method has more than plain f32.
+constexpr int64_t shortest_k_for_planes = 128;
+
+struct TileSize {
+  int m;
+  int n;
+};
+
+constexpr std::array<TileSize, 14> tile_sizes{{{64, 16}, {64, 32}, {64, 64}, {64, 96}, {64, 128}, {128, 32}, {128, 64}, {128, 96}, {128, 128},
+                                {128, 144}, {128, 160}, {128, 192}, {128, 224}, {128, 256}}};
+
+class Proposer {
+ public:
+  Proposer(const Task& task, const Description& device, std::vector<Candidate>& out) : task_(task), device_(device), out_(out) {}
+
+  void propose_tile(TileSize size, bool swapped) {
+    const Method method = method_of(task_);
+    if (method == Method::planes && (size.m != 128 || size.n != 128 || swapped)) return;
+    const Problem& p = task_.problem;
+    const auto [m, n] = swapped ? std::pair{p.n, p.m} : std::pair{p.m, p.n};
+    if ((size.m > mma_m && m <= mma_m) || (size.n > 16 && 2 * n <= size.n)) return;
+
+    const Tile tile{size.m, size.n, method == Method::tf32 ? 32 : 64, size.m / warp_m};
+    for (int realigned = 0; realigned <= (size.n <= 128 ? 2 : 0); ++realigned) {
+      const Config config{.family = Kernel::hopper, .tile = tile, .swapped = swapped, .realigned = realigned};
+      const Setup whole(task_, device_, config);
+      if (realigned == 0 || (realigned == 1 ? whole.a : whole.b).route == Route::realigned) propose_teams(whole);
+    }
+  }
+
+ private:
+  void propose_teams(const Setup& whole) {
+    if (whole.units >= most_units / 2) return;
+    const auto with = [&](int cluster, int64_t splits) {
+      Config config = whole.config;
+      config.cluster = cluster;
+      config.splits = static_cast<int>(splits);
+      propose_stages(Setup(task_, device_, config));
+    };
+    with(1, 1);
+    const int units = device_.compute_units;
+    if (!whole.shape.realigns && whole.units > units / 4 && whole.units_m * whole.units_n > 1) with(2, 1);
+    if (task_.batch_invariant || whole.method == Method::planes) return;
+
+    const int64_t most = std::min(whole.k_tiles, int64_t{units} * whole.shape.blocks_per_unit() / whole.units);
+    for (const int splits : {2, 3, 4, 6, max_cluster}) {
+      if (splits <= most) with(splits, splits);
+    }
+    for (const int64_t blocks : {units / 2, units}) {
+      const int64_t splits = std::min(whole.k_tiles / 2, blocks / whole.units);
+      if (splits > max_cluster && (blocks == units || splits < whole.k_tiles / 2)) with(1, splits);
+    }
+  }
+
+  // As many stages as fit, or as leave room for a second block: of this kernel, or of the next.
+  void propose_stages(const Setup& draft) {
+    const int64_t jobs = ceil_div(draft.units * (draft.works_in_pairs() ? 2 : 1), device_.compute_units);
+    const int64_t steps = jobs * ceil_div(draft.k_tiles, draft.config.splits) * draft.shape.planes;
+    Config config = draft.config;
+    int previous = 0;
+    for (int resident = 1; resident <= draft.shape.blocks_per_unit(); ++resident) {
+      const int room = most_stages(draft.shape, device_, resident);
+      config.stages = static_cast<int>(std::min<int64_t>(room, std::max<int64_t>(steps, 2)));
+      if (config.stages == std::exchange(previous, config.stages) || room < 3) continue;
+      const Setup setup(task_, device_, config);
+      if (setup.workspace_bytes == 0 || setup.workspace_bytes <= workspace_limit(task_)) {
+        out_.push_back({config, predict_us(setup, device_)});
+      }
+    }
+  }
+
+  const Task& task_;
+  const Description& device_;
+  std::vector<Candidate>& out_;
+};
+
+void propose(const Task& task, const Description& device, std::vector<Candidate>& out) {
+  Proposer proposer(task, device, out);
+  for (const TileSize size : tile_sizes) {
+    for (const bool swapped : {false, true}) proposer.propose_tile(size, swapped);
+  }
+}
+
+std::string obstacle(const Task& task, const Description& device) {
+  const Problem& p = task.problem;
+  const auto needs = [](const auto&... what) { return concat("the hopper kernel needs ", what..., "; leave `kernel` out"); };
+  if (device.sm() != 90) return needs("sm_90, but the device is ", device.arch);
+  if (p.input == DType::f64) return needs("f16, bf16 or f32, but the operands are f64");
+  if (p.k == 0) return needs("K > 0 and alpha other than 0");
+  if (std::max({p.m, p.n, p.k, 4 * p.batch}) > longest_side) return needs("sides of at most 2^30");
+  if (p.input != DType::f32) return "";
+  if (task.precision == Precision::fma) return needs("the tensor cores, which precision 'fma' forbids");
+  if (task.batch_invariant) return needs("f16 or bf16 to be batch_invariant");
+  if (method_of(task) == Method::planes && p.k < shortest_k_for_planes) {
+    return needs("K of at least ", shortest_k_for_planes, " to be as accurate as f32, but K is ", p.k);
+  }
+  return "";
+}
+
+// Moves a repacked source to the workspace, and returns the copy that brings it there.
+std::optional<Copy> repack(Source& source, const Setup& setup, Plan& plan) {
+  if (source.route != Route::repacked) return std::nullopt;
+  const int64_t k = setup.problem.k;
+  const auto [lines, length] = source.k_major ? std::pair{source.rows, k} : std::pair{k, source.rows};
+  const int planes = setup.shape.planes;
+  const Pointer place = plan.reserve(source.repacked_bytes);
+  const int64_t plane_stride = lines * source.pitch;
+  const Operand packed{place.base, place.byte_offset, source.pitch, 1, source.matrices == 1 ? 0 : planes * plane_stride};
+  const Copy copy{source.as_lines(), packed, source.matrices, lines, length, planes == 1 ? 0 : plane_stride};
+  source.operand = source.k_major ? packed : packed.transposed();
+  return copy;
+}
+
+// A box is no taller than the operand, since rows outside it would take as long as real ones.
+TensorMap map_of(const Source& source, const OperandShape& tile, const Setup& setup) {
+  const Operand operand = source.as_lines();
+  const auto size = [](int64_t value) { return static_cast<std::uint64_t>(value); };
+  const int64_t k = setup.problem.k;
+  const int64_t lines = source.k_major ? source.rows : k;
+  const int planes = setup.shape.planes;
+  const int64_t matrix_stride = planes > 1 ? lines * source.pitch : source.matrices > 1 ? operand.batch_stride : source.pitch;
+  const int64_t box_lines = source.k_major ? std::min<int64_t>(tile.rows, lines) : tile.slab_lines();
+  return {.origin = pointer_to(operand),
+          .element_bytes = tile.element_bytes,
+          .extents = {size(source.k_major ? k : source.rows), size(lines), size(source.matrices * planes)},
+          .stride_bytes = {size(source.pitch * tile.element_bytes), size(matrix_stride * tile.element_bytes)},
+          .box = {static_cast<std::uint32_t>(tile.line_length()), static_cast<std::uint32_t>(box_lines), 1},
+          .swizzle_bytes = tile.line_bytes(),
+          .rounds_to_tf32 = setup.method == Method::tf32};
+}
+
+// The height, in units, at which a wave's tiles cover about as many rows as columns.
+unsigned band_of(const Setup& setup) {
+  const Tile& tile = setup.config.tile;
+  const double side = std::sqrt(static_cast<double>(setup.blocks) * tile.m * tile.n);
+  const int unit_m = tile.m * (setup.teamwork == Teamwork::share_b ? 2 : 1);
+  const int64_t bands = std::max<int64_t>(std::llround(static_cast<double>(setup.units_m * unit_m) / side), 1);
+  return static_cast<unsigned>(ceil_div(setup.units_m, bands));
+}
+
+KernelSource kernel_of(const Setup& setup, const Problem& p) {
+  const Shape& shape = setup.shape;
+  const std::string_view input = setup.method == Method::planes ? "bf16" : to_string(p.input);
+  const std::string mma = setup.method == Method::tf32 ? "\"k8.f32.tf32.tf32\"" : concat("\"k16.f32.", input, ".", input, "\"");
+  return instantiate("hopper.cu", {{"INPUT", input}, {"OUTPUT", to_string(p.output)}, {"MMA", mma}, {"BLOCK_M", shape.a.rows}, {"BLOCK_N", shape.b.rows},
+                                   {"A_K_MAJOR", shape.a.k_major}, {"B_K_MAJOR", shape.b.k_major}, {"C_TRANSPOSED", shape.c_transposed},
+                                   {"READS_C", p.beta != 0}, {"REALIGNS", shape.realigns}, {"PLANES", shape.planes}, {"TRIGGER", 0}});
+}
+
+std::string summary_of(const Setup& setup) {
+  constexpr std::array methods{"wgmma", "wgmma in tf32", "wgmma on six products of bf16 planes"};
+  constexpr std::array teams{"", ", pairs of blocks share A", ", pairs of blocks share B", ", a cluster adds up the pieces of K"};
+  return concat(methods.at(static_cast<int>(setup.method)), setup.config.swapped ? ", operands swapped" : "",
+                teams.at(static_cast<int>(setup.teamwork)), setup.shape.realigns ? ", unaligned lines shifted in shared memory" : "");
+}
+
+// `p` has the C that the kernel writes.
+void add_product(const Setup& setup, const Problem& p, int64_t piece_stride, Pointer marks, Plan& plan) {
+  const Config& config = setup.config;
+  Launch launch;
+  launch.blocks[0] = grid_size(setup.blocks);
+  launch.threads = setup.shape.threads();
+  launch.shared_bytes = setup.shared_bytes;
+  launch.cluster = config.cluster;
+  launch.overlaps_previous = true;
+  launch.buffers = {pointer_to(p.a), pointer_to(p.b), pointer_to(p.c), marks};
+  int copied_bytes = 0;
+  for (const auto& [source, tile] : {std::pair{setup.a, setup.shape.a}, {setup.b, setup.shape.b}}) {
+    const TensorMap map = source.route == Route::realigned ? TensorMap{.origin = marks} : map_of(source, tile, setup);
+    launch.maps.push_back(map);
+    copied_bytes += static_cast<int>(map.box[1]) * tile.line_bytes() * tile.slabs();
+  }
+  launch.set_params(Params{
+      .product = params_of(p),
+      .piece_stride = piece_stride,
+      .units = static_cast<unsigned>(setup.units),
+      .units_m = static_cast<unsigned>(setup.units_m),
+      .units_n = static_cast<unsigned>(setup.units_n),
+      .pieces = static_cast<unsigned>(config.splits),
+      .band = band_of(setup),
+      .k_tiles = static_cast<int>(setup.k_tiles),
+      .teamwork = setup.teamwork,
+      .stages = config.stages,
+      .copied_bytes = copied_bytes,
+      .prefetched_tiles = setup.repacked_operands() == 2 || setup.resident == 1 ? 0 : config.stages,
+      .realigns_a = setup.a.route == Route::realigned,
+      .realigns_b = setup.b.route == Route::realigned,
+      .c_aligned = row_alignment(config.swapped ? p.c.transposed() : p.c, p.output) == word_bytes});
+  plan.steps.push_back({kernel_of(setup, p), launch, summary_of(setup)});
+}
+
+void add_steps(const Task& task, const Description& device, Plan& plan) {
+  Setup setup(task, device, plan.config);
+  const std::optional<Copy> a = repack(setup.a, setup, plan);
+  const std::optional<Copy> b = repack(setup.b, setup, plan);
+  if (a || b) {
+    add_copy(a ? *a : *b, a ? b : std::nullopt, task.problem.input,
+             setup.method == Method::planes ? "split a and b into three planes of bf16" : concat("repack ", a && b ? "both operands" : "an operand", " for the copy engine"), plan);
+  }
+
+  const Pieces pieces(task.problem, plan.config.splits);
+  const Pointer extra = plan.reserve(setup.workspace_bytes - setup.a.repacked_bytes - setup.b.repacked_bytes);
+  Problem p = setup.through_pieces ? pieces.first_pass(extra) : task.problem;
+  if (plan.config.swapped) p = p.transposed();
+  p.a = setup.a.operand;
+  p.b = setup.b.operand.transposed();
+  add_product(setup, p, setup.through_pieces ? pieces.stride() : 0, extra, plan);
+  if (setup.through_pieces) pieces.add_second_pass(extra, plan);
+}
+
+}  // namespace
+}  // namespace hopper
+
+const Family hopper_family{hopper::obstacle, hopper::propose, hopper::add_steps};
+
+}  // namespace tilemul::gpu

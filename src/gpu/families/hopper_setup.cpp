@@ -1,0 +1,111 @@
+#include "gpu/families/hopper_setup.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/arithmetic.hpp"
+#include "gpu/families/family.hpp"
+#include "gpu/families/pieces.hpp"
+
+namespace tilemul::gpu::hopper {
+namespace {
+
+using std::int64_t;
+
+constexpr int reserved_shared_bytes = 1024;  // The driver's, in each block.
+constexpr int64_t longest_stride_bytes = int64_t{1} << 40;
+
+int staged_element_bytes(Method method) { return method == Method::tf32 ? 4 : 2; }
+int planes_of(Method method) { return method == Method::planes ? 3 : 1; }
+
+bool suits_copy_engine(const Operand& lines, DType dtype) {
+  const int64_t longest = std::max(lines.row_stride, lines.batch_stride) * size_of(dtype);
+  return row_alignment(lines, dtype) == word_bytes && lines.row_stride > 0 && lines.batch_stride >= 0 && longest < longest_stride_bytes;
+}
+
+Source source_of(const Operand& operand, int64_t rows, const Problem& p, Method method, bool may_realign) {
+  Source source{operand, rows, operand.batch_stride == 0 ? 1 : p.batch};
+  // Only 16-bit operands may be MN-major.
+  const bool leans_to_k = operand.col_stride == 1 || (operand.row_stride != 1 && std::abs(operand.col_stride) <= std::abs(operand.row_stride));
+  source.k_major = leans_to_k || method == Method::tf32;
+  const Operand lines = source.as_lines();
+  source.pitch = lines.row_stride;
+  if (method != Method::planes && suits_copy_engine(lines, p.input)) return source;
+  const bool realigns = may_realign && method == Method::narrow && lines.col_stride == 1;
+  source.route = realigns ? Route::realigned : Route::repacked;
+  return source;
+}
+
+void lay_out_repacked(Source& source, int64_t k, Method method, int line_alignment) {
+  if (source.route != Route::repacked) return;
+  const int element_bytes = staged_element_bytes(method);
+  source.pitch = round_up(source.k_major ? k : source.rows, line_alignment / element_bytes);
+  const int64_t lines = source.matrices * planes_of(method) * (source.k_major ? source.rows : k);
+  source.repacked_bytes = round_up(lines * source.pitch * element_bytes, Plan::piece_alignment);
+}
+
+// A pair loads the larger of its tiles once, unless that leaves more blocks without a tile.
+Teamwork teamwork_of(const Config& config, int64_t tiles_m, int64_t tiles_n) {
+  if (config.cluster == 1) return Teamwork::none;
+  if (config.splits > 1) return Teamwork::split_k;
+  const int64_t idle_sharing_b = tiles_m % 2 * tiles_n;
+  const int64_t idle_sharing_a = tiles_n % 2 * tiles_m;
+  if (idle_sharing_a != idle_sharing_b) return idle_sharing_a < idle_sharing_b ? Teamwork::share_a : Teamwork::share_b;
+  return config.tile.n >= config.tile.m ? Teamwork::share_b : Teamwork::share_a;
+}
+
+}  // namespace
+
+Method method_of(const Task& task) {
+  if (task.problem.input != DType::f32) return Method::narrow;
+  return task.precision == Precision::tf32 ? Method::tf32 : Method::planes;
+}
+
+int64_t workspace_limit(const Task& task) {
+  return gpu::workspace_limit(task.problem) * (method_of(task) == Method::planes ? 2 : 1) - Plan::piece_alignment;
+}
+
+int most_stages(const Shape& shape, const Description& device, int resident) {
+  const int room = std::min(device.shared_bytes_per_block, device.shared_bytes_per_unit / resident - reserved_shared_bytes);
+  return std::min((room - shape.stages_offset()) / shape.stage_bytes(), max_stages);
+}
+
+Setup::Setup(const Task& task, const Description& device, const Config& chosen)
+    : config(chosen),
+      method(method_of(task)),
+      problem(config.swapped ? task.problem.transposed() : task.problem),
+      a(source_of(problem.a, problem.m, problem, method, config.realigned >= 1)),
+      b(source_of(problem.b.transposed(), problem.n, problem, method, config.realigned >= 2)),
+      through_pieces(config.splits > 1 && config.cluster == 1) {
+  const int element_bytes = staged_element_bytes(method);
+  shape = {.a = {config.tile.m, element_bytes, a.k_major},
+           .b = {config.tile.n, element_bytes, b.k_major},
+           .output_bytes = through_pieces ? 4 : size_of(problem.output),
+           .c_transposed = config.swapped,
+           .realigns = config.realigned != 0,
+           .planes = planes_of(method)};
+  const int64_t tiles_m = ceil_div(problem.m, config.tile.m);
+  const int64_t tiles_n = ceil_div(problem.n, config.tile.n);
+  teamwork = teamwork_of(config, tiles_m, tiles_n);
+  units_m = ceil_div(tiles_m, teamwork == Teamwork::share_b ? 2 : 1);
+  units_n = ceil_div(tiles_n, teamwork == Teamwork::share_a ? 2 : 1);
+  units = problem.batch * units_m * units_n * config.splits;
+  k_tiles = ceil_div(problem.k, config.tile.k);
+
+  shared_bytes = shape.shared_bytes(config.stages, teamwork == Teamwork::split_k);
+  resident = std::clamp(device.shared_bytes_per_unit / (shared_bytes + reserved_shared_bytes), 1, shape.blocks_per_unit());
+  const int team = works_in_pairs() ? 2 : 1;
+  blocks = teamwork == Teamwork::split_k ? units : team * std::min<int64_t>(units, device.compute_units * resident / team);
+
+  const int64_t other_bytes = through_pieces ? Pieces(task.problem, config.splits).workspace_bytes()
+                              : method == Method::planes ? problem.batch * tiles_m * tiles_n : 0;
+  // Lines that start on a cache line load faster, if there is room for the padding.
+  for (const int line_alignment : {k_tile_bytes, word_bytes}) {
+    lay_out_repacked(a, problem.k, method, line_alignment);
+    lay_out_repacked(b, problem.k, method, line_alignment);
+    workspace_bytes = a.repacked_bytes + b.repacked_bytes + round_up(other_bytes, Plan::piece_alignment);
+    if (workspace_bytes <= workspace_limit(task)) break;
+  }
+}
+
+}  // namespace tilemul::gpu::hopper

@@ -1,0 +1,73 @@
+// Everything that follows from one configuration of the Hopper kernel. Both its cost model and its
+// launch start from this.
+#pragma once
+
+#include <cstdint>
+
+#include "gpu/kernels/hopper/layout.h"
+#include "gpu/plan.hpp"
+
+namespace tilemul::gpu::hopper {
+
+enum class Method {
+  narrow,  // f16 or bf16.
+  tf32,
+  planes,  // f32 as three bf16.
+};
+
+Method method_of(const Task& task);
+
+// An operand's way to the tensor cores.
+enum class Route {
+  direct,     // The copy engine reads it where it is.
+  realigned,  // The kernel's threads do.
+  repacked,   // The copy kernel first brings it to the workspace.
+};
+
+// A, or the transpose of B: `rows` by k.
+struct Source {
+  Operand operand;
+  std::int64_t rows = 0;
+  std::int64_t matrices = 1;
+  bool k_major = true;  // As the kernel reads it.
+  Route route = Route::direct;
+  std::int64_t pitch = 0;  // From line to line, as the kernel reads it.
+  std::int64_t repacked_bytes = 0;
+
+  // With rows that are the kernel's lines.
+  Operand as_lines() const { return k_major ? operand : operand.transposed(); }
+};
+
+struct Setup {
+  Setup(const Task& task, const Description& device, const Config& config);
+
+  Config config;
+  Method method;
+  Problem problem;  // Transposed, if the configuration swaps.
+  Source a;
+  Source b;
+  bool through_pieces;  // K's pieces are summed by a second kernel.
+  Shape shape{};
+  Teamwork teamwork = Teamwork::none;
+  std::int64_t units_m = 0;
+  std::int64_t units_n = 0;
+  std::int64_t units = 0;
+  std::int64_t k_tiles = 0;
+  std::int64_t blocks = 0;
+  int shared_bytes = 0;
+  int resident = 1;  // Blocks that fit on a compute unit.
+  std::int64_t workspace_bytes = 0;
+
+  bool works_in_pairs() const { return teamwork == Teamwork::share_a || teamwork == Teamwork::share_b; }
+  int repacked_operands() const { return (a.route == Route::repacked ? 1 : 0) + (b.route == Route::repacked ? 1 : 0); }
+};
+
+// The most workspace that the task may use.
+std::int64_t workspace_limit(const Task& task);
+
+// The most stages with which `resident` blocks fit on a compute unit.
+int most_stages(const Shape& shape, const Description& device, int resident);
+
+double predict_us(const Setup& setup, const Description& device);
+
+}  // namespace tilemul::gpu::hopper

@@ -1,0 +1,49 @@
+#include "gpu/families/pieces.hpp"
+
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
+#include "gpu/families/family.hpp"
+
+namespace tilemul::gpu {
+
+Pieces::Pieces(const Problem& problem, int count)
+    : problem_(problem),
+      count_(count),
+      sum_type_(problem.input == DType::f64 ? DType::f64 : DType::f32),
+      pitch_(round_up(problem.n, 16 / size_of(sum_type_))) {}
+
+std::int64_t Pieces::stride() const { return problem_.batch * problem_.m * pitch_; }
+
+std::int64_t Pieces::workspace_bytes() const { return count_ * stride() * size_of(sum_type_); }
+
+Problem Pieces::first_pass(Pointer workspace) const {
+  Problem p = problem_;
+  p.c = {workspace.base, workspace.byte_offset, pitch_, 1, p.batch == 1 ? 0 : p.m * pitch_};
+  p.output = sum_type_;
+  p.alpha = 1;
+  p.beta = 0;
+  return p;
+}
+
+void Pieces::add_second_pass(Pointer workspace, Plan& plan) const {
+  constexpr int outputs = 32;  // A line of f32.
+  constexpr int groups = 8;
+  Problem p = problem_;
+  p.a = first_pass(workspace).c;
+  p.k = count_;
+  Launch launch;
+  launch.blocks[0] = grid_size(p.batch * p.m * ceil_div(p.n, outputs));
+  launch.threads = outputs * groups;
+  launch.shared_bytes = launch.threads * size_of(sum_type_);
+  launch.overlaps_previous = true;
+  launch.buffers = {workspace, pointer_to(p.c)};
+  launch.set_params(ReduceParams{params_of(p), stride()});
+  plan.steps.push_back({instantiate("reduce.cu", {{"SUM", to_string(sum_type_)}, {"OUTPUT", to_string(p.output)}, {"OUTPUTS", outputs}, {"GROUPS", groups}}),
+                        launch, concat("add up the ", count_, " pieces of K")});
+}
+
+double Pieces::predicted_us() const {
+  return 1.3 + static_cast<double>(workspace_bytes()) / 2e6 + static_cast<double>(stride()) / 4e4;
+}
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,137 @@
+// The Hopper kernel's arguments and shared memory, as both the host and the device see them.
+#pragma once
+
+#if defined(__CUDACC__)
+#include "params.h"
+#else
+#include "gpu/kernels/params.h"
+#endif
+
+namespace tilemul::gpu::hopper {
+
+constexpr int warpgroup_threads = 128;
+constexpr int mma_m = 64;          // Rows of C that one warpgroup sums.
+constexpr int warp_m = 16;         // Rows of C that one warp holds.
+constexpr int k_tile_bytes = 128;  // The widest swizzle.
+constexpr int word_bytes = 16;     // The widest access, and the unit that swizzling moves.
+constexpr int chunk_n = 64;        // Columns of C that a warp stages at a time.
+constexpr int max_stages = 32;
+constexpr int max_cluster = 8;
+
+constexpr int round_up_to(int value, int step) { return (value + step - 1) / step * step; }
+
+// One operand's part of a stage, as lines whose 16-byte words are swizzled.
+//
+//   K-major: a line per row of the tile       MN-major: slabs of the tile, with a line per k
+//     | k0 k1 ... k63 |  row 0                  | r0 r1 ... r63 | k0     | r64 ... r127 | k0
+//     | k0 k1 ... k63 |  row 1                  | r0 r1 ... r63 | k1     | r64 ... r127 | k1
+struct OperandShape {
+  int rows;  // Of A, or columns of B.
+  int element_bytes;
+  bool k_major;
+
+  constexpr int block_k() const { return k_tile_bytes / element_bytes; }
+
+  // The widest swizzle that wastes less than 32 rows.
+  constexpr int line_bytes() const {
+    if (k_major || round_up_to(rows, 32) % 64 == 0) return 128;
+    return rows == 16 ? 32 : 64;
+  }
+
+  constexpr int line_length() const { return line_bytes() / element_bytes; }
+  constexpr int slabs() const { return k_major ? 1 : round_up_to(rows, line_length()) / line_length(); }
+  constexpr int slab_lines() const { return k_major ? rows : block_k(); }
+  constexpr int slab_bytes() const { return slab_lines() * line_bytes(); }
+  constexpr int lines() const { return slabs() * slab_lines(); }
+  constexpr int bytes() const { return slabs() * slab_bytes(); }
+};
+
+// What is fixed when the kernel is compiled. Shared memory holds
+//
+//   | barriers | C's staging | stage 0: A, B, overhangs of A and B | stage 1 | ...
+//
+// and the partial sums of a cluster that splits K reuse the stages.
+struct Shape {
+  OperandShape a;
+  OperandShape b;
+  int output_bytes;
+  bool c_transposed;  // C's rows, not its columns, are adjacent in memory.
+  bool realigns;      // An operand's lines may start anywhere.
+  int planes;         // 3 for f32 that is split into bf16, else 1.
+
+  static constexpr int atom_bytes = 1024;  // Eight lines of the widest swizzle.
+
+  constexpr int consumers() const { return a.rows / mma_m; }
+  constexpr int consumer_threads() const { return consumers() * warpgroup_threads; }
+  constexpr int consumer_warps() const { return a.rows / warp_m; }
+  constexpr int threads() const { return consumer_threads() + warpgroup_threads; }
+
+  // Two blocks have 128 registers a thread with one consumer, and 80 with two.
+  constexpr int blocks_per_unit() const {
+    const int widest = consumers() == 1 ? (realigns ? 64 : 128) : (realigns ? 32 : 64);
+    return planes == 1 && b.rows <= widest ? 2 : 1;
+  }
+
+  // Narrow tiles have too little to store, and f32 fills whole sectors straight from registers.
+  constexpr bool stages_c() const { return output_bytes == 2 && b.rows > 32; }
+
+  // A warp's staging, in lines along which C is contiguous. One word of padding avoids conflicts.
+  constexpr int staging_lines() const { return c_transposed ? chunk_n : warp_m; }
+  constexpr int staging_run() const { return c_transposed ? warp_m : chunk_n; }
+  constexpr int staging_pitch_bytes() const { return staging_run() * 2 + word_bytes; }
+  constexpr int staging_bytes() const { return stages_c() ? staging_lines() * staging_pitch_bytes() : 0; }
+
+  // A block's partial sums, likewise. The padding spreads a warp's stores over all banks.
+  constexpr int partial_lines() const { return c_transposed ? b.rows : a.rows; }
+  constexpr int partial_run() const { return c_transposed ? a.rows : b.rows; }
+  constexpr int partial_pitch() const { return partial_run() + (c_transposed ? 4 : 8); }
+
+  // A line that starts inside a word ends in one more word, its overhang.
+  constexpr int overhang_offset() const { return a.bytes() + b.bytes(); }
+  constexpr int stage_bytes() const {
+    const int overhangs = realigns ? (a.lines() + b.lines()) * word_bytes : 0;
+    return round_up_to(overhang_offset() + overhangs, atom_bytes);
+  }
+
+  constexpr int staging_offset() const { return atom_bytes; }
+  constexpr int stages_offset() const {
+    return round_up_to(staging_offset() + consumer_warps() * staging_bytes(), atom_bytes);
+  }
+
+  constexpr int shared_bytes(int stages, bool reduces_in_cluster) const {
+    const int pipeline = stages * stage_bytes();
+    const int partials = reduces_in_cluster ? partial_lines() * partial_pitch() * 4 : 0;
+    return stages_offset() + (pipeline > partials ? pipeline : partials);
+  }
+};
+
+// What the blocks of a cluster do together.
+enum class Teamwork : int {
+  none,
+  share_a,  // Two tiles side by side, whose A is loaded once.
+  share_b,  // One tile above the other, whose B is loaded once.
+  split_k,  // One tile; each block sums a piece of K.
+};
+
+struct Params {
+  ProductParams product;
+  Index piece_stride;  // Where pieces of K are not summed in a cluster, each goes to its own C.
+
+  // Work comes in units: a tile or a pair of tiles, for one piece of K.
+  unsigned units;
+  unsigned units_m;
+  unsigned units_n;
+  unsigned pieces;
+  unsigned band;  // Units are numbered down bands of this height, which keeps a wave's A and B in L2.
+  int k_tiles;
+
+  Teamwork teamwork;
+  int stages;
+  int copied_bytes;      // What the copy engine brings to each stage.
+  int prefetched_tiles;  // Of K, into L2, while the previous kernel is still running.
+  bool realigns_a;
+  bool realigns_b;
+  bool c_aligned;  // C's lines are contiguous and start on words.
+};
+
+}  // namespace tilemul::gpu::hopper

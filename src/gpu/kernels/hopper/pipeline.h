@@ -1,0 +1,120 @@
+// What the producer and the consumers of the Hopper kernel agree on: the order of the work, and the
+// ring of stages between them.
+#pragma once
+
+#include "hopper/layout.h"
+#include "hopper/ptx.h"
+
+extern __shared__ __align__(1024) unsigned char swizzled_shared[];
+
+namespace tilemul::gpu::hopper {
+
+using Input = INPUT;
+using Output = OUTPUT;
+
+constexpr Shape shape{{BLOCK_M, sizeof(Input), A_K_MAJOR}, {BLOCK_N, sizeof(Input), B_K_MAJOR},
+                      sizeof(Output), C_TRANSPOSED, REALIGNS, PLANES};
+constexpr int block_m = BLOCK_M;
+constexpr int block_n = BLOCK_N;
+constexpr int block_k = shape.a.block_k();
+constexpr int planes = PLANES;
+constexpr int consumer_threads = shape.consumer_threads();
+constexpr int stage_bytes = shape.stage_bytes();
+constexpr int stages_offset = shape.stages_offset();
+
+template <class T = u8>
+TM_FUNCTION T* shared_at(int offset) {
+  return reinterpret_cast<T*>(swizzled_shared + offset);
+}
+
+TM_FUNCTION u32 shared_address(int offset) { return u32(__cvta_generic_to_shared(swizzled_shared)) + offset; }
+
+TM_FUNCTION bool works_in_pairs(const Params& p) {
+  return p.teamwork == Teamwork::share_a || p.teamwork == Teamwork::share_b;
+}
+
+// One block's share of a unit.
+struct Job {
+  int batch;
+  int row;
+  int col;
+  int piece;
+  int first_k_tile;
+  int k_tiles;
+};
+
+// The units of this block. The grid is persistent: it strides over them.
+class Schedule {
+ public:
+  TM_FUNCTION explicit Schedule(const Params& p) : p_(p), unit_(blockIdx.x >> works_in_pairs(p)) {}
+
+  TM_FUNCTION bool done() const { return unit_ >= p_.units; }
+  TM_FUNCTION void advance() { unit_ += gridDim.x >> works_in_pairs(p_); }
+
+  TM_FUNCTION Job job() const {
+    const u32 piece = unit_ % p_.pieces;
+    const u32 tile = unit_ / p_.pieces;
+    const u32 per_matrix = p_.units_m * p_.units_n;
+    const u32 in_matrix = tile % per_matrix;
+    const u32 band = in_matrix / (p_.band * p_.units_n);
+    const u32 in_band = in_matrix % (p_.band * p_.units_n);
+    const u32 height = least(p_.band, p_.units_m - band * p_.band);
+    u32 m = band * p_.band + in_band % height;
+    u32 n = in_band / height;
+    if (band % 2 == 1) n = p_.units_n - 1 - n;  // Starts on the B that the last band ended on.
+    if (p_.teamwork == Teamwork::share_b) m = 2 * m + blockIdx.x % 2;
+    if (p_.teamwork == Teamwork::share_a) n = 2 * n + blockIdx.x % 2;
+
+    const u32 length = p_.k_tiles / p_.pieces;
+    const u32 longer = p_.k_tiles % p_.pieces;
+    return {int(tile / per_matrix), int(m * block_m), int(n * block_n), int(piece),
+            int(piece * length + least(piece, longer)), int(length + (piece < longer))};
+  }
+
+ private:
+  const Params& p_;
+  u32 unit_;
+};
+
+// A place in the ring. `full` ends a phase when the stage's operands have arrived, and `empty` when
+// every warp that reads them, in either block of a pair, is done.
+struct Stage {
+  int index = 0;
+  u32 parity = 0;
+
+  TM_FUNCTION Barrier full() const { return {shared_address(16 * index)}; }
+  TM_FUNCTION Barrier empty() const { return {shared_address(16 * index + 8)}; }
+  TM_FUNCTION int offset() const { return stages_offset + index * stage_bytes; }
+
+  TM_FUNCTION void advance(const Params& p) {
+    if (++index == p.stages) {
+      index = 0;
+      parity ^= 1;
+    }
+  }
+
+  // Each consumer warp calls this once it has waited for its instructions on the stage.
+  TM_FUNCTION void release(const Params& p) const {
+    const u32 lane = threadIdx.x % lanes;
+    if (works_in_pairs(p)) {
+      if (lane < 2) empty().arrive_in_block(lane);
+    } else if (lane == 0) {
+      empty().arrive();
+    }
+  }
+};
+static_assert(16 * max_stages <= shape.staging_offset() && max_stages <= lanes);
+
+// All threads call this first.
+TM_FUNCTION void init_barriers(const Params& p) {
+  if (threadIdx.x < p.stages) {
+    const Stage stage{int(threadIdx.x)};
+    stage.full().init(REALIGNS ? 1 + warpgroup_threads : 1);
+    stage.empty().init(block_m / warp_m << works_in_pairs(p));
+    publish_barriers();
+  }
+  __syncthreads();
+  if (works_in_pairs(p)) cluster_sync();
+}
+
+}  // namespace tilemul::gpu::hopper
