@@ -1,0 +1,60 @@
+// A plan in words.
+#include "core/text.hpp"
+#include "cpu/plan.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+struct MethodText {
+  const char* name;
+  const char* reason;
+};
+
+MethodText text_of(Method method) {
+  switch (method) {
+    case Method::scale:
+      return {"scale", "k or alpha is 0, so c is only scaled"};
+    case Method::resident:
+      return {"resident", "b fits in cache, so tiles read it where it lies"};
+    case Method::streamed:
+      return {"streamed", "a has few rows, so b is read once, where it lies"};
+    case Method::packed:
+      return {"packed", "b is packed in blocks that fit the L2 cache"};
+    default:
+      return {"dots", "a has few rows and b runs along k, so b is read once, by dot products"};
+  }
+}
+
+std::string describe_threads(const Plan& plan) {
+  if (plan.threads == 1) return "1 thread";
+  if (plan.as_team) return concat(plan.threads, " threads that share the packing and the tiles");
+  return concat(plan.threads, " threads that take pieces of ", plan.piece_m, "x", plan.piece_n);
+}
+
+}  // namespace
+
+std::string kernel_name(const Plan& plan, const Machine& machine) {
+  const Tiling& tiling = plan.tiling;
+  return concat(machine.isa->name, "_", text_of(plan.method).name,
+                tiling.kernels == nullptr ? "" : concat("_", tiling.mr, "x", tiling.nr));
+}
+
+std::string describe(const Plan& plan, const Problem& problem) {
+  std::string text;
+  if (plan.transposed != problem.swapped)
+    text = "the transpose is computed, with b' as a and a' as b\n";
+  text += concat(text_of(plan.method).reason, plan.pack_a ? "; a is packed" : "", "\n");
+  if (const Tiling& tiling = plan.tiling; tiling.kernels != nullptr) {
+    text += concat("tiles of ", tiling.mr, "x", tiling.nr,
+                   tiling.kernels->depth > 1 ? ", by the bf16 dot-product instruction" : "", "\n");
+  }
+  if (const Blocking& b = plan.blocking; plan.method != Method::scale) {
+    text += concat("blocks: mc ", b.mc, ", nc ", b.nc, ", kc ", b.kc, "\n");
+  }
+  if (plan.k_parts > 1) {
+    text += concat("c is small, so k is summed in ", plan.k_parts, " parts of ", plan.part_k, "\n");
+  }
+  return text + describe_threads(plan);
+}
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,100 @@
+// AVX-512 F, BW, DQ and VL, with or without the BF16 extension.
+#if defined(__x86_64__)
+
+#include <immintrin.h>
+
+#include "cpu/kernels/table.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+struct Avx512 {
+  static constexpr int vector_bytes = 64;
+  static constexpr int registers = 32;
+  static constexpr bool free_masks = true;
+  using Halves = VectorOf<std::uint16_t, 16>::Type;
+
+  TILEMUL_INLINE static __mmask32 first(int count) { return (std::uint64_t{1} << count) - 1; }
+
+  TILEMUL_INLINE static __m512 multiply_add(__m512 a, __m512 b, __m512 sum) {
+    return _mm512_fmadd_ps(a, b, sum);
+  }
+  TILEMUL_INLINE static __m512d multiply_add(__m512d a, __m512d b, __m512d sum) {
+    return _mm512_fmadd_pd(a, b, sum);
+  }
+
+  // The compiler keeps a mask of all ones, unless it is spared it.
+  TILEMUL_INLINE static bool whole(int count, int lanes) {
+    return __builtin_constant_p(count) != 0 && count == lanes;
+  }
+
+  TILEMUL_INLINE static __m512 load(const float* from, int count) {
+    return whole(count, 16) ? _mm512_loadu_ps(from) : _mm512_maskz_loadu_ps(first(count), from);
+  }
+  TILEMUL_INLINE static __m512d load(const double* from, int count) {
+    return whole(count, 8) ? _mm512_loadu_pd(from) : _mm512_maskz_loadu_pd(first(count), from);
+  }
+  TILEMUL_INLINE static __m256i load_halves(const void* from, int count) {
+    return whole(count, 16) ? _mm256_loadu_si256(static_cast<const __m256i*>(from))
+                            : _mm256_maskz_loadu_epi16(first(count), from);
+  }
+  TILEMUL_INLINE static __m512i load_zero_extended(const void* from, int count) {
+    return _mm512_maskz_cvtepu16_epi32(first(16), load_halves(from, count));
+  }
+  TILEMUL_INLINE static __m512 load(const Float16* from, int count) {
+    return _mm512_maskz_cvtph_ps(first(16), load_halves(from, count));
+  }
+  TILEMUL_INLINE static __m512 load(const BFloat16* from, int count) {
+    return _mm512_castsi512_ps(
+        _mm512_maskz_slli_epi32(first(16), load_zero_extended(from, count), 16));
+  }
+
+  TILEMUL_INLINE static void store(float* to, __m512 vector, int count) {
+    if (whole(count, 16)) return _mm512_storeu_ps(to, vector);
+    _mm512_mask_storeu_ps(to, first(count), vector);
+  }
+  TILEMUL_INLINE static void store(double* to, __m512d vector, int count) {
+    if (whole(count, 8)) return _mm512_storeu_pd(to, vector);
+    _mm512_mask_storeu_pd(to, first(count), vector);
+  }
+  TILEMUL_INLINE static void store(std::uint16_t* to, Halves halves, int count) {
+    _mm256_mask_storeu_epi16(to, first(count), reinterpret_cast<__m256i>(halves));
+  }
+  TILEMUL_INLINE static void store(Float16* to, __m512 vector, int count) {
+    _mm256_mask_storeu_epi16(to, first(count),
+                             _mm512_maskz_cvtps_ph(first(16), vector, _MM_FROUND_TO_NEAREST_INT));
+  }
+};
+
+// Words of two bf16 that are neighbours in k. `vdpbf16ps` multiplies twice as many as an FMA, and
+// takes every subnormal, whether an input or a sum, for zero.
+struct Bf16Pairs {
+  using Input = BFloat16;
+  using S = Simd<Avx512, float>;
+  static constexpr int depth = 2;
+
+  TILEMUL_INLINE static __m512 load_along_k(const std::byte* from, int count) {
+    return _mm512_castsi512_ps(_mm512_maskz_loadu_epi16(Avx512::first(count), from));
+  }
+
+  TILEMUL_INLINE static __m512 load_across_k(const std::byte* from, int count, int64_t k_stride,
+                                             int places) {
+    const __m512 low = _mm512_castsi512_ps(Avx512::load_zero_extended(from, count));
+    return places == 1 ? low : _mm512_or_ps(low, S::load<BFloat16>(from + k_stride, count));
+  }
+
+  // Assembly, because the flag for the intrinsic would apply to this whole file.
+  TILEMUL_INLINE static __m512 multiply_add(__m512 a, __m512 b, __m512 sum) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+};
+
+}  // namespace
+
+constinit const InstructionSet avx512_kernels = Table<Avx512>::make("avx512");
+constinit const InstructionSet avx512_bf16_kernels = Table<Avx512>::make<Bf16Pairs>("avx512");
+
+}  // namespace tilemul::cpu
+
+#endif

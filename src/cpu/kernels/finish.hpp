@@ -1,0 +1,108 @@
+// The one epilogue, and the kernel that applies it where a tile cannot be stored straight to C.
+#pragma once
+
+#include "cpu/kernels/simd.hpp"
+
+namespace tilemul::cpu {
+
+// Finishes a tile of complete sums and stores it. Each row's last vector has `last` elements.
+template <class S, class Output, int rows, int vectors>
+TILEMUL_INLINE void store_tile(typename S::Vector (&tile)[rows][vectors], const Epilogue& epilogue,
+                               std::byte* c, int64_t row_stride, int last) {
+  using Sum = typename S::Sum;
+  constexpr int64_t vector_stride = S::lanes * sizeof(Output);
+  if (epilogue.alpha != 1) {
+    const auto alpha = S::broadcast(static_cast<Sum>(epilogue.alpha));
+    TILEMUL_UNROLL for (auto& row : tile) { TILEMUL_UNROLL for (auto& sums : row) sums *= alpha; }
+  }
+  if (epilogue.beta != 0) {
+    const auto beta = S::broadcast(static_cast<Sum>(epilogue.beta));
+    const std::byte* old = c;
+    TILEMUL_UNROLL for (int i = 0; i < rows; ++i, old += row_stride) {
+      TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
+        const int count = v + 1 < vectors ? S::lanes : last;
+        tile[i][v] = S::multiply_add(beta, S::template load<Output>(old + v * vector_stride, count),
+                                     tile[i][v]);
+      }
+    }
+  }
+  TILEMUL_UNROLL for (int i = 0; i < rows; ++i, c += row_stride) {
+    TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
+      S::template store<Output>(c + v * vector_stride, tile[i][v],
+                                v + 1 < vectors ? S::lanes : last);
+    }
+  }
+}
+
+template <class S, class Output>
+class Finisher {
+ public:
+  static void run(const Finishing& arguments) {
+    const Finishing f = arguments;  // Stores to C cannot change a copy.
+    if (f.c.col_stride == sizeof(Output)) return by_rows(f);
+    if (f.c.row_stride == sizeof(Output) && f.m > 1) return by_columns(f);
+    by_elements(f);
+  }
+
+ private:
+  using Vector = typename S::Vector;
+
+  TILEMUL_INLINE static Vector total(const Finishing& f, int64_t i, int64_t j, int count) {
+    const std::byte* part = f.sums.data + i * f.sums.row_stride + j * f.sums.col_stride;
+    Vector sums = S::load(part, count);
+    for (int64_t p = 1; p < f.parts; ++p) sums += S::load(part + p * f.part_stride, count);
+    return sums;
+  }
+
+  TILEMUL_INLINE static void store(const Finishing& f, Vector sums, std::byte* to, int count) {
+    Vector tile[1][1] = {{sums}};
+    store_tile<S, Output>(tile, f.epilogue, to, 0, count);
+  }
+
+  TILEMUL_INLINE static std::byte* element(const Finishing& f, int64_t i, int64_t j) {
+    return f.c.data + i * f.c.row_stride + j * f.c.col_stride;
+  }
+
+  TILEMUL_INLINE static void by_rows(const Finishing& f) {
+    for (int64_t i = 0; i < f.m; ++i) {
+      int64_t j = 0;
+      for (; j + S::lanes <= f.n; j += S::lanes) {
+        store(f, total(f, i, j, S::lanes), element(f, i, j), S::lanes);
+      }
+      if (const int rest = S::fit(f.n - j)) store(f, total(f, i, j, rest), element(f, i, j), rest);
+    }
+  }
+
+  TILEMUL_INLINE static void by_columns(const Finishing& f) {
+    for (int64_t j = 0; j < f.n; j += S::lanes) {
+      const int cols = S::fit(f.n - j);
+      for (int64_t i = 0; i < f.m; i += S::lanes) {
+        const int rows = S::fit(f.m - i);
+        Vector square[S::lanes];
+        TILEMUL_UNROLL for (int r = 0; r < S::lanes; ++r) {
+          square[r] = r < rows ? total(f, i + r, j, cols) : Vector{};
+        }
+        S::transpose(square);
+        for (int col = 0; col < cols; ++col) store(f, square[col], element(f, i, j + col), rows);
+      }
+    }
+  }
+
+  TILEMUL_INLINE static void by_elements(const Finishing& f) {
+    Output line[S::lanes] = {};
+    for (int64_t i = 0; i < f.m; ++i) {
+      for (int64_t j = 0; j < f.n; j += S::lanes) {
+        const int count = S::fit(f.n - j);
+        for (int e = 0; e < count && f.epilogue.beta != 0; ++e) {
+          __builtin_memcpy(&line[e], element(f, i, j + e), sizeof(Output));
+        }
+        store(f, total(f, i, j, count), reinterpret_cast<std::byte*>(line), S::lanes);
+        for (int e = 0; e < count; ++e) {
+          __builtin_memcpy(element(f, i, j + e), &line[e], sizeof(Output));
+        }
+      }
+    }
+  }
+};
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,126 @@
+// Copies an operand of any strides into lines of words. Zeros pad each line to whole vectors.
+//
+// A: a line for each row.      B: a line for each word of k, in panels (here of 4 columns).
+//   | a00 a01 a02 0 |            | b00 b01 b02 b03 |   | b04 b05 0 0 |
+//   | a10 a11 a12 0 |            | b10 b11 b12 b13 |   | b14 b15 0 0 |
+#pragma once
+
+#include "cpu/kernels/simd.hpp"
+
+namespace tilemul::cpu {
+
+// Lines run along k for A, and across it for B. A place is an index in a line.
+template <class Words, bool lines_along_k>
+class Packer {
+ public:
+  static void run(const Packing& arguments) {
+    const Packing p = arguments;  // Stores of words cannot change a copy.
+    const int64_t words = (p.k + depth - 1) / depth;
+    const int64_t lines = lines_along_k ? p.rows : words;
+    const int64_t places = lines_along_k ? words : p.rows;
+    const int64_t place_stride = lines_along_k ? p.from.col_stride : p.from.row_stride;
+    const int64_t line_stride = lines_along_k ? p.from.row_stride : p.from.col_stride;
+    if (place_stride == sizeof(Input)) return copy<false>(p, lines, places);
+    if (line_stride == sizeof(Input) && lines > 2) return transpose(p, lines, places);
+    copy<true>(p, lines, places);
+  }
+
+ private:
+  using S = typename Words::S;
+  using Input = typename Words::Input;
+  using Vector = typename S::Vector;
+  static constexpr int depth = Words::depth;
+
+  // Short lines end before the processor's own prefetcher has found them.
+  static constexpr int lines_ahead = 8;
+
+  TILEMUL_INLINE static const std::byte* source(const Packing& p, int64_t row, int64_t word) {
+    return p.from.data + row * p.from.row_stride + word * depth * p.from.col_stride;
+  }
+
+  // The vector that starts at this row and word, where its elements are neighbours in memory.
+  template <bool along_k>
+  TILEMUL_INLINE static Vector load(const Packing& p, int64_t row, int64_t word) {
+    const int64_t rest_of_k = p.k - word * depth;
+    if (along_k) {
+      return Words::load_along_k(source(p, row, word), S::fit(rest_of_k, S::lanes * depth));
+    }
+    return Words::load_across_k(source(p, row, word), S::fit(p.rows - row), p.from.col_stride,
+                                S::fit(rest_of_k, depth));
+  }
+
+  // The same where they are not.
+  static Vector gather(const Packing& p, int64_t row, int64_t word) {
+    Input elements[S::lanes * depth] = {};
+    const int rows = S::fit(p.rows - row, lines_along_k ? 1 : S::lanes);
+    const int ks = S::fit(p.k - word * depth, lines_along_k ? S::lanes * depth : depth);
+    for (int r = 0; r < rows; ++r) {
+      for (int i = 0; i < ks; ++i) {
+        __builtin_memcpy(&elements[r * depth + i], source(p, row + r, word) + i * p.from.col_stride,
+                         sizeof(Input));
+      }
+    }
+    return Words::load_along_k(reinterpret_cast<const std::byte*>(elements), S::lanes * depth);
+  }
+
+  template <bool scattered>
+  TILEMUL_INLINE static void copy(const Packing& p, int64_t lines, int64_t places) {
+    for (int64_t line = 0; line < lines; ++line) {
+      std::byte* panel = p.to + line * p.line_stride;
+      for (int64_t place = 0, inside = 0; place < places; place += S::lanes, inside += S::lanes) {
+        if (inside == p.panel_words) {
+          inside = 0;
+          panel += p.panel_stride;
+        }
+        const int64_t row = lines_along_k ? line : place;
+        const int64_t word = lines_along_k ? place : line;
+        if (!scattered && line + lines_ahead < lines) prefetch_later_line(p, row, word);
+        S::store(panel + inside * sizeof(typename S::Sum),
+                 scattered ? gather(p, row, word) : load<lines_along_k>(p, row, word));
+      }
+    }
+  }
+
+  TILEMUL_INLINE static void prefetch_later_line(const Packing& p, int64_t row, int64_t word) {
+    if (lines_along_k) return __builtin_prefetch(source(p, row + lines_ahead, word), 0, 2);
+    for (int i = 0; i < depth; ++i) {
+      __builtin_prefetch(source(p, row, word + lines_ahead) + i * p.from.col_stride, 0, 2);
+    }
+  }
+
+  TILEMUL_INLINE static void transpose(const Packing& p, int64_t lines, int64_t places) {
+    std::byte* panel = p.to;
+    for (int64_t place = 0, inside = 0; place < places; place += S::lanes, inside += S::lanes) {
+      if (inside == p.panel_words) {
+        inside = 0;
+        panel += p.panel_stride;
+      }
+      const int width = S::fit(places - place);
+      std::byte* to = panel + inside * sizeof(typename S::Sum);
+      for (int64_t line = 0; line < lines; line += S::lanes) {
+        const int height = S::fit(lines - line);
+        if (width == S::lanes && lines - line > S::lanes) {
+          transpose_square(p, line, place, to, S::lanes, S::lanes);
+        } else {
+          transpose_square(p, line, place, to, height, width);
+        }
+      }
+    }
+  }
+
+  TILEMUL_INLINE static void transpose_square(const Packing& p, int64_t line, int64_t place,
+                                              std::byte* to, int height, int width) {
+    Vector square[S::lanes];
+    TILEMUL_UNROLL for (int i = 0; i < S::lanes; ++i) {
+      const int64_t row = lines_along_k ? line : place + i;
+      const int64_t word = lines_along_k ? place + i : line;
+      square[i] = i < width ? load<!lines_along_k>(p, row, word) : Vector{};
+    }
+    S::transpose(square);
+    TILEMUL_UNROLL for (int i = 0; i < S::lanes; ++i) {
+      if (i < height) S::store(to + (line + i) * p.line_stride, square[i]);
+    }
+  }
+};
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,208 @@
+// Vector operations that every instruction set shares, over the few that each one supplies.
+//
+// Everything in this folder is a template over an `Isa` from an unnamed namespace, and calls no
+// function of the standard library. So each instruction set's code stays in its own object file.
+//
+// An `Isa` has:
+//   vector_bytes, registers
+//   free_masks                  whether a partial load costs no more than a whole one
+//   multiply_add(a, b, sum)     for vectors of float and of double
+//   load(from, count)           `count` elements and then zeros; widens Float16 and BFloat16
+//   store(to, vector, count)    `count` elements; rounds to Float16, and stores 16-bit integers
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "cpu/kernels.hpp"
+#include "tilemul/dtype.hpp"
+
+#define TILEMUL_INLINE [[gnu::always_inline]] inline
+
+// Arrays of vectors stay in registers only if every loop over them is unrolled.
+#define TILEMUL_UNROLL _Pragma("GCC unroll 16")
+
+namespace tilemul::cpu {
+
+using std::int64_t;
+
+template <class T, int count>
+struct VectorOf {
+  // NOLINTNEXTLINE(modernize-use-using): GCC drops a dependent attribute from an alias
+  typedef T Type __attribute__((vector_size(count * sizeof(T))));
+};
+
+template <class Isa, class T>
+struct Simd {
+  using Sum = T;
+  static constexpr int lanes = Isa::vector_bytes / sizeof(T);
+  static constexpr bool free_masks = Isa::free_masks;
+  using Vector = typename VectorOf<T, lanes>::Type;
+  using Lanes = std::make_integer_sequence<int, lanes>;
+
+  // How many of `remaining` elements fit in `room`.
+  TILEMUL_INLINE static int fit(int64_t remaining, int room = lanes) {
+    return remaining < room ? static_cast<int>(remaining) : room;
+  }
+
+  TILEMUL_INLINE static Vector broadcast(T value) { return repeat(value, Lanes{}); }
+
+  TILEMUL_INLINE static Vector broadcast(const std::byte* from) {
+    T value;
+    __builtin_memcpy(&value, from, sizeof value);
+    return broadcast(value);
+  }
+
+  TILEMUL_INLINE static Vector multiply_add(Vector a, Vector b, Vector sum) {
+    return Isa::multiply_add(a, b, sum);
+  }
+
+  template <class Element = T>
+  TILEMUL_INLINE static Vector load(const std::byte* from, int count = lanes) {
+    return Isa::load(reinterpret_cast<const Element*>(from), count);
+  }
+
+  template <class Element = T>
+  TILEMUL_INLINE static void store(std::byte* to, Vector vector, int count = lanes) {
+    if constexpr (std::is_same_v<Element, BFloat16>) {
+      Isa::store(reinterpret_cast<std::uint16_t*>(to), round_to_bf16(vector), count);
+    } else {
+      Isa::store(reinterpret_cast<Element*>(to), vector, count);
+    }
+  }
+
+  // Exchanges ever larger blocks across the diagonal.
+  template <int block = 1>
+  TILEMUL_INLINE static void transpose(Vector (&rows)[lanes]) {
+    if constexpr (block < lanes) {
+      TILEMUL_UNROLL for (int i = 0; i < lanes; ++i) {
+        if ((i & block) != 0) continue;
+        const Vector upper = rows[i];
+        rows[i] = blocks<block, 0>(upper, rows[i + block]);
+        rows[i + block] = blocks<block, 1>(upper, rows[i + block]);
+      }
+      transpose<2 * block>(rows);
+    }
+  }
+
+  // Lane i of the result is the sum of vector i's lanes. All are added in the same order.
+  static constexpr int sums_at_once = lanes < 4 ? lanes : 4;
+  TILEMUL_INLINE static Vector sum_lanes(const Vector* vectors) {
+    const Vector first = fold<1>(vectors[0], vectors[1]);
+    if constexpr (sums_at_once == 2) {
+      return first;
+    } else {
+      return fold_rest<4>(fold<2>(first, fold<1>(vectors[2], vectors[3])));
+    }
+  }
+
+ private:
+  template <int... lane>
+  TILEMUL_INLINE static Vector repeat(T value, std::integer_sequence<int, lane...> /*all*/) {
+    return Vector{(static_cast<void>(lane), value)...};
+  }
+
+  // The even or the odd blocks of `a`, alternating with the same blocks of `b`.
+  template <int block, int odd>
+  TILEMUL_INLINE static Vector blocks(Vector a, Vector b) {
+    return pick<block, odd>(a, b, Lanes{});
+  }
+
+  template <int block, int odd, int... lane>
+  TILEMUL_INLINE static Vector pick(Vector a, Vector b,
+                                    std::integer_sequence<int, lane...> /*all*/) {
+    return __builtin_shufflevector(
+        a, b, ((lane & ~block) + odd * block + ((lane & block) != 0 ? lanes : 0))...);
+  }
+
+  template <int block>
+  TILEMUL_INLINE static Vector fold(Vector a, Vector b) {
+    return blocks<block, 0>(a, b) + blocks<block, 1>(a, b);
+  }
+
+  template <int block>
+  TILEMUL_INLINE static Vector fold_rest(Vector a) {
+    if constexpr (block < lanes) {
+      return fold_rest<2 * block>(a + blocks<block, 1>(a, a));
+    } else {
+      return a;
+    }
+  }
+
+  // To nearest even, subnormals included. A NaN stays one.
+  TILEMUL_INLINE static auto round_to_bf16(Vector vector) {
+    using Bits = typename VectorOf<std::uint32_t, lanes>::Type;
+    const auto bits = reinterpret_cast<Bits>(vector);
+    const Bits rounded = bits + 0x7fff + (bits >> 16 & 1);
+    const Bits chosen = (bits & 0x7fffffff) > 0x7f800000 ? bits | 0x400000 : rounded;
+    return __builtin_convertvector(chosen >> 16, typename VectorOf<std::uint16_t, lanes>::Type);
+  }
+};
+
+// Loads and stores of a vector's first elements, for where the processor has no masks.
+template <class Isa>
+struct Unmasked {
+  template <int lanes, class T>
+  TILEMUL_INLINE static auto load(const T* from, int count) {
+    typename VectorOf<T, lanes>::Type vector{};
+    if (count == lanes) {
+      __builtin_memcpy(&vector, from, sizeof vector);
+    } else {
+      vector = load_some<decltype(vector)>(from, count);
+    }
+    return vector;
+  }
+
+  template <class T, class Vector>
+  TILEMUL_INLINE static void store(T* to, Vector vector, int count) {
+    if (count * sizeof(T) == sizeof vector) {
+      __builtin_memcpy(to, &vector, sizeof vector);
+    } else {
+      store_some(to, vector, count);
+    }
+  }
+
+ private:
+  template <class Vector, class T>
+  TILEMUL_INLINE static Vector load_some(const T* from, int count) {
+    Vector vector{};
+    TILEMUL_UNROLL for (unsigned i = 0; i < sizeof vector / sizeof(T) - 1; ++i) {
+      if (static_cast<int>(i) < count) vector[i] = from[i];
+    }
+    return vector;
+  }
+
+  template <class T, class Vector>
+  TILEMUL_INLINE static void store_some(T* to, Vector vector, int count) {
+    TILEMUL_UNROLL for (unsigned i = 0; i < sizeof vector / sizeof(T) - 1; ++i) {
+      if (static_cast<int>(i) < count) to[i] = vector[i];
+    }
+  }
+};
+
+// The usual words: each is one `Element`, widened to the type of the sums.
+template <class Isa, class Element>
+struct Widened {
+  using Input = Element;
+  using S = Simd<Isa, std::conditional_t<sizeof(Element) == 8, double, float>>;
+  using Vector = typename S::Vector;
+  static constexpr int depth = 1;
+
+  // The words of one row, from `count` elements that are neighbours in k.
+  TILEMUL_INLINE static Vector load_along_k(const std::byte* from, int count) {
+    return S::template load<Element>(from, count);
+  }
+
+  // One word for each of `count` neighbouring rows, from up to `depth` places in k.
+  TILEMUL_INLINE static Vector load_across_k(const std::byte* from, int count, int64_t /*k_stride*/,
+                                             int /*places*/) {
+    return S::template load<Element>(from, count);
+  }
+
+  TILEMUL_INLINE static Vector multiply_add(Vector a, Vector b, Vector sum) {
+    return S::multiply_add(a, b, sum);
+  }
+};
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,43 @@
+#include "cpu/machine.hpp"
+
+#include <cstdlib>
+#include <string>
+
+#include "core/text.hpp"
+#include "runtime/processor.hpp"
+
+namespace tilemul::cpu {
+
+std::vector<const InstructionSet*> supported_instruction_sets() {
+  [[maybe_unused]] const ProcessorFeatures has = processor_features();
+  std::vector<const InstructionSet*> sets;
+#if defined(__x86_64__)
+  if (has.avx512_bf16) sets.push_back(&avx512_bf16_kernels);
+  if (has.avx512) sets.push_back(&avx512_kernels);
+  if (has.avx2) sets.push_back(&avx2_kernels);
+#elif defined(__aarch64__)
+  if (has.neon) sets.push_back(&neon_kernels);
+#endif
+  sets.push_back(&generic_kernels);
+  return sets;
+}
+
+const InstructionSet& choose_instruction_set(std::string_view name) {
+  std::string names;
+  for (const InstructionSet* isa : supported_instruction_sets()) {
+    if (name.empty() || name == isa->name) return *isa;
+    if (!names.ends_with(isa->name)) names += concat(names.empty() ? "" : ", ", isa->name);
+  }
+  refuse("TILEMUL_ISA is '", name, "' but this processor runs ", names,
+         "; name one of those, or unset it");
+}
+
+Machine Host::detect() {
+  const char* name = std::getenv("TILEMUL_ISA");
+  const Machine machine{&choose_instruction_set(name == nullptr ? "" : name), l2_cache_bytes()};
+  l2_bytes_ = machine.l2_bytes;
+  isa_ = machine.isa;
+  return machine;
+}
+
+}  // namespace tilemul::cpu

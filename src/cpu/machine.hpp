@@ -1,0 +1,43 @@
+// The processor, as the planner sees it.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "cpu/kernels.hpp"
+#include "tilemul/dtype.hpp"
+
+namespace tilemul::cpu {
+
+struct Machine {
+  const InstructionSet* isa = nullptr;
+  std::int64_t l2_bytes = 0;  // Of one core.
+
+  const Kernels& kernels(DType input) const { return isa->by_type[static_cast<int>(input)]; }
+};
+
+// Those that this processor runs, best first. Two may share a name.
+std::vector<const InstructionSet*> supported_instruction_sets();
+
+// The best one of that name, or of all for an empty name. Throws if the processor has none.
+const InstructionSet& choose_instruction_set(std::string_view name);
+
+// This processor, with the instruction set that `TILEMUL_ISA` named at the first call.
+class Host {
+ public:
+  static Machine machine() {
+    const InstructionSet* isa = isa_.load(std::memory_order_acquire);
+    return isa != nullptr ? Machine{isa, l2_bytes_.load(std::memory_order_relaxed)} : detect();
+  }
+
+ private:
+  // Threads that race here find the same. A lock could be inherited, held, by a forked child.
+  static Machine detect();
+
+  static inline std::atomic<const InstructionSet*> isa_{};
+  static inline std::atomic<std::int64_t> l2_bytes_{};
+};
+
+}  // namespace tilemul::cpu

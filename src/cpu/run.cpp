@@ -1,0 +1,121 @@
+#include "cpu/run.hpp"
+
+#include <algorithm>
+
+#include "core/arithmetic.hpp"
+#include "cpu/scratch.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+using std::int64_t;
+
+Matrix matrix_of(const Operand& x, int64_t batch, int64_t bytes) {
+  return {static_cast<std::byte*>(x.address()) + batch * x.batch_stride * bytes,
+          x.row_stride * bytes, x.col_stride * bytes};
+}
+
+class Runner {
+ public:
+  Runner(const Plan& plan, const Problem& problem, std::byte* scratch)
+      : plan_(plan), p_(problem), scratch_(scratch) {}
+
+  void run() const {
+    const Team team{plan_.threads, plan_.brief};
+    const bool uncut = plan_.piece_m == p_.m && plan_.piece_n == p_.n;
+    if (uncut && p_.batch == 1 && plan_.k_parts == 1) {
+      return run_piece(plan_, whole(0), scratch_, plan_.as_team ? team : Team{});
+    }
+    const int64_t row_cuts = ceil_div(p_.m, plan_.piece_m);
+    const int64_t cuts = row_cuts * ceil_div(p_.n, plan_.piece_n);
+    const int64_t pieces = p_.batch * plan_.k_parts * cuts;
+    const auto run_task = [&](int64_t task, int thread) {
+      std::byte* scratch = scratch_ + plan_.parts_bytes + thread * plan_.nest.bytes;
+      const int64_t first = task * plan_.pieces_per_task;
+      for (int64_t i = first; i < std::min(pieces, first + plan_.pieces_per_task); ++i) {
+        Piece piece = plan_.k_parts > 1 ? part(i / cuts) : whole(i / cuts);
+        if (!uncut)
+          piece = cut(piece, i % row_cuts * plan_.piece_m, i % cuts / row_cuts * plan_.piece_n);
+        run_piece(plan_, piece, scratch, plan_.as_team ? team : Team{});
+      }
+    };
+    parallel_for(ceil_div(pieces, plan_.pieces_per_task), plan_.as_team ? Team{} : team, run_task);
+    if (plan_.k_parts > 1) add_parts(team);
+  }
+
+ private:
+  Piece whole(int64_t batch) const {
+    const int input_bytes = size_of(p_.input);
+    const int output_bytes = size_of(p_.output);
+    return {p_.m,
+            p_.n,
+            p_.k,
+            matrix_of(p_.a, batch, input_bytes),
+            matrix_of(p_.b, batch, input_bytes),
+            matrix_of(p_.c, batch, output_bytes),
+            {p_.alpha, p_.beta},
+            output_bytes == plan_.kernels->sum_bytes};
+  }
+
+  // The parts' sums lie one below the other.
+  Matrix part_sums(int64_t index) const {
+    const int64_t bytes = plan_.kernels->sum_bytes;
+    return from({scratch_, round_up(p_.n, plan_.kernels->lanes) * bytes, bytes}, index * p_.m, 0);
+  }
+
+  Piece part(int64_t index) const {
+    const Piece all = whole(0);
+    const int64_t first = index * plan_.part_k;
+    return {p_.m,
+            p_.n,
+            std::min(plan_.part_k, p_.k - first),
+            from(all.a, 0, first),
+            from(all.b, first, 0),
+            part_sums(index),
+            {1, 0},
+            true};
+  }
+
+  Piece cut(Piece piece, int64_t row, int64_t col) const {
+    piece.m = std::min(plan_.piece_m, p_.m - row);
+    piece.n = std::min(plan_.piece_n, p_.n - col);
+    piece.a = from(piece.a, row, 0);
+    piece.b = from(piece.b, 0, col);
+    piece.c = from(piece.c, row, col);
+    return piece;
+  }
+
+  void add_parts(Team team) const {
+    // Some microseconds of work, in whole cache lines.
+    constexpr int64_t task_sums = 1 << 15;
+    const Piece all = whole(0);
+    const Matrix sums = part_sums(0);
+    const int64_t task_m = std::min<int64_t>(p_.m, 16);
+    const int64_t task_n = round_up(ceil_div(task_sums, task_m * plan_.k_parts), 32);
+    const int64_t col_tasks = ceil_div(p_.n, task_n);
+    parallel_for(ceil_div(p_.m, task_m) * col_tasks, team, [&](int64_t task, int /*thread*/) {
+      const int64_t row = task / col_tasks * task_m;
+      const int64_t col = task % col_tasks * task_n;
+      finisher(*plan_.kernels, all)({std::min(task_m, p_.m - row), std::min(task_n, p_.n - col),
+                                     from(sums, row, col), plan_.k_parts, p_.m * sums.row_stride,
+                                     from(all.c, row, col), all.epilogue});
+    });
+  }
+
+  const Plan& plan_;
+  const Problem& p_;
+  std::byte* scratch_;
+};
+
+}  // namespace
+
+void run(const Plan& plan, const Problem& problem, const Workspace& workspace) {
+  const Scratch scratch(static_cast<std::size_t>(plan.scratch_bytes), workspace);
+  if (plan.transposed) {
+    Runner(plan, problem.transposed(), scratch.data()).run();
+  } else {
+    Runner(plan, problem, scratch.data()).run();
+  }
+}
+
+}  // namespace tilemul::cpu

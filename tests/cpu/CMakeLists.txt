@@ -1,0 +1,1 @@
+tilemul_add_test(cpu products_test.cpp)
