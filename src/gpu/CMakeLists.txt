@@ -21,6 +21,7 @@ target_sources(tilemul_objects PRIVATE
   families/hopper_setup.cpp
   families/pieces.cpp
   families/portable.cpp
+  families/portable_design.cpp
 )
 
 # Embeds the files of kernels/ as the initialisers {"name", R"(text)"}.

@@ -14,14 +14,16 @@
 // - No lambdas and no standard library. `thread`, `device`, `constant`, `kernel`, `fragment`,
 //   `vertex` and `half` are keywords.
 //
-// Each dialect defines, beside those macros and TM_FUNCTION and TM_UNROLL:
+// Each dialect defines, beside those macros and TM_FUNCTION, TM_UNROLL and TM_NO_UNROLL:
 //   lanes                          threads per warp, wave or SIMD-group
 //   u8, u16, u32, u64, f16, bf16, f32, and f64 where there is one
 //   widen(x), narrow<T>(sum), multiply_add(a, b, c), read_scalar(scalar, value)
 //   bit_cast<T>(x), and the types uint2 and uint4
-//   barrier()                      orders the block's accesses to shared memory
+//   barrier(), warp_barrier()      order the block's, or the warp's, accesses to shared memory
 //   shuffle_xor(value, mask)       the value of lane `lane ^ mask`; all lanes must call it
+//   prefetch_global(address)       a hint to the cache, which counts as no access
 //   wait_for_previous_kernel(), allow_next_kernel()
+//   start_copy, commit_copies and wait_for_copies, if it sets TM_COPIES_ASYNCHRONOUSLY
 #pragma once
 
 #include "params.h"
@@ -67,6 +69,19 @@ template <class T>
 TM_FUNCTION constexpr T greatest(T x, T y) {
   return x < y ? y : x;
 }
+
+#if !TM_COPIES_ASYNCHRONOUSLY
+TM_FUNCTION void commit_copies() {}
+
+template <int pending>
+TM_FUNCTION void wait_for_copies() {}
+#endif
+
+// Values in registers. Index it only with what is constant once loops are unrolled.
+template <class T, int count>
+struct Array {
+  T at[count];
+};
 
 // The unsigned type that fills one access.
 template <int bytes>

@@ -7,6 +7,8 @@
 #define TM_SHARED
 #define TM_LOCAL
 #define TM_UNROLL _Pragma("unroll")
+#define TM_NO_UNROLL _Pragma("unroll 1")
+#define TM_COPIES_ASYNCHRONOUSLY (__CUDA_ARCH__ >= 800)
 
 #define TM_KERNEL(name, threads, blocks_per_unit, ...) \
   extern "C" __global__ void __launch_bounds__(threads, blocks_per_unit) name(__VA_ARGS__)
@@ -86,11 +88,46 @@ TM_FUNCTION void read_scalar(const Scalar& scalar, f64& value) {
 }
 
 TM_FUNCTION void barrier() { __syncthreads(); }
+TM_FUNCTION void warp_barrier() { __syncwarp(); }
 
 template <class T>
 TM_FUNCTION T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(0xffffffff, value, mask);
 }
+
+TM_FUNCTION u32 shared_address(const void* pointer) {
+  return u32(__cvta_generic_to_shared(pointer));
+}
+
+TM_FUNCTION void prefetch_global(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
+#if TM_COPIES_ASYNCHRONOUSLY
+// Starts to copy 4, 8 or 16 aligned bytes to shared memory. Only the first `valid_bytes` are read;
+// the others become zeros.
+template <int bytes>
+TM_FUNCTION void start_copy(void* to, const void* from, int valid_bytes) {
+  if constexpr (bytes == 16) {  // Only this size can bypass the L1 cache.
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+                 "l"(from), "r"(valid_bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
+                 "l"(from), "n"(bytes), "r"(valid_bytes)
+                 : "memory");
+  }
+}
+
+// Closes a group of this thread's copies.
+TM_FUNCTION void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Returns when all but the last `pending` of this thread's groups have arrived.
+template <int pending>
+TM_FUNCTION void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+}
+#endif
 
 // Returns once the stream's previous kernel has finished and its writes are visible. Call it before
 // the first access to device memory.

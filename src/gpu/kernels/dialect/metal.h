@@ -9,6 +9,8 @@
 #define TM_SHARED threadgroup
 #define TM_LOCAL thread
 #define TM_UNROLL _Pragma("clang loop unroll(full)")
+#define TM_NO_UNROLL _Pragma("clang loop unroll(disable)")
+#define TM_COPIES_ASYNCHRONOUSLY 0
 
 // clang-format off
 #define TM_KERNEL(name, threads, blocks_per_unit, ...)                    \
@@ -70,11 +72,15 @@ TM_FUNCTION f32 multiply_add(f32 a, f32 b, f32 c) { return metal::fma(a, b, c); 
 TM_FUNCTION void read_scalar(Scalar scalar, thread f32& value) { value = scalar.f32; }
 
 TM_FUNCTION void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threadgroup); }
+TM_FUNCTION void warp_barrier() { metal::simdgroup_barrier(metal::mem_flags::mem_threadgroup); }
 
 template <class T>
 TM_FUNCTION T shuffle_xor(T value, int mask) {
   return metal::simd_shuffle_xor(value, u16(mask));
 }
+
+// Metal has no such hint.
+TM_FUNCTION void prefetch_global(device const void*) {}
 
 // Metal's launches never overlap.
 TM_FUNCTION void wait_for_previous_kernel() {}

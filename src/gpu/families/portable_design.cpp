@@ -1,0 +1,231 @@
+#include "gpu/families/portable_design.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstdlib>
+#include <limits>
+
+#include "core/arithmetic.hpp"
+#include "core/text.hpp"
+
+namespace tilemul::gpu::portable {
+namespace {
+
+constexpr int piece = 16;  // Every instruction is dressed as 16 x 16, so sides are multiples of it.
+constexpr int longest_side = 512;
+constexpr int most_threads = 1024;
+constexpr int registers_per_unit = 65536;
+constexpr int most_registers = 255;
+constexpr int sums_padding = 8;  // Rows of a slab start 8 banks apart, and a lane quad fills 8.
+
+constexpr std::array copy_names{"vectors", "shifted", "elements", "strided"};
+
+int sum_bytes(DType input) { return input == DType::f64 ? 8 : 4; }
+
+// As many warps as can have whole pieces, in the squarest parts: those load the fewest fragments.
+void arrange_warps(Design& design) {
+  const Tile& tile = design.tile;
+  const auto merit = [&](int down, int across) {
+    return std::pair(down * across, -(tile.m / down + tile.n / across));
+  };
+  for (int down = 1; down <= tile.warps && tile.m % (down * piece) == 0; down *= 2) {
+    for (int across = 1; down * across <= tile.warps && tile.n % (across * piece) == 0;
+         across *= 2) {
+      if (merit(down, across) <= merit(design.warps_m, design.warps_n)) continue;
+      design.warps_m = down;
+      design.warps_n = across;
+    }
+  }
+}
+
+// `x` has K along its rows.
+PanelDesign design_panel(const Operand& x, int extent, const Task& task, const Description& device,
+                         const Design& design) {
+  const DType input = task.problem.input;
+  const int size = size_of(input);
+  PanelDesign panel;
+  panel.k_major =
+      x.col_stride == 1 || (x.row_stride != 1 && std::abs(x.col_stride) <= std::abs(x.row_stride));
+  panel.panel_k_major = panel.k_major && design.uses_mma;
+
+  const int alignment = row_alignment(panel.k_major ? x : x.transposed(), input);
+  const bool transposes = panel.k_major != panel.panel_k_major;
+  if (alignment == 0) {
+    panel.copy = Copy::strided;
+  } else if (alignment < 16 || transposes) {
+    const bool shifts = size == 2 && !transposes && copies_asynchronously(device);
+    panel.copy = shifts ? Copy::shifted : Copy::elements;
+  }
+
+  // A load of fragments touches 16 bytes of each of eight lines, or 32 bytes of each of four.
+  const bool four_lines = design.uses_mma && (size == 8 || (size == 4 && !panel.k_major));
+  panel.padding = (four_lines ? 32 : 16) / size;
+  const int lines = panel.panel_k_major ? extent : design.tile.k;
+  const int length = panel.panel_k_major ? design.tile.k : extent;
+  panel.bytes = lines * (length + panel.padding) * size;
+  return panel;
+}
+
+// A block for each small matrix would be limited by the rate at which blocks start.
+int count_teams(const Task& task, const Description& device, const Design& design) {
+  constexpr int teams = 4;
+  const bool worthwhile = design.tile.warps == 1 && task.problem.batch >= 1024;
+  return worthwhile && teams * design.team_bytes <= device.shared_bytes_per_block ? teams : 1;
+}
+
+// Sums, two sets of fragments, and addresses. The compiler is held to this, so it errs upwards.
+int estimate_registers(const Design& design, const Description& device, DType input) {
+  const int warp_sides = design.tile.m / design.warps_m + design.tile.n / design.warps_n;
+  const int fragments = warp_sides * (input == DType::f64 && !design.uses_mma ? 2 : 1) / 4;
+  const int threads = design.tile.warps * device.lanes;
+  const auto for_copies = [&](const PanelDesign& panel) {
+    const int chunks = panel.bytes / 16 / threads + 1;
+    return chunks * (panel.copy == Copy::vectors ? 2 : 8);
+  };
+  const int total =
+      design.sum_registers + 2 * fragments + for_copies(design.a) + for_copies(design.b) + 36;
+  return std::min(static_cast<int>(round_up(total, 8)), most_registers + 1);
+}
+
+int count_blocks_per_unit(const Design& design, const Description& device, DType input) {
+  constexpr int reserved_bytes = 1024;  // NVIDIA keeps these for each block.
+  constexpr int threads_per_unit = 1536;
+  constexpr int most_blocks = 16;
+  const int threads = design.teams * design.tile.warps * device.lanes;
+  return std::max(
+      1, std::min({most_blocks, threads_per_unit / threads,
+                   registers_per_unit / (threads * estimate_registers(design, device, input)),
+                   device.shared_bytes_per_unit / (design.shared_bytes() + reserved_bytes)}));
+}
+
+std::string broken_shape(const Tile& tile, const Description& device) {
+  for (const int side : {tile.m, tile.n, tile.k}) {
+    if (side < piece || side > longest_side || side % piece != 0) {
+      return concat("each side must be a multiple of ", piece, " from ", piece, " to ",
+                    longest_side, ", and ", side, " is not");
+    }
+  }
+  const int most_warps = most_threads / device.lanes;
+  if (tile.warps < 1 || tile.warps > most_warps || !std::has_single_bit(unsigned(tile.warps))) {
+    return concat("warps must be a power of two up to ", most_warps, ", since a block has at most ",
+                  most_threads, " threads");
+  }
+  return "";
+}
+
+KernelSource make_source(const Problem& p, const Design& d) {
+  const std::string instruction = d.uses_mma ? "Mma<Input>" : concat("Fma<Input, ", d.piece_m, ">");
+  return instantiate("tile.cu", {{"TILE_INPUT", to_string(p.input)},
+                                 {"TILE_OUTPUT", to_string(p.output)},
+                                 {"TILE_INSTRUCTION", instruction},
+                                 {"TILE_M", d.tile.m},
+                                 {"TILE_N", d.tile.n},
+                                 {"TILE_K", d.tile.k},
+                                 {"TILE_STAGES", d.stages},
+                                 {"TILE_TEAMS", d.teams},
+                                 {"TILE_WARPS", d.tile.warps},
+                                 {"TILE_WARPS_M", d.warps_m},
+                                 {"TILE_WARPS_N", d.warps_n},
+                                 {"TILE_A_K_MAJOR", d.a.k_major},
+                                 {"TILE_A_PANEL_K_MAJOR", d.a.panel_k_major},
+                                 {"TILE_A_COPY", copy_names.at(static_cast<int>(d.a.copy))},
+                                 {"TILE_A_PADDING", d.a.padding},
+                                 {"TILE_B_K_MAJOR", d.b.k_major},
+                                 {"TILE_B_PANEL_K_MAJOR", d.b.panel_k_major},
+                                 {"TILE_B_COPY", copy_names.at(static_cast<int>(d.b.copy))},
+                                 {"TILE_B_PADDING", d.b.padding},
+                                 {"TILE_SUMS_PADDING", sums_padding},
+                                 {"TILE_TEAM_BYTES", d.team_bytes},
+                                 {"TILE_BLOCKS_PER_UNIT", d.blocks_per_unit}});
+}
+
+std::string summarise(const Design& d) {
+  return concat("tile kernel: tile ", d.tile.m, "x", d.tile.n, "x", d.tile.k, ", ", d.tile.warps,
+                d.tile.warps == 1 ? " warp, " : " warps, ", d.stages,
+                d.stages == 1 ? " stage, " : " stages, ",
+                d.teams == 1 ? "" : concat(d.teams, " matrices a block, "),
+                d.uses_mma ? "matrix instructions" : "FMA",
+                "; copies of a: ", copy_names.at(static_cast<int>(d.a.copy)),
+                ", of b: ", copy_names.at(static_cast<int>(d.b.copy)));
+}
+
+}  // namespace
+
+bool uses_mma(const Task& task, const Description& device) {
+  const DType input = task.problem.input;
+  switch (device.backend) {
+    case Backend::cuda:
+      return device.sm() >= 80 && (input != DType::f32 || task.precision == Precision::tf32);
+    case Backend::metal:
+      return input != DType::f32 || task.precision != Precision::fma;
+    default:
+      return size_of(input) == 2;
+  }
+}
+
+std::string broken_limit(const Task& task, const Description& device, const Tile& tile) {
+  if (std::string shape = broken_shape(tile, device); !shape.empty()) return shape;
+  const Design design = make_design(task, device, tile, 1);
+  const int available =
+      std::min(most_registers + 1, registers_per_unit / (tile.warps * device.lanes));
+  if (2 * design.sum_registers > available) {
+    return concat("its sums need ", design.sum_registers, " registers a thread, and the limit is ",
+                  available / 2, "; use a smaller tile",
+                  available > most_registers ? " or more warps" : "");
+  }
+  if (design.team_bytes > device.shared_bytes_per_block) {
+    return concat("it needs ", design.team_bytes, " bytes of shared memory, and the limit on ",
+                  device.name, " is ", device.shared_bytes_per_block, "; use a smaller tile");
+  }
+  return "";
+}
+
+Design make_design(const Task& task, const Description& device, const Tile& tile, int stages) {
+  const Problem& p = task.problem;
+  Design design;
+  design.tile = tile;
+  design.stages = stages;
+  design.uses_mma = uses_mma(task, device);
+  arrange_warps(design);
+  // Four rows to a lane make FMA's loads 16 bytes wide.
+  const bool tall = !design.uses_mma && tile.m / design.warps_m % (2 * piece) == 0;
+  design.piece_m = tall ? 2 * piece : piece;
+  design.a = design_panel(p.a, tile.m, task, device, design);
+  design.b = design_panel(p.b.transposed(), tile.n, task, device, design);
+  const int slab_bytes =
+      design.warps_m * design.piece_m * (tile.n + sums_padding) * sum_bytes(p.input);
+  design.team_bytes = std::max(stages * (design.a.bytes + design.b.bytes), slab_bytes);
+  design.teams = count_teams(task, device, design);
+  design.sum_registers =
+      tile.m * tile.n / (design.warps_m * design.warps_n * device.lanes) * (sum_bytes(p.input) / 4);
+  design.blocks_per_unit = count_blocks_per_unit(design, device, p.input);
+  return design;
+}
+
+Step make_step(const Task& task, const Description& device, const Design& design) {
+  constexpr std::int64_t most_blocks_y = 65535;
+  const Problem& p = task.problem;
+  const std::int64_t tiles_m = ceil_div(p.m, design.tile.m);
+  const std::int64_t tiles_n = ceil_div(p.n, design.tile.n);
+  const std::int64_t groups = ceil_div(p.batch, design.teams);
+  const std::int64_t blocks_z = ceil_div(groups, most_blocks_y);
+  const int vector_bytes = 16 / sum_bytes(p.input) * size_of(p.output);
+
+  Launch launch;
+  launch.blocks = {static_cast<std::uint32_t>(tiles_m * tiles_n),
+                   static_cast<std::uint32_t>(ceil_div(groups, blocks_z)),
+                   static_cast<std::uint32_t>(blocks_z)};
+  launch.threads = design.teams * design.tile.warps * device.lanes;
+  launch.shared_bytes = design.shared_bytes();
+  launch.overlaps_previous = true;
+  // Without a K there is no A or B, and not every driver can bind nothing.
+  launch.buffers = {pointer_to(p.k == 0 ? p.c : p.a), pointer_to(p.k == 0 ? p.c : p.b),
+                    pointer_to(p.c)};
+  launch.set_params(TileParams{params_of(p), static_cast<unsigned>(tiles_m),
+                               static_cast<unsigned>(tiles_n),
+                               row_alignment(p.c, p.output) >= vector_bytes ? 1 : 0});
+  return {make_source(p, design), std::move(launch), summarise(design)};
+}
+
+}  // namespace tilemul::gpu::portable

@@ -1,0 +1,52 @@
+// Everything about one instance of the tile kernel that follows from its configuration.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "gpu/families/family.hpp"
+#include "gpu/kernels/tile/params.h"
+
+namespace tilemul::gpu::portable {
+
+// How A, or B transposed, reaches shared memory and lies there.
+struct PanelDesign {
+  bool k_major = true;  // In device memory.
+  bool panel_k_major = true;
+  Copy copy = Copy::vectors;
+  int padding = 0;  // Elements after each line.
+  int bytes = 0;
+};
+
+struct Design {
+  Tile tile;
+  int stages = 1;
+  bool uses_mma = false;  // Otherwise plain multiply-adds.
+  int piece_m = 0;        // Rows of one instruction.
+  int warps_m = 1;        // The warps that multiply, down and across the tile.
+  int warps_n = 1;
+  int teams = 1;  // Matrices of the batch that a block takes.
+  PanelDesign a;
+  PanelDesign b;
+  int team_bytes = 0;       // Of shared memory.
+  int sum_registers = 0;    // Per thread.
+  int blocks_per_unit = 1;  // That registers and shared memory leave room for.
+
+  int shared_bytes() const { return teams * team_bytes; }
+};
+
+// Whether the device has a matrix instruction that the task may use.
+bool uses_mma(const Task& task, const Description& device);
+
+// Whether the device copies to shared memory while it multiplies, which makes stages worthwhile.
+inline bool copies_asynchronously(const Description& device) { return device.sm() >= 80; }
+
+// The limit that a tile breaks, even with one stage. Empty if there is none.
+std::string broken_limit(const Task& task, const Description& device, const Tile& tile);
+
+// The tile must have a legal shape.
+Design make_design(const Task& task, const Description& device, const Tile& tile, int stages);
+
+Step make_step(const Task& task, const Description& device, const Design& design);
+
+}  // namespace tilemul::gpu::portable

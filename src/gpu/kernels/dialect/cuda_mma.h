@@ -1,0 +1,159 @@
+// NVIDIA's `mma.sync`, from sm_80 on, in pieces of 16 x 16. See tile/multiplier.h for the
+// interface.
+#pragma once
+
+#include "dialect.h"
+
+namespace tilemul::gpu {
+
+// With g = lane / 4 and t = lane % 4, a lane holds columns 2t and 2t + 1 of rows g and g + 8, in
+// each half of the piece.
+template <class SumType, int depth>
+struct MmaPiece {
+  using Sum = SumType;
+  using Sums = Array<Sum, 8>;
+  TM_CONSTANT int m = 16;
+  TM_CONSTANT int n = 16;
+  TM_CONSTANT int k = depth;
+  TM_CONSTANT int run = 2;
+
+  TM_FUNCTION static int row(u32 lane, int i) { return lane / 4 + i / 2 % 2 * 8; }
+  TM_FUNCTION static int col(u32 lane, int i) { return lane % 4 * 2 + i % 2 + i / 4 * 8; }
+};
+
+// Four 8 x 8 matrices of 16-bit elements. Each lane names one line of matrix `lane / 8`, whose
+// corner is (mn, k), and gets k = 2t and 2t + 1 of mn = g from all four.
+template <class Source>
+TM_FUNCTION Array<u32, 4> load_matrices(Source panel, int mn, int k, u32 lane) {
+  Array<u32, 4> r;
+  if constexpr (Source::k_major) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r.at[0]), "=r"(r.at[1]), "=r"(r.at[2]), "=r"(r.at[3])
+                 : "r"(shared_address(panel.at(mn + lane % 8, k)))
+                 : "memory");
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r.at[0]), "=r"(r.at[1]), "=r"(r.at[2]), "=r"(r.at[3])
+                 : "r"(shared_address(panel.at(mn, k + lane % 8)))
+                 : "memory");
+  }
+  return r;
+}
+
+// The three instructions that add to four f32 sums from four registers of A and two of B.
+#define TM_MMA_F32(shape_and_types, sums, a, b)                            \
+  asm("mma.sync.aligned." shape_and_types                                  \
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"   \
+      : "+f"((sums)[0]), "+f"((sums)[1]), "+f"((sums)[2]), "+f"((sums)[3]) \
+      : "r"((a)[0]), "r"((a)[1]), "r"((a)[2]), "r"((a)[3]), "r"((b)[0]), "r"((b)[1]))
+
+TM_FUNCTION void mma(f16, f32* sums, const u32* a, const u32* b) {
+  TM_MMA_F32("m16n8k16.row.col.f32.f16.f16.f32", sums, a, b);
+}
+
+TM_FUNCTION void mma(bf16, f32* sums, const u32* a, const u32* b) {
+  TM_MMA_F32("m16n8k16.row.col.f32.bf16.bf16.f32", sums, a, b);
+}
+
+TM_FUNCTION void mma(f32, f32* sums, const u32* a, const u32* b) {
+  TM_MMA_F32("m16n8k8.row.col.f32.tf32.tf32.f32", sums, a, b);
+}
+
+// f16 and bf16, and f32 rounded to tf32.
+template <class T>
+struct Mma : MmaPiece<f32, 32 / sizeof(T)> {
+  using A = Array<u32, 4>;
+  using B = Array<u32, 4>;
+  using Sums = Array<f32, 8>;
+
+  template <class Source>
+  TM_FUNCTION static A load_a(Source panel, int row, int k, u32 lane) {
+    return load<true>(panel, row, k, lane);
+  }
+
+  template <class Source>
+  TM_FUNCTION static B load_b(Source panel, int col, int k, u32 lane) {
+    return load<false>(panel, col, k, lane);
+  }
+
+  TM_FUNCTION static Sums multiply(A a, B b, Sums sums) {
+    mma(T{}, sums.at, a.at, b.at);
+    mma(T{}, sums.at + 4, a.at, b.at + 2);
+    return sums;
+  }
+
+ private:
+  // The registers are the piece's quarters: A's with mn changing first, B's with k.
+  template <bool is_a, class Source>
+  TM_FUNCTION static Array<u32, 4> load(Source panel, int mn, int k, u32 lane) {
+    if constexpr (sizeof(T) == 2) {
+      const int first = lane / 8 % 2 * 8;
+      const int second = lane / 16 * 8;
+      return load_matrices(panel, mn + (is_a ? first : second), k + (is_a ? second : first), lane);
+    } else {
+      Array<u32, 4> r;
+      TM_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const f32 value = *panel.at(mn + lane / 4 + (is_a ? i % 2 : i / 2) * 8,
+                                    k + lane % 4 + (is_a ? i / 2 : i % 2) * 4);
+        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r.at[i]) : "f"(value));
+      }
+      return r;
+    }
+  }
+};
+
+#ifndef X_DK
+#define X_DK 4
+#endif
+// A lane holds k = t of mn = g and g + 8, of A and of B.
+template <>
+struct Mma<f64> : MmaPiece<f64, X_DK> {
+  using A = Array<f64, X_DK / 2>;
+  using B = A;
+
+  template <class Source>
+  TM_FUNCTION static A load_a(Source panel, int row, int first_k, u32 lane) {
+    return {{
+        *panel.at(row + lane / 4, first_k + lane % 4),
+        *panel.at(row + lane / 4 + 8, first_k + lane % 4),
+#if X_DK == 8
+        *panel.at(row + lane / 4, first_k + lane % 4 + 4),
+        *panel.at(row + lane / 4 + 8, first_k + lane % 4 + 4),
+#endif
+    }};
+  }
+
+  template <class Source>
+  TM_FUNCTION static B load_b(Source panel, int col, int first_k, u32 lane) {
+    return load_a(panel, col, first_k, lane);
+  }
+
+  TM_FUNCTION static Sums multiply(A a, B b, Sums sums) {
+    TM_UNROLL
+    for (int j = 0; j < 2; ++j) {
+      f64* s = sums.at + 4 * j;
+#if X_DK == 8
+      asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+          " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+          : "+d"(s[0]), "+d"(s[1]), "+d"(s[2]), "+d"(s[3])
+          : "d"(a.at[0]), "d"(a.at[1]), "d"(a.at[2]), "d"(a.at[3]), "d"(b.at[j]), "d"(b.at[j + 2]));
+#elif __CUDA_ARCH__ >= 900  // There the older shape runs at half the rate.
+      asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
+          " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+          : "+d"(s[0]), "+d"(s[1]), "+d"(s[2]), "+d"(s[3])
+          : "d"(a.at[0]), "d"(a.at[1]), "d"(b.at[j]));
+#else
+      TM_UNROLL
+      for (int i = 0; i < 2; ++i) {
+        asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0, %1}, {%2}, {%3}, {%0, %1};"
+            : "+d"(s[2 * i]), "+d"(s[2 * i + 1])
+            : "d"(a.at[i]), "d"(b.at[j]));
+      }
+#endif
+    }
+    return sums;
+  }
+};
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,233 @@
+// The portable tile kernel. A team of warps computes one tile of C, summing K in order. A block is
+// one team, or several teams of one warp, each with a matrix of its own from the batch.
+//
+// The planner, families/portable_design.cpp, defines the TILE_ constants.
+#include "dialect.h"
+#include "tile/fma.h"
+#include "tile/loader.h"
+#include "tile/multiplier.h"
+#include "tile/panel.h"
+#include "tile/params.h"
+#include "tile/storer.h"
+
+#if defined(__METAL_VERSION__)
+#include "dialect/metal_mma.h"
+#else
+#include "dialect/cuda_mma.h"
+#endif
+
+#ifndef X_ALLOW
+#define X_ALLOW 0
+#endif
+#ifndef X_PREFETCH
+#define X_PREFETCH 1
+#endif
+#ifndef X_PARTS
+#define X_PARTS 4
+#endif
+#ifndef X_BAND
+#define X_BAND 8
+#endif
+
+namespace tilemul::gpu::tile {
+
+using Input = TILE_INPUT;
+using Output = TILE_OUTPUT;
+using Sum = SumOf<Input>;
+using Instruction = TILE_INSTRUCTION;
+
+TM_CONSTANT int block_m = TILE_M;
+TM_CONSTANT int block_n = TILE_N;
+TM_CONSTANT int block_k = TILE_K;
+TM_CONSTANT int stages = TILE_STAGES;
+TM_CONSTANT int teams = TILE_TEAMS;
+TM_CONSTANT int warps = TILE_WARPS;  // Of a team. Those beyond the multiplier's only move data.
+TM_CONSTANT bool all_multiply = TILE_WARPS_M * TILE_WARPS_N == warps;
+TM_CONSTANT int threads = warps * lanes;
+TM_CONSTANT int sums_pitch = block_n + TILE_SUMS_PADDING;
+
+using PanelA = Panel<Input, block_m, block_k, TILE_A_PANEL_K_MAJOR, TILE_A_PADDING>;
+using PanelB = Panel<Input, block_n, block_k, TILE_B_PANEL_K_MAJOR, TILE_B_PADDING>;
+using LoaderA = Loader<PanelA, TILE_A_K_MAJOR, Copy::TILE_A_COPY, threads>;
+using LoaderB = Loader<PanelB, TILE_B_K_MAJOR, Copy::TILE_B_COPY, threads>;
+using Sums = Multiplier<Instruction, block_m, block_n, TILE_WARPS_M, TILE_WARPS_N>;
+using StorerC = Storer<Sum, Output, Sums::slab_rows, block_n, sums_pitch, threads>;
+
+// A team's shared memory holds the stages, | A0 B0 | A1 B1 | ..., and afterwards a slab of sums.
+TM_CONSTANT int stage_bytes = PanelA::bytes + PanelB::bytes;
+TM_CONSTANT int team_bytes = TILE_TEAM_BYTES;
+static_assert(stages * stage_bytes <= team_bytes, "the stages must fit");
+static_assert(Sums::slab_rows * sums_pitch * sizeof(Sum) <= team_bytes, "a slab must fit");
+static_assert(teams == 1 || warps == 1, "teams that share a block cannot use its barrier");
+
+TM_FUNCTION void team_barrier() {
+  if constexpr (warps == 1) {
+    warp_barrier();
+  } else {
+    barrier();
+  }
+}
+
+struct Corner {
+  Index row;
+  Index col;
+};
+
+// Blocks go down bands of a few rows of tiles, so that those running together form a near square
+// and find each other's operands in the L2 cache.
+TM_FUNCTION Corner corner_of(u32 block, u32 tiles_m, u32 tiles_n) {
+  constexpr u32 band_rows = X_BAND;
+  if (tiles_m == 1) return {0, Index(block) * block_n};
+  const u32 first_row = block / tiles_n / band_rows * band_rows;
+  const u32 rows = least(band_rows, tiles_m - first_row);
+  const u32 within = block - first_row * tiles_n;
+  return {Index(first_row + within % rows) * block_m, Index(within / rows) * block_n};
+}
+
+// Multiplies the tiles along K while the next `stages - 1` are on their way.
+class Pipeline {
+ public:
+  TM_FUNCTION Pipeline(LoaderA a, LoaderB b, Index k, TM_SHARED u8* shared, u32 thread_index)
+      : a_(a),
+        b_(b),
+        sums_(thread_index / lanes, thread_index % lanes),
+        multiplies_(all_multiply || thread_index < TILE_WARPS_M * TILE_WARPS_N * lanes),
+        shared_(shared),
+        k_to_copy_(k) {}
+
+  TM_FUNCTION void prefetch() const {
+    TM_NO_UNROLL
+    for (int tile = 0; tile < stages && tile * block_k < k_to_copy_; ++tile) {
+      const int k_valid = int(least<Index>(k_to_copy_ - tile * block_k, block_k));
+      a_.prefetch(tile, k_valid);
+      b_.prefetch(tile, k_valid);
+    }
+  }
+
+  TM_FUNCTION void run() {
+    TM_NO_UNROLL
+    for (int stage = 0; stage < stages - 1; ++stage) copy_tile(stage);
+    if constexpr (stages > 1 && !LoaderA::always_checks && !LoaderB::always_checks) {
+      const bool inside = !a_.is_at_edge() && !b_.is_at_edge();
+      TM_NO_UNROLL
+      while (inside && k_to_copy_ >= block_k) multiply_tile<false>();
+    }
+    TM_NO_UNROLL
+    while (k_to_copy_ > -(stages - 1) * block_k) multiply_tile<true>();
+    if (multiplies_) sums_.multiply(fragments_);
+  }
+
+  TM_FUNCTION void store(StorerC storer, int thread_index) const {
+    TM_SHARED Sum* slab = reinterpret_cast<TM_SHARED Sum*>(shared_);
+    TM_UNROLL
+    for (int i = 0; i < Sums::slabs; ++i) {
+      if (storer.is_done()) break;
+      team_barrier();  // The last stage, or the slab before, has been read.
+      if (multiplies_) sums_.write_slab(i, slab, sums_pitch);
+      team_barrier();  // The slab is whole.
+      storer.store_slab(slab, thread_index);
+    }
+  }
+
+ private:
+  TM_CONSTANT int steps = block_k / Instruction::k;
+
+  // Copies are spread among the steps, since a burst of them would hold up the fragments' loads.
+  // With two stages, the last ones need time to arrive.
+  TM_CONSTANT int parts =
+      stages == 1 || !all_multiply ? 0 : least(X_PARTS, stages > 2 ? steps : (steps + 1) / 2);
+
+  TM_FUNCTION PanelA panel_a(int stage) const {
+    return {reinterpret_cast<TM_SHARED Input*>(shared_ + stage * stage_bytes)};
+  }
+
+  TM_FUNCTION PanelB panel_b(int stage) const {
+    return {reinterpret_cast<TM_SHARED Input*>(shared_ + stage * stage_bytes + PanelA::bytes)};
+  }
+
+  template <bool checked>
+  TM_FUNCTION void copy_part(int stage, int part, int of) {
+    if (!checked || k_to_copy_ > 0) {
+      const int k_valid = checked ? int(least<Index>(k_to_copy_, block_k)) : block_k;
+      a_.template copy<checked>(panel_a(stage), k_valid, part, of);
+      b_.template copy<checked>(panel_b(stage), k_valid, part, of);
+    }
+    if (part + 1 < of) return;
+    commit_copies();  // An empty group too, since waiting counts groups.
+    k_to_copy_ -= block_k;
+  }
+
+  TM_FUNCTION void copy_tile(int stage) { copy_part<true>(stage, 0, 1); }
+
+  template <bool checked>
+  TM_FUNCTION void multiply_tile() {
+    if constexpr (stages == 1) {
+      team_barrier();  // The only stage has been read.
+      copy_tile(0);
+    }
+    wait_for_copies<greatest(stages - 2, 0)>();
+    a_.settle(panel_a(stage_));
+    b_.settle(panel_b(stage_));
+    team_barrier();  // This stage is whole, and the one before it has been read.
+    const int free_stage = stage_ == 0 ? stages - 1 : stage_ - 1;
+    const PanelA a = panel_a(stage_);
+    const PanelB b = panel_b(stage_);
+    stage_ = stage_ + 1 == stages ? 0 : stage_ + 1;
+    if (stages > 1 && parts == 0) copy_part<checked>(free_stage, 0, 1);
+    if (!multiplies_) return;
+    TM_UNROLL
+    for (int step = 0; step < steps; ++step) {
+      // Multiplying one step behind hides the loads' latency, and the barrier's.
+      const Sums::Fragments loaded = sums_.load(a, b, step * Instruction::k);
+      if (step < parts) copy_part<checked>(free_stage, step, parts);
+      sums_.multiply(fragments_);
+      fragments_ = loaded;
+    }
+  }
+
+  LoaderA a_;
+  LoaderB b_;
+  Sums sums_;
+  Sums::Fragments fragments_ = {};  // Loaded, but not yet multiplied.
+  bool multiplies_;
+  TM_SHARED u8* shared_;
+  Index k_to_copy_;  // Falls below zero as the pipeline drains.
+  int stage_ = 0;
+};
+
+TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const Input* b,
+                              TM_GLOBAL Output* c, TileParams params, Place place) {
+  const ProductParams p = params.product;
+  const int team = teams == 1 ? 0 : place.warp();
+  const int thread_index = teams == 1 ? place.thread_index : place.lane();
+  const Index matrix = (Index(place.block_z) * place.blocks_y + place.block_y) * teams + team;
+  if (matrix >= p.batch) return;
+
+  const Corner corner = corner_of(place.block_x, params.tiles_m, params.tiles_n);
+  const Index rows_left = p.m - corner.row;
+  const Index cols_left = p.n - corner.col;
+  a += matrix * p.a.batch + corner.row * p.a.row;
+  b += matrix * p.b.batch + corner.col * p.b.col;
+  c += matrix * p.c.batch + corner.row * p.c.row + corner.col * p.c.col;
+  Pipeline pipeline(LoaderA(a, p.a.row, p.a.col, rows_left, thread_index),
+                    LoaderB(b, p.b.col, p.b.row, cols_left, thread_index), p.k,
+                    place.shared + team * team_bytes, thread_index);
+  if (X_PREFETCH) pipeline.prefetch();
+  if (X_ALLOW == 2) allow_next_kernel();
+  wait_for_previous_kernel();
+  if (X_ALLOW == 0) allow_next_kernel();
+  pipeline.run();
+  if (X_ALLOW == 1) allow_next_kernel();
+  pipeline.store(StorerC(c, params, rows_left, cols_left), thread_index);
+}
+
+}  // namespace tilemul::gpu::tile
+
+using namespace tilemul::gpu;
+
+TM_KERNEL(tilemul_tile, tile::teams* tile::threads, TILE_BLOCKS_PER_UNIT,
+          TM_BUFFER(0, const tile::Input, a), TM_BUFFER(1, const tile::Input, b),
+          TM_BUFFER(2, tile::Output, c), TM_PARAMS(3, TileParams, params)) {
+  const Place place = TM_PLACE;
+  tile::compute_tile(a, b, c, params, place);
+}

@@ -1,0 +1,91 @@
+// Keeps one warp's part of a tile of C in registers, and adds products to it.
+//
+// `Instruction` multiplies one piece, m x k by k x n, with all lanes of a warp. It has
+//   A, B, Sums                        a lane's share of each matrix
+//   load_a(panel, row, k, lane)       and load_b, from the piece that starts there
+//   multiply(a, b, sums)              the new sums
+//   row(lane, i), col(lane, i)        where a lane's sum i lies in the piece
+//   run                               how many consecutive sums lie side by side in a row
+#pragma once
+
+#include "dialect.h"
+
+namespace tilemul::gpu {
+
+// Warps take turns with the rows of pieces, so that one row from each makes a slab of adjacent
+// rows. With 2 x 2 warps:
+//
+//   slab 0   | 0 0 | 1 1 |
+//            | 2 2 | 3 3 |
+//   slab 1   | 0 0 | 1 1 |
+//            | 2 2 | 3 3 |
+template <class Instruction, int block_m, int block_n, int warps_m, int warps_n>
+class Multiplier {
+ public:
+  using Sum = typename Instruction::Sum;
+  TM_CONSTANT int slab_rows = warps_m * Instruction::m;
+  TM_CONSTANT int slabs = block_m / slab_rows;
+  TM_CONSTANT int pieces_n = block_n / warps_n / Instruction::n;
+  static_assert(slabs * slab_rows == block_m && pieces_n * warps_n * Instruction::n == block_n,
+                "the warps must divide the tile into whole pieces");
+
+  TM_FUNCTION Multiplier(u32 warp, int lane)
+      : lane_(lane),
+        first_row_(warp / warps_n * Instruction::m),
+        first_col_(warp % warps_n * (block_n / warps_n)) {}
+
+  struct Fragments {
+    typename Instruction::A a[slabs];
+    typename Instruction::B b[pieces_n];
+  };
+
+  template <class PanelA, class PanelB>
+  TM_FUNCTION Fragments load(PanelA a, PanelB b, int k) const {
+    Fragments loaded;
+    TM_UNROLL
+    for (int i = 0; i < slabs; ++i) {
+      loaded.a[i] = Instruction::load_a(a, first_row_ + i * slab_rows, k, lane_);
+    }
+    TM_UNROLL
+    for (int j = 0; j < pieces_n; ++j) {
+      loaded.b[j] = Instruction::load_b(b, first_col_ + j * Instruction::n, k, lane_);
+    }
+    return loaded;
+  }
+
+  TM_FUNCTION void multiply(TM_LOCAL const Fragments& operands) {
+    TM_UNROLL
+    for (int i = 0; i < slabs; ++i) {
+      TM_UNROLL
+      for (int step = 0; step < pieces_n; ++step) {
+        const int j = i % 2 == 0 ? step : pieces_n - 1 - step;  // Turning back reuses an operand.
+        sums_[i][j] = Instruction::multiply(operands.a[i], operands.b[j], sums_[i][j]);
+      }
+    }
+  }
+
+  // Writes this warp's part of a slab to a row-major array.
+  TM_FUNCTION void write_slab(int slab, TM_SHARED Sum* to, int pitch) const {
+    constexpr int run = Instruction::run;
+    TM_UNROLL
+    for (int j = 0; j < pieces_n; ++j) {
+      TM_UNROLL
+      for (int i = 0; i < Instruction::m * Instruction::n / lanes; i += run) {
+        Vector<Sum, run> sums;
+        TM_UNROLL
+        for (int r = 0; r < run; ++r) sums.at[r] = sums_[slab][j].at[i + r];
+        const int row = first_row_ + Instruction::row(lane_, i);
+        const int col = first_col_ + j * Instruction::n + Instruction::col(lane_, i);
+        store_shared(to + row * pitch + col, sums);
+      }
+    }
+  }
+
+ private:
+  int lane_;
+  int first_row_;
+  int first_col_;
+  typename Instruction::Sums sums_[slabs][pieces_n] = {};
+};
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,22 @@
+// What the planner tells the tile kernel, as both the host and the device see it.
+#pragma once
+
+namespace tilemul::gpu {
+
+// How an operand gets from device memory to shared memory. A line is a row or a column, whichever
+// has its elements closer together.
+enum class Copy {
+  vectors,   // 16 bytes at a time. Every line starts on a multiple of 16.
+  shifted,   // 16 aligned bytes at a time, shifted into place afterwards. For 16-bit elements.
+  elements,  // One at a time, from adjacent addresses.
+  strided,   // One at a time, from anywhere.
+};
+
+struct TileParams {
+  ProductParams product;
+  unsigned tiles_m;
+  unsigned tiles_n;
+  int stores_vectors;  // C's rows are dense, and aligned for `Storer::width` elements.
+};
+
+}  // namespace tilemul::gpu
