@@ -10,7 +10,11 @@
 namespace tilemul::cli {
 namespace {
 
-void add_commands(Command& program) { add_bench(program); }
+void add_commands(Command& program) {
+  add_bench(program);
+  add_mma(program);
+  add_peak(program);
+}
 
 ExitCode run(int argc, char** argv) try {
   const ExitCode code = parse_and_run(argc, argv, add_commands);

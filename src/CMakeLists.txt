@@ -12,6 +12,7 @@ add_subdirectory(mma)
 add_subdirectory(verify)
 add_subdirectory(gpu)
 add_subdirectory(cpu)
+add_subdirectory(peak)
 add_subdirectory(api)
 
 # For the program and the tests, which also use private interfaces.

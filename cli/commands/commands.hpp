@@ -6,5 +6,7 @@
 namespace tilemul::cli {
 
 void add_bench(Command& program);
+void add_mma(Command& program);
+void add_peak(Command& program);
 
 }  // namespace tilemul::cli

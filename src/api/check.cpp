@@ -1,6 +1,7 @@
 #include "api/check.hpp"
 
 #include "gpu/driver.hpp"
+#include "peak/compare.hpp"
 
 namespace tilemul {
 namespace {
@@ -84,6 +85,9 @@ std::vector<CheckResult> check(Device device) {
       failure = error.what();
     }
     results.push_back({describe(test), failure.empty(), failure});
+  }
+  for (const peak::Comparison& model : peak::check_models(device)) {
+    results.push_back({model.summary(), model.failure.empty(), model.failure});
   }
   return results;
 }

@@ -5,5 +5,13 @@ target_sources(tilemul_objects PRIVATE
   execute.cpp
   format.cpp
   layout.cpp
+  lower.cpp
   nvidia.cpp
+  replay.cpp
+  rewrite.cpp
+  tokens.cpp
 )
+
+# The replay's loops need the vectoriser's full cost model.
+set_source_files_properties(replay.cpp TARGET_DIRECTORY tilemul_objects
+                            PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)

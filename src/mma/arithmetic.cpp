@@ -185,9 +185,19 @@ double wide_sum(Terms a, Terms b, double c) {
 }  // namespace
 
 std::string_view to_string(Evidence evidence) {
-  constexpr std::array<std::string_view, 4> names{"recorded", "specified", "unconfirmed",
-                                                  "idealised"};
+  constexpr std::array<std::string_view, 5> names{"verified", "recorded", "specified",
+                                                  "unconfirmed", "idealised"};
   return names.at(static_cast<std::size_t>(evidence));
+}
+
+std::string_view meaning(Evidence evidence) {
+  constexpr std::array<std::string_view, 5> meanings{
+      "no bit differs from the hardware's in a million hostile results",
+      "it matches published recordings of the hardware, which hold ordinary values",
+      "the maker's manual defines every bit of a result that is not a NaN",
+      "it follows a published rule or a related chip, and no recording confirms it",
+      "only the layout is the hardware's"};
+  return meanings.at(static_cast<std::size_t>(evidence));
 }
 
 std::uint64_t accumulate(const Arithmetic& arithmetic, const Format& sum, Terms a, Terms b,

@@ -21,12 +21,8 @@ enum class Rule {
   cdna3,
 };
 
-enum class Evidence {
-  recorded,     // The model matches results recorded on this architecture.
-  specified,    // The maker's manual defines every bit of a result that is a number.
-  unconfirmed,  // A published rule or a related chip's, with no recording of this instruction.
-  idealised,    // Only the layout is the hardware's.
-};
+// How a model is known, best first. See `meaning`.
+enum class Evidence { verified, recorded, specified, unconfirmed, idealised };
 
 struct Arithmetic {
   Rule rule = Rule::wide_sum;
@@ -37,9 +33,14 @@ struct Arithmetic {
   int aligned_bits = 0;     // Fraction bits that a term keeps below the largest exponent.
   int lowest_exponent = 0;  // The largest exponent counts as at least this.
   int result_bits = 23;     // Fraction bits that an f32 result keeps.
+
+  bool is_exact() const {
+    return evidence == Evidence::verified || evidence == Evidence::specified;
+  }
 };
 
 std::string_view to_string(Evidence evidence);
+std::string_view meaning(Evidence evidence);
 
 // `a` and `b` are equally long. `c` and the result are bits of the format `sum`.
 std::uint64_t accumulate(const Arithmetic& arithmetic, const Format& sum, std::span<const Number> a,

@@ -151,6 +151,10 @@ std::vector<std::string_view> architectures() {
   return names;
 }
 
+bool is_known(std::string_view arch) {
+  return std::any_of(known.begin(), known.end(), [&](auto& other) { return other.name == arch; });
+}
+
 std::vector<const Instruction*> instructions(std::string_view arch) {
   std::vector<const Instruction*> listed;
   for (const Instruction& instruction : with_variants(arch)) {

@@ -10,6 +10,7 @@ namespace tilemul::mma {
 
 // "sm_90", "gfx1100", "metal", "avx512" and so on.
 std::vector<std::string_view> architectures();
+bool is_known(std::string_view arch);
 
 // Without the variants. Throws an error that lists the known architectures. "sm_90a" is "sm_90".
 // Instructions live until the process ends.

@@ -51,7 +51,7 @@ Arithmetic tensor_core(int sm, const Types& types) {
   const TensorCore& core =
       *std::find_if(generations.begin(), generations.end(),
                     [sm](const TensorCore& generation) { return sm >= generation.first_sm; });
-  const bool recorded = sm == 70 || sm == 80 || sm == 89 || sm == 90 || sm == 100;
+  const bool recorded = sm == 70 || sm == 80 || sm == 89 || sm == 100;
   return {.rule = Rule::nvidia,
           .evidence = recorded ? Evidence::recorded : Evidence::unconfirmed,
           .block = core.block * 16 / types.a.bits,
@@ -60,9 +60,8 @@ Arithmetic tensor_core(int sm, const Types& types) {
 }
 
 Arithmetic arithmetic_of(int sm, Family family, const Types& types) {
-  const Evidence exact = sm == 90 ? Evidence::recorded : Evidence::specified;
-  if (types.c == s32) return {Rule::wide_sum, exact};
-  if (types.c == f64) return {Rule::fused_chain, sm == 90 ? exact : Evidence::unconfirmed};
+  if (types.c == s32) return {Rule::wide_sum, Evidence::specified};
+  if (types.c == f64) return {Rule::fused_chain, Evidence::unconfirmed};
   Arithmetic arithmetic = tensor_core(sm, types);
   if (types.a.bits != 8) return arithmetic;
   if (sm == 89 || family == Family::wgmma) {
@@ -70,7 +69,7 @@ Arithmetic arithmetic_of(int sm, Family family, const Types& types) {
   } else if (sm < 120) {
     arithmetic.rule = Rule::nvidia_via_f16;
   }
-  if (sm != 90 && types.a != types.b) arithmetic.evidence = Evidence::unconfirmed;
+  if (types.a != types.b) arithmetic.evidence = Evidence::unconfirmed;
   return arithmetic;
 }
 
@@ -94,7 +93,7 @@ Instruction mma_sparse(int sm, int k, const Types& types) {
   instruction.a = input(types.a, 16, k / 2);
   instruction.index = sparse_index(types.a, k);
   Evidence& evidence = instruction.arithmetic.evidence;
-  if (sm != 90 && evidence == Evidence::recorded) evidence = Evidence::unconfirmed;
+  if (evidence == Evidence::recorded) evidence = Evidence::unconfirmed;
   return instruction;
 }
 
@@ -202,6 +201,9 @@ std::vector<Instruction> nvidia_instructions(int sm) {
   for (const Format& format : {f32, f64}) {
     all.push_back(lanewise(concat("fma.rn.", format.name), Family::ptx_fma, warp,
                            {format, format, format}, {Rule::fused_chain, Evidence::specified}));
+  }
+  if (sm == 90) {
+    for (Instruction& instruction : all) instruction.arithmetic.evidence = Evidence::verified;
   }
   return all;
 }

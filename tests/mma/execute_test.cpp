@@ -54,7 +54,7 @@ TEST(Execute, ReproducesTheNvidiaRecordings) {
     const int k = std::stoi(file[4]);
     const Instruction& instruction =
         instruction_named(recorded_instruction(file[1], file[2], file[3], k), archs.at(file[1]));
-    EXPECT_EQ(instruction.arithmetic.evidence, Evidence::recorded) << file[0];
+    EXPECT_LE(instruction.arithmetic.evidence, Evidence::recorded) << file[0];
     int matches = 0;
     for (const test::Row& row : test::shared_table("mma-vectors/" + file[0])) {
       const Bits bits = from_hex(row);  // a, b, c, d

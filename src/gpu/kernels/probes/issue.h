@@ -1,0 +1,84 @@
+// One instruction of the catalogue, as a function on register fragments. The generator defines:
+//   TM_LANES                             the threads that issue it together
+//   TM_A_WORDS, TM_B_WORDS, TM_C_WORDS   how many words a lane holds of each operand
+//   TM_INPUT_WORD, TM_SUM_WORD           their types
+//   TM_ISSUE                             the statement that adds the product of `a` and `b` to `d`
+//   TM_SHARED_B_COLUMNS                  for `wgmma`, whose B lies in shared memory
+#pragma once
+
+#include "dialect.h"
+
+namespace tilemul::gpu {
+
+#if defined(__AMDGCN__)
+// The builtins take vectors, and the compiler keeps one in adjacent registers.
+template <class Word, int count>
+using Fragment = Word __attribute__((ext_vector_type(count)));
+
+// The same registers as the type that a builtin declares, which may be longer.
+template <class To, class From>
+TM_FUNCTION To retype(From from) {
+  To to{};
+  __builtin_memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+  return to;
+}
+#else
+template <class Word, int count>
+struct Fragment {
+  Word at[count];
+
+  TM_FUNCTION TM_LOCAL Word& operator[](int i) { return at[i]; }
+};
+#endif
+
+using InputWord = TM_INPUT_WORD;
+using SumWord = TM_SUM_WORD;
+using FragmentA = Fragment<InputWord, TM_A_WORDS>;
+using FragmentC = Fragment<SumWord, TM_C_WORDS>;
+
+// Memory holds fragments one after the other.
+template <int count, class Word>
+TM_FUNCTION Fragment<Word, count> read_fragment(TM_GLOBAL const Word* from, u32 index) {
+  Fragment<Word, count> fragment;
+  TM_UNROLL
+  for (int i = 0; i < count; ++i) fragment[i] = from[index * count + i];
+  return fragment;
+}
+
+TM_FUNCTION void write_fragment(TM_GLOBAL SumWord* to, u32 index, FragmentC fragment) {
+  TM_UNROLL
+  for (int i = 0; i < TM_C_WORDS; ++i) to[index * TM_C_WORDS + i] = fragment[i];
+}
+
+}  // namespace tilemul::gpu
+
+#if defined(TM_SHARED_B_COLUMNS)
+#include "probes/b_in_shared.h"
+#else
+#include "probes/b_in_registers.h"
+#endif
+
+namespace tilemul::gpu {
+
+#if defined(__METAL_VERSION__)
+// A lane holds two elements of an 8 x 8 matrix.
+template <class T, class From>
+TM_FUNCTION metal::simdgroup_matrix<T, 8, 8> as_matrix(From fragment) {
+  metal::simdgroup_matrix<T, 8, 8> matrix;
+  const auto pair = bit_cast<Vector<T, 2>>(fragment);
+  matrix.thread_elements()[0] = pair.at[0];
+  matrix.thread_elements()[1] = pair.at[1];
+  return matrix;
+}
+
+template <class Sum, class Input>
+TM_FUNCTION FragmentC simdgroup_product(FragmentA a, OperandB b, FragmentC c) {
+  auto sum = as_matrix<Sum>(c);
+  metal::simdgroup_multiply_accumulate(sum, as_matrix<Input>(a), as_matrix<Input>(b), sum);
+  return bit_cast<FragmentC>(Vector<Sum, 2>{{sum.thread_elements()[0], sum.thread_elements()[1]}});
+}
+#endif
+
+TM_FUNCTION void issue(TM_LOCAL FragmentC& d, FragmentA a, OperandB b) { TM_ISSUE; }
+
+}  // namespace tilemul::gpu

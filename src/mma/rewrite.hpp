@@ -1,0 +1,20 @@
+// Replaces a shader translator's scalar stand-in for `mma.m16n8k16` with the lowering.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tilemul::mma {
+
+inline constexpr std::string_view default_helper = "dmsh_hmma16816_f16";
+
+struct Rewritten {
+  std::string text;
+  int definitions = 0;  // Of the helper. With none, the text is the shader's.
+};
+
+// Changes only the helper's body, and adds a missing include. Throws, with the line and what was
+// expected, if the helper has another signature.
+Rewritten rewrite_msl(std::string_view shader, std::string_view helper = default_helper);
+
+}  // namespace tilemul::mma

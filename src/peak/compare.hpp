@@ -1,0 +1,40 @@
+// Holds the models of instructions against a GPU.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "gpu/driver.hpp"
+#include "mma/instruction.hpp"
+#include "peak/operands.hpp"
+
+namespace tilemul::peak {
+
+struct Comparison {
+  const mma::Instruction* instruction = nullptr;
+  std::int64_t results = 0;
+  std::int64_t differing = 0;  // In any bit.
+  std::string failure{};       // The first result that is wrong, or why there are none.
+
+  std::string summary() const;
+};
+
+// How far the hardware may be from the model after one instruction, relative to the size of the
+// sums. 0 for a model that is exact.
+double rounding_slack(const mma::Instruction& instruction);
+
+// Cases for at least this many results: hostile ones for an exact model, else ordinary ones.
+Operands comparison_operands(const mma::Instruction& instruction, std::int64_t results);
+
+// D's registers for every case.
+Words run_on_gpu(gpu::Driver& driver, const mma::Instruction& instruction,
+                 const Operands& operands);
+
+// An exact model must give the bits of `d`, and any other must come within its slack.
+Comparison compare(const mma::Instruction& instruction, const Operands& operands, const Words& d);
+
+// Compares every instruction of a GPU, on all cores. Empty for a device that the catalogue lacks.
+std::vector<Comparison> check_models(Device device);
+
+}  // namespace tilemul::peak

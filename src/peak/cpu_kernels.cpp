@@ -1,0 +1,116 @@
+// The instruction sets are named on single functions that call nothing, so none can leak.
+#include "peak/cpu_kernels.hpp"
+
+#include <vector>
+
+#include "core/text.hpp"
+#include "runtime/processor.hpp"
+
+namespace tilemul::peak {
+namespace {
+
+// Defines the `CpuKernel` `name`. In `text`, %0 is a sum, and %1 and %2 are the inputs. The loops
+// over the chains must be unrolled for the sums to stay in registers.
+// clang-format off
+#define TILEMUL_EACH_CHAIN(chains) _Pragma("GCC unroll 32") for (int i = 0; i < (chains); ++i)
+#define TILEMUL_CPU_KERNEL(name, attributes, bytes, chains, constraint, text)                     \
+  attributes void run_##name(const std::uint32_t* a, const std::uint32_t* b, std::uint32_t* sums, \
+                             std::uint32_t steps) {                                               \
+    using Vector = float __attribute__((vector_size(bytes)));                                     \
+    using Stored [[gnu::aligned(4), gnu::may_alias]] = Vector;                                    \
+    const Vector left = *reinterpret_cast<const Stored*>(a);                                      \
+    const Vector right = *reinterpret_cast<const Stored*>(b);                                     \
+    Vector totals[chains];                                                                        \
+    TILEMUL_EACH_CHAIN(chains) totals[i] = reinterpret_cast<Stored*>(sums)[i];                    \
+    for (std::uint32_t step = 0; step < steps; ++step) {                                          \
+      TILEMUL_EACH_CHAIN(chains) {                                                                \
+        asm volatile(text : "+" constraint(totals[i]) : constraint(left), constraint(right));     \
+      }                                                                                           \
+    }                                                                                             \
+    TILEMUL_EACH_CHAIN(chains) reinterpret_cast<Stored*>(sums)[i] = totals[i];                    \
+  }                                                                                               \
+  constexpr CpuKernel name{chains, run_##name};
+// clang-format on
+
+struct Entry {
+  std::string_view arch;
+  std::string_view instruction;
+  bool present;
+  std::string_view extension;
+  CpuKernel kernel;
+};
+
+#if defined(__x86_64__)
+
+// Two pipes with a latency of up to six need 12 chains. AVX2 has 16 registers.
+#define TILEMUL_AVX2(name, mnemonic) \
+  TILEMUL_CPU_KERNEL(name, __attribute__((target("avx2,fma"))), 32, 14, "x", mnemonic " %2, %1, %0")
+#define TILEMUL_AVX512(name, mnemonic) \
+  TILEMUL_CPU_KERNEL(name, __attribute__((target("avx512f"))), 64, 16, "v", mnemonic " %2, %1, %0")
+
+TILEMUL_AVX2(avx2_f32, "vfmadd231ps")
+TILEMUL_AVX2(avx2_f64, "vfmadd231pd")
+TILEMUL_AVX2(avx2_i8, "%{vex%} vpdpbusd")
+TILEMUL_AVX512(avx512_f32, "vfmadd231ps")
+TILEMUL_AVX512(avx512_f64, "vfmadd231pd")
+TILEMUL_AVX512(avx512_i8, "vpdpbusd")
+TILEMUL_AVX512(avx512_bf16, "vdpbf16ps")
+
+std::vector<Entry> entries(const ProcessorFeatures& has) {
+  return {{"avx2", "vfmadd231ps", has.avx2, "AVX2", avx2_f32},
+          {"avx2", "vfmadd231pd", has.avx2, "AVX2", avx2_f64},
+          {"avx2", "vpdpbusd", has.avx_vnni, "AVX-VNNI", avx2_i8},
+          {"avx512", "vfmadd231ps", has.avx512, "AVX-512", avx512_f32},
+          {"avx512", "vfmadd231pd", has.avx512, "AVX-512", avx512_f64},
+          {"avx512", "vpdpbusd", has.avx512_vnni, "AVX512-VNNI", avx512_i8},
+          {"avx512", "vdpbf16ps", has.avx512_bf16, "AVX512-BF16", avx512_bf16}};
+}
+
+#elif defined(__aarch64__)
+
+// Four pipes with a latency of up to six need 24 chains.
+#define TILEMUL_NEON(name, text) TILEMUL_CPU_KERNEL(name, , 16, 24, "w", text)
+
+TILEMUL_NEON(neon_f32, "fmla %0.4s, %1.4s, %2.4s")
+TILEMUL_NEON(neon_f64, "fmla %0.2d, %1.2d, %2.2d")
+TILEMUL_NEON(neon_i8, ".arch armv8.2-a+dotprod\nsdot %0.4s, %1.16b, %2.16b")
+TILEMUL_NEON(neon_bf16, ".arch armv8.2-a+bf16\nbfdot %0.4s, %1.8h, %2.8h")
+
+std::vector<Entry> entries(const ProcessorFeatures& has) {
+  return {{"neon", "fmla.4s", has.neon, "NEON", neon_f32},
+          {"neon", "fmla.2d", has.neon, "NEON", neon_f64},
+          {"neon", "sdot", has.neon_dot, "the dot-product extension", neon_i8},
+          {"neon", "bfdot", has.neon_bf16, "the BF16 extension", neon_bf16}};
+}
+
+#else
+
+std::vector<Entry> entries(const ProcessorFeatures& /*has*/) { return {}; }
+
+#endif
+
+}  // namespace
+
+CpuKernel cpu_kernel(std::string_view arch, std::string_view instruction) {
+  for (const Entry& entry : entries(processor_features())) {
+    if (entry.arch != arch || entry.instruction != instruction) continue;
+    if (entry.present) return entry.kernel;
+    fail(ErrorCode::device_unavailable, "this processor lacks ", entry.extension);
+  }
+  fail(ErrorCode::device_unavailable, "this processor lacks ", arch);
+}
+
+void spend_cycles(std::int64_t cycles) {
+  std::int64_t sum = 0;
+  std::int64_t addend = 1;
+  asm volatile("" : "+r"(addend));  // Some processors add a constant in no time.
+  for (; cycles > 0; cycles -= 64) {
+#pragma GCC unroll 64
+    for (int i = 0; i < 64; ++i) {
+      sum += addend;
+      asm volatile("" : "+r"(sum));
+    }
+  }
+}
+
+}  // namespace tilemul::peak

@@ -1,0 +1,23 @@
+// Generates the GPU probes: the files of kernels/probes, with an instruction spelt into them.
+#pragma once
+
+#include "gpu/kernel_source.hpp"
+#include "mma/instruction.hpp"
+#include "peak/chains.hpp"
+
+namespace tilemul::peak {
+
+// Two warps for each of a multiprocessor's four tensor cores, or two groups for `wgmma`.
+inline constexpr int probe_threads = 256;
+
+// Of 16 bytes each, that a thread of the memory probe has in flight.
+inline constexpr int read_loads = 8;
+
+Loop gpu_loop(const mma::Instruction& instruction);
+int probe_shared_bytes(const mma::Instruction& instruction);
+
+gpu::KernelSource rate_source(const mma::Instruction& instruction);
+gpu::KernelSource once_source(const mma::Instruction& instruction);
+gpu::KernelSource read_source();
+
+}  // namespace tilemul::peak
