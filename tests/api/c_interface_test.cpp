@@ -1,0 +1,115 @@
+#include <gtest/gtest.h>
+
+#include <array>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "tilemul/tilemul.h"
+
+namespace {
+
+class CInterface : public testing::Test {
+ protected:
+  using Result = std::array<float, 4>;
+  static constexpr Result before{1, 1, 1, 1};
+
+  void expect_refusal(const std::string& text, tilemul_status status = TILEMUL_INVALID_ARGUMENT) {
+    EXPECT_EQ(tilemul_matmul(&a, &b, &c, &options), status);
+    EXPECT_NE(std::string(tilemul_last_error()).find(text), std::string::npos)
+        << tilemul_last_error();
+    EXPECT_EQ(result, before);
+  }
+
+  const std::array<float, 6> values{1, 2, 3, 4, 5, 6};
+  Result result = before;
+  tilemul_view a = tilemul_row_major(TILEMUL_F32, values.data(), 2, 3);
+  tilemul_view b = tilemul_col_major(TILEMUL_F32, values.data(), 3, 2);
+  tilemul_view c = tilemul_row_major(TILEMUL_F32, result.data(), 2, 2);
+  tilemul_options options = tilemul_default_options();
+};
+
+TEST_F(CInterface, MultipliesWithoutOptions) {
+  ASSERT_EQ(tilemul_matmul(&a, &b, &c, nullptr), TILEMUL_OK);
+  EXPECT_EQ(result, (Result{14, 32, 32, 77}));
+}
+
+TEST_F(CInterface, TakesFactorsAndAWorkspace) {
+  options.alpha = 2;
+  options.beta = -1;
+  ASSERT_EQ(tilemul_workspace_size(&a, &b, &c, &options, &options.workspace_bytes), TILEMUL_OK);
+  std::vector<char> workspace(options.workspace_bytes);
+  options.workspace = workspace.data();
+  ASSERT_EQ(tilemul_prepare(&a, &b, &c, &options), TILEMUL_OK);
+  ASSERT_EQ(tilemul_matmul(&a, &b, &c, &options), TILEMUL_OK);
+  EXPECT_EQ(tilemul_synchronize(c.device, nullptr), TILEMUL_OK);
+  EXPECT_EQ(result, (Result{27, 63, 63, 153}));
+}
+
+TEST_F(CInterface, TakesBatchesAndOffsets) {
+  a.rows = c.rows = 1;
+  a.batch = c.batch = 2;
+  a.byte_offset = 3 * sizeof(float);
+  a.batch_stride = -3;
+  c.batch_stride = 2;
+  ASSERT_EQ(tilemul_matmul(&a, &b, &c, nullptr), TILEMUL_OK);
+  EXPECT_EQ(result, (Result{32, 77, 14, 32}));
+}
+
+TEST_F(CInterface, ReturnsEachKindOfError) {
+  const tilemul_device missing{TILEMUL_CUDA, 63};
+  options.device = &missing;
+  expect_refusal("cuda:63", TILEMUL_DEVICE_UNAVAILABLE);
+  b.rows = 2;
+  expect_refusal("a is 2x3 but b is 2x2");
+  b.dtype = TILEMUL_F64;
+  expect_refusal("b is f64", TILEMUL_UNSUPPORTED_TYPE);
+}
+
+TEST_F(CInterface, RefusesValuesThatAreNotConstants) {
+  options.kernel = 99;
+  expect_refusal("options.kernel is 99");
+  options = tilemul_default_options();
+  a.dtype = -1;
+  expect_refusal("a.dtype is -1");
+}
+
+TEST_F(CInterface, RefusesNullAndUnsizedStructs) {
+  EXPECT_EQ(tilemul_matmul(&a, nullptr, &c, nullptr), TILEMUL_INVALID_ARGUMENT);
+  EXPECT_STREQ(tilemul_last_error(), "b is null; pass its address");
+  EXPECT_EQ(tilemul_get_num_threads(nullptr), TILEMUL_INVALID_ARGUMENT);
+  options = {};
+  expect_refusal("options.struct_size is 0");
+}
+
+TEST_F(CInterface, TakesALaterHeadersStructUnlessItAsksForMore) {
+  struct {
+    tilemul_options known;
+    std::int64_t added;
+  } later{options, 1};
+  later.known.struct_size = sizeof later;
+  EXPECT_EQ(tilemul_matmul(&a, &b, &c, &later.known), TILEMUL_INVALID_ARGUMENT);
+  later.added = 0;
+  EXPECT_EQ(tilemul_matmul(&a, &b, &c, &later.known), TILEMUL_OK);
+}
+
+TEST_F(CInterface, KeepsTheLayoutOfTheFirstRelease) {
+  EXPECT_EQ(offsetof(tilemul_view, batch_stride), 72U);
+  EXPECT_EQ(offsetof(tilemul_options, workspace_bytes), 72U);
+}
+
+TEST_F(CInterface, EachThreadHasItsOwnError) {
+  ASSERT_EQ(tilemul_set_num_threads(-1), TILEMUL_INVALID_ARGUMENT);
+  std::thread([] { EXPECT_STREQ(tilemul_last_error(), ""); }).join();
+  EXPECT_STRNE(tilemul_last_error(), "");
+}
+
+TEST_F(CInterface, SetsTheThreads) {
+  int threads = 0;
+  ASSERT_EQ(tilemul_set_num_threads(3), TILEMUL_OK);
+  ASSERT_EQ(tilemul_get_num_threads(&threads), TILEMUL_OK);
+  EXPECT_EQ(threads, 3);
+  tilemul_set_num_threads(0);
+}
+
+}  // namespace
