@@ -2,8 +2,15 @@ cmake_minimum_required(VERSION 3.22)
 project(tilemul VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Matrix multiplication on CPUs and GPUs")
 
-option(TILEMUL_BUILD_CLI "Build the tilemul program" ${PROJECT_IS_TOP_LEVEL})
-option(TILEMUL_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+# A part that is AUTO is built if its libraries are installed or can be fetched.
+set(default OFF)
+if(PROJECT_IS_TOP_LEVEL)
+  set(default AUTO)
+endif()
+set(TILEMUL_BUILD_CLI ${default} CACHE STRING "Build the tilemul program: ON, OFF or AUTO")
+set(TILEMUL_BUILD_TESTS ${default} CACHE STRING "Build the C++ tests: ON, OFF or AUTO")
+set(TILEMUL_BUILD_PYTHON OFF CACHE STRING "Build the Python package: ON, OFF or AUTO")
+set(TILEMUL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 option(TILEMUL_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -19,18 +26,39 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+include(cmake/dependencies.cmake)  # Before the warnings, which are for this project's code.
+
 # Without contraction, only the multiply-adds that the source spells out are fused, and a result's
 # bits do not depend on the compiler's mood.
 add_compile_options(-Wall -Wextra -Wshadow -ffp-contract=off $<$<BOOL:${TILEMUL_WERROR}>:-Werror>)
+if(TILEMUL_SANITIZE)
+  add_compile_options(-fsanitize=${TILEMUL_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${TILEMUL_SANITIZE})
+endif()
 
 add_subdirectory(src)
+set(tilemul_libraries tilemul)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_subdirectory(src/blas)
+  list(APPEND tilemul_libraries tilemul_blas)
+  target_link_options(tilemul PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map
+                      LINKER:-Bsymbolic-functions)
 endif()
-if(TILEMUL_BUILD_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+if(NOT SKBUILD)  # A wheel cannot hold the symbolic links that go with a version.
+  set_target_properties(${tilemul_libraries} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+endif()
+set_target_properties(${tilemul_libraries} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(TILEMUL_BUILD_CLI)
   add_subdirectory(cli)
+endif()
+if(TILEMUL_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 if(TILEMUL_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
 endif()

@@ -1,7 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tilemul_program ${sources})
 target_include_directories(tilemul_program PRIVATE .)

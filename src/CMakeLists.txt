@@ -24,5 +24,3 @@ add_library(tilemul::tilemul ALIAS tilemul)
 target_link_libraries(tilemul PRIVATE tilemul_objects)
 target_compile_features(tilemul INTERFACE cxx_std_20)
 target_include_directories(tilemul PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-set_target_properties(tilemul PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

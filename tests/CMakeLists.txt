@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 # tilemul_add_test(NAME sources...) builds NAME_test and registers it with CTest.
 function(tilemul_add_test name)
   add_executable(${name}_test ${ARGN})

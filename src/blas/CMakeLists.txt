@@ -4,5 +4,4 @@ add_library(tilemul::blas ALIAS tilemul_blas)
 target_link_libraries(tilemul_blas PRIVATE tilemul)
 target_include_directories(tilemul_blas PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_options(tilemul_blas PRIVATE -fno-plt)
-set_target_properties(tilemul_blas PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
-                      EXPORT_NAME blas LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+set_target_properties(tilemul_blas PROPERTIES EXPORT_NAME blas INSTALL_RPATH $ORIGIN)

@@ -1,0 +1,79 @@
+# A front end to CMake. Each target first installs what it lacks; docs/building.md has the details.
+#
+#   make                 build everything into build/
+#   make bench           build the program and race it: make bench ARGS="square --device cpu"
+#   make test            the quick tests
+#   make test-full       the tests in full, and the three below
+#   make test-packages   install the Python package in each way that users do (needs the network)
+#   make test-asan       the C++ tests under AddressSanitizer and UBSan
+#   make test-tsan       the C++ tests under ThreadSanitizer
+#   make lint, make install [PREFIX=DIR], make package, make clean
+
+SHELL := bash
+BUILD ?= build
+JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+
+override BUILD := $(abspath $(BUILD))
+export BUILD OFFLINE
+export PATH := $(BUILD)/venv/bin:$(PATH)
+export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+
+CONFIGURE = cmake -S . --log-level=NOTICE -DCMAKE_PREFIX_PATH='$(BUILD)/deps/usr' \
+  -DFETCHCONTENT_FULLY_DISCONNECTED=$(if $(OFFLINE),ON,OFF)
+WITH_PYTHON = -DTILEMUL_BUILD_PYTHON=AUTO \
+  -DPython_EXECUTABLE="$$(python3 -c 'import sys; print(sys.executable)')"
+CTEST = ctest --parallel $(JOBS) --output-on-failure
+PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
+
+.PHONY: all bench test test-full test-packages test-asan test-tsan lint install package clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup build
+	@$(CONFIGURE) -B '$(BUILD)' $(CMAKE_ARGS)
+	@cmake --build '$(BUILD)' --parallel $(JOBS)
+
+bench:
+	@scripts/setup build peers
+	@$(CONFIGURE) -B '$(BUILD)' -DTILEMUL_BUILD_CLI=ON $(CMAKE_ARGS)
+	@cmake --build '$(BUILD)' --parallel $(JOBS) --target tilemul_program
+	@'$(BUILD)/tilemul' bench $(ARGS)
+
+test:
+	@scripts/setup build peers python
+	@$(CONFIGURE) -B '$(BUILD)' $(WITH_PYTHON) $(CMAKE_ARGS)
+	@cmake --build '$(BUILD)' --parallel $(JOBS)
+	$(CTEST) --test-dir '$(BUILD)'
+	$(PYTEST)
+
+test-full: export TILEMUL_TEST_FULL = 1
+test-full:
+	@scripts/setup build python tools
+	@$(MAKE) test test-packages test-asan test-tsan
+
+test-packages:
+	@scripts/setup build python
+	$(PYTEST) -m packages
+
+test-asan: SANITIZERS = address,undefined
+test-tsan: SANITIZERS = thread
+test-asan test-tsan: test-%:
+	@scripts/setup build
+	@$(CONFIGURE) -B '$(BUILD)/$*' -DTILEMUL_SANITIZE=$(SANITIZERS) -DTILEMUL_BUILD_CLI=OFF \
+	  -DTILEMUL_BUILD_TESTS=ON
+	@cmake --build '$(BUILD)/$*' --parallel $(JOBS) $(if $(TESTS),--target $(TESTS:%=%_test))
+	$(CTEST) --test-dir '$(BUILD)/$*' $(if $(TESTS),-R "^($$(tr ' ' '|' <<<'$(TESTS)'))$$")
+
+lint:
+	@scripts/setup build python lint
+	@$(CONFIGURE) -B '$(BUILD)' $(WITH_PYTHON) $(CMAKE_ARGS)
+	@scripts/lint
+
+install: all
+	cmake --install '$(BUILD)' $(if $(PREFIX),--prefix '$(PREFIX)')
+
+package: all
+	cmake --build '$(BUILD)' --target package
+
+clean:
+	@if [ -e '$(BUILD)/CMakeCache.txt' ]; then rm -rf '$(BUILD)'; fi

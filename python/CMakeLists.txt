@@ -1,0 +1,33 @@
+# The package is put together in the build folder as it is in a wheel:
+#   tilemul/{*.py, _core.*.so, lib/libtilemul*.so, bin/tilemul}
+set(package ${CMAKE_CURRENT_BINARY_DIR}/tilemul)
+
+nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
+  src/broadcast.cpp
+  src/dlpack.cpp
+  src/module.cpp
+  src/numpy.cpp
+  src/product.cpp
+)
+target_compile_options(nanobind-static PRIVATE -w)
+# Public functions come from the shared library, which has the process's one thread pool. The
+# archive behind it supplies only private parts that keep no state.
+target_link_libraries(tilemul_python PRIVATE tilemul tilemul_internal Python::NumPy)
+set_target_properties(tilemul_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
+                      INSTALL_RPATH $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>/lib)
+
+if(SKBUILD)
+  install(TARGETS tilemul_python DESTINATION tilemul)
+  install(TARGETS ${tilemul_libraries} DESTINATION tilemul/lib)
+  if(TILEMUL_BUILD_CLI)
+    install(TARGETS tilemul_program DESTINATION tilemul/bin)
+  endif()
+else()
+  file(MAKE_DIRECTORY ${package}/bin ${package}/lib)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tilemul/*.py*)
+  foreach(file IN LISTS sources ITEMS tilemul/py.typed)
+    file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${CMAKE_CURRENT_BINARY_DIR}/${file} SYMBOLIC)
+  endforeach()
+  file(CREATE_LINK ../../../tilemul ${package}/bin/tilemul SYMBOLIC)
+  file(CREATE_LINK ../../../libtilemul_blas.so ${package}/lib/libtilemul_blas.so SYMBOLIC)
+endif()

@@ -1,0 +1,10 @@
+// The parts of tilemul._core. Each adds its functions to the module.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tilemul::python {
+
+void bind_products(nanobind::module_& module);
+
+}  // namespace tilemul::python

@@ -1,0 +1,198 @@
+// The arrays of PyTorch and other DLPack libraries. What DLPack does not cover, such as making an
+// array, is left to an adapter in tilemul/_adapters.py.
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "array.hpp"
+
+namespace tilemul::python {
+namespace {
+
+// DLPack's `DLPackExchangeAPI`: a library's table of C functions, ten times as quick as a capsule.
+struct ExchangeApi {
+  std::uint32_t major_version;
+  std::uint32_t minor_version;
+  const ExchangeApi* older;
+  void* unused[3];
+  int (*describe)(void* object, nb::dlpack::dltensor* tensor);
+  int (*current_stream)(std::int32_t device_type, std::int32_t index, void** stream);
+};
+
+const ExchangeApi* exchange_api_in(nb::handle capsule) {
+  constexpr const char* name = "dlpack_exchange_api";
+  if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
+  const auto* api = static_cast<const ExchangeApi*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  while (api != nullptr && api->major_version != 1) api = api->older;
+  return api != nullptr && api->describe != nullptr ? api : nullptr;
+}
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  return {static_cast<std::uint8_t>(dtype == DType::bf16 ? Code::Bfloat : Code::Float),
+          static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+}
+
+DType dtype_of(nb::dlpack::dtype type, nb::handle object, const char* name) {
+  for (const DType dtype : {DType::bf16, DType::f16, DType::f32, DType::f64}) {
+    if (type == dlpack_type(dtype)) return dtype;
+  }
+  refuse_type(name, nb::str(nb::getattr(object, "dtype", nb::str("not of floats"))).c_str());
+}
+
+int dlpack_device_type(Device device) {
+  if (device.backend == Backend::cpu) return nb::device::cpu::value;
+  return device.backend == Backend::cuda ? nb::device::cuda::value : nb::device::rocm::value;
+}
+
+Device device_of(int type, int index, const char* name) {
+  switch (type) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value:
+    case nb::device::rocm_host::value:
+      return Device::cpu();
+    case nb::device::cuda::value:
+    case nb::device::cuda_managed::value:
+      return Device::cuda(index);
+    case nb::device::rocm::value:
+      return {Backend::hip, index};
+    default:
+      refuse("matmul: ", name, " is on DLPack device type ", type,
+             "; move it to the host, or to a CUDA or ROCm device");
+  }
+}
+
+nb::str name_of(DType dtype) {
+  const std::string_view name = to_string(dtype);
+  return nb::str(name.data(), name.size());
+}
+
+class DlpackLibrary final : public Library {
+ public:
+  explicit DlpackLibrary(nb::handle adapter)
+      : api_(exchange_api_in(nb::object(adapter.attr("exchange_api")))),
+        has_streams_(nb::cast<bool>(adapter.attr("has_streams"))),
+        admit_(adapter.attr("admit")),
+        export_(adapter.attr("export")),
+        copy_(adapter.attr("copy")),
+        empty_(adapter.attr("empty")),
+        stream_(adapter.attr("stream")),
+        adopt_(adapter.attr("adopt")),
+        written_(adapter.attr("written")) {}
+
+  Array input(nb::handle object, const char* name) const override {
+    return described(admit_(object, name), name, false);
+  }
+
+  Array output(nb::handle object) const override {
+    return described(admit_(object, "out"), "out", true);
+  }
+
+  Array copy(const Array& array, DType dtype) const override {
+    return described(copy_(array.object, name_of(dtype)), "a copy", false);
+  }
+
+  Array empty(const Array& like, Shape shape, DType dtype) const override {
+    nb::list lengths;
+    for (const std::int64_t length : shape) lengths.append(length);
+    return described(empty_(like.object, lengths, name_of(dtype)), "the result", false);
+  }
+
+  Stream stream(Device device) const override {
+    if (api_ == nullptr)
+      return reinterpret_cast<Stream>(nb::cast<std::uintptr_t>(stream_(device.index)));
+    Stream stream = nullptr;
+    if (api_->current_stream(dlpack_device_type(device), device.index, &stream) != 0) {
+      throw nb::python_error();
+    }
+    return stream;
+  }
+
+  nb::object finish(Array& result, nb::handle out) const override {
+    if (!out.is_none()) written_(out);
+    if (!has_streams_) {  // Nothing else stops the library from reusing the operands' memory.
+      const nb::gil_scoped_release unlocked;
+      synchronize(result.device);
+    }
+    if (!out.is_none()) return nb::borrow(out);
+    return has_streams_ ? std::move(result.object) : adopt_(result.object);
+  }
+
+ private:
+  nb::ndarray<nb::ro> leased(nb::handle object, const char* name, bool writable) const {
+    const nb::object capsule = export_(object);
+    nb::ndarray<nb::ro> lease;
+    if (nb::ndarray<> changeable; writable) {
+      if (!nb::try_cast(capsule, changeable, false)) refuse_read_only();
+      lease = nb::ndarray<nb::ro>(changeable);
+    } else if (!nb::try_cast(capsule, lease, false)) {
+      refuse("matmul: ", name, " exports no DLPack 1 tensor; convert it to a NumPy array");
+    }
+    return lease;
+  }
+
+  Array described(nb::object object, const char* name, bool writable) const {
+    Array array{.library = this, .object = std::move(object)};
+    nb::dlpack::dltensor tensor;
+    if (api_ == nullptr) {
+      const auto& lease = array.lease = leased(array.object, name, writable);
+      tensor = {.data = const_cast<void*>(lease.data()),
+                .device = {lease.device_type(), lease.device_id()},
+                .ndim = static_cast<std::int32_t>(lease.ndim()),
+                .dtype = lease.dtype(),
+                .shape = const_cast<std::int64_t*>(lease.shape_ptr()),
+                .strides = const_cast<std::int64_t*>(lease.stride_ptr())};
+    } else if (api_->describe(array.object.ptr(), &tensor) != 0) {
+      nb::python_error cause;
+      nb::raise_from(cause, PyExc_TypeError,
+                     "matmul: %s has no strided memory; make it a dense array", name);
+    }
+    array.dtype = dtype_of(tensor.dtype, array.object, name);
+    array.device = device_of(tensor.device.device_type, tensor.device.device_id, name);
+    array.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+    array.shape = {tensor.shape, static_cast<std::size_t>(tensor.ndim)};
+    array.strides = tensor.strides;
+    return array;
+  }
+
+  const ExchangeApi* api_;
+  bool has_streams_;
+  nb::object admit_, export_, copy_, empty_, stream_, adopt_, written_;
+};
+
+}  // namespace
+
+const Library& library_of(nb::handle object) {
+  if (is_numpy_array(object)) return numpy_library();
+  // Guarded by the GIL, and never freed, since Python ends first. Keys are types and adapters.
+  static auto& libraries = *new std::unordered_map<PyObject*, const Library*>;
+  const nb::handle type = object.type();
+  if (const auto known = libraries.find(type.ptr()); known != libraries.end())
+    return *known->second;
+
+  const nb::object adapter = nb::module_::import_("tilemul._adapters").attr("adapter_of")(object);
+  if (adapter.is_none()) return numpy_library();
+  if (!libraries.contains(adapter.ptr()))
+    libraries[adapter.inc_ref().ptr()] = new DlpackLibrary(adapter);
+  return *(libraries[type.inc_ref().ptr()] = libraries[adapter.ptr()]);
+}
+
+nb::object allocate(nb::handle like, const nb::list& shape, std::string_view dtype_name) {
+  const DType dtype = parse_dtype(dtype_name);
+  const Device device = library_of(like).input(like, "like").device;
+  std::vector<std::size_t> lengths;
+  std::size_t bytes = size_of(dtype);
+  for (const nb::handle length : shape) {
+    lengths.push_back(nb::cast<std::size_t>(length));
+    if (__builtin_mul_overflow(bytes, lengths.back(), &bytes)) throw std::bad_alloc();
+  }
+  auto buffer = std::make_unique<Buffer>(device, std::max<std::size_t>(bytes, 1));
+  const nb::capsule owner(buffer.get(),
+                          [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
+  return nb::ndarray<nb::array_api>(buffer.release()->data(), lengths.size(), lengths.data(), owner,
+                                    nullptr, dlpack_type(dtype), dlpack_device_type(device),
+                                    device.index)
+      .cast();
+}
+
+}  // namespace tilemul::python

@@ -1,0 +1,96 @@
+"""Matrix multiplication on CPUs and GPUs, for NumPy, PyTorch and other DLPack arrays.
+
+>>> import numpy as np, tilemul
+>>> tilemul.matmul(np.ones((2, 3)), np.ones(3))
+array([3., 3.])
+"""
+
+import contextlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilemul import _core
+from tilemul._core import get_num_threads, matmul, set_num_threads
+
+with contextlib.suppress(ImportError):  # threadpoolctl is missing, or older than 3.2.
+    from tilemul import _threadpool  # noqa: F401
+
+__all__ = [
+    "CheckResult",
+    "DeviceInfo",
+    "Explanation",
+    "blas_library",
+    "check",
+    "devices",
+    "explain",
+    "get_num_threads",
+    "matmul",
+    "set_num_threads",
+]
+__version__: str = _core.version()
+
+
+class Explanation(str):
+    """A plan and its reasons, as text for people."""
+
+    device: str
+    kernel: str
+    """One word, such as "hopper_128x256x64". Its form may change."""
+    workspace_bytes: int
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """A device that products can run on. It is accepted wherever its `device` is."""
+
+    device: str
+    """Such as "cpu" or "cuda:0"."""
+    name: str
+    arch: str
+    """Such as "avx512" or "sm_90"."""
+    compute_units: int
+    """Cores that this process may use, or multiprocessors."""
+    memory_bytes: int
+
+    def __str__(self) -> str:
+        return self.device
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    """One case of `check`. It is true if it passed."""
+
+    name: str
+    passed: bool
+    detail: str
+    """What was wrong, when the case failed."""
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+def explain(a: Any, b: Any, **options: Any) -> Explanation:
+    """Return what `matmul` would do with these arguments, and why. Compiles and runs no kernel."""
+    text, device, kernel, workspace_bytes = _core.explain(a, b, **options)
+    plan = Explanation(text)
+    plan.device, plan.kernel, plan.workspace_bytes = device, kernel, workspace_bytes
+    return plan
+
+
+def devices() -> list[DeviceInfo]:
+    """Return the CPU, then every GPU whose driver loads."""
+    return [DeviceInfo(*row) for row in _core.devices()]
+
+
+def check(device: object = "cpu") -> list[CheckResult]:
+    """Run products of every type and layout against a plain reference: `all(check("cuda"))`."""
+    return [CheckResult(*row) for row in _core.check(str(device))]
+
+
+def blas_library() -> str:
+    """Return the path of the BLAS overlay, for LD_PRELOAD. It exists on Linux only."""
+    path = Path(__file__).parent / "lib" / "libtilemul_blas.so"
+    if not path.exists():
+        raise RuntimeError(f"blas_library: {path} is missing; the overlay is built on Linux only")
+    return str(path)

@@ -1,0 +1,86 @@
+"""The overlay under programs that know nothing of it."""
+
+import importlib.util
+import signal
+
+import pytest
+from workbench import need, need_overlay, run, run_python, traced_products
+
+OVERLAY = need_overlay()
+SCHEMES = [("", "", "c_int32"), ("", "64_", "c_int64")]
+SCHEMES += [("scipy_", suffix, integer) for _, suffix, integer in SCHEMES]
+
+
+def run_preloaded(code, folder):
+    trace = folder / "trace.csv"
+    run_python(code, env={"LD_PRELOAD": OVERLAY, "TILEMUL_TRACE": trace})
+    return traced_products(trace)
+
+
+def test_numpy(tmp_path):
+    code = """
+import numpy as np
+for dtype in (np.float32, np.float64):
+    a = np.arange(600, dtype=dtype).reshape(20, 30) % 7
+    b = np.arange(1200, dtype=dtype).reshape(40, 30).T % 5
+    expected = (a[:, :, None] * b).sum(axis=1)
+    assert (a @ b == expected).all() and (a @ b[:, 0] == expected[:, 0]).all()
+"""
+    # NumPy's own self-check at import may come first. It words a gemv in column-major terms.
+    assert run_preloaded(code, tmp_path)[-4:] == [
+        "20x40x30 f32 NT",
+        "20x1x30 f32 NN",
+        "20x40x30 f64 NT",
+        "20x1x30 f64 NN",
+    ]
+
+
+def test_scipy(tmp_path):
+    need(importlib.util.find_spec("scipy"), "SciPy")
+    code = """
+import numpy as np
+from scipy.linalg import blas, solve
+a, b = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
+assert np.allclose(solve(2 * np.eye(3) + 1, np.full(3, 5.0)), 1)  # Still SciPy's own LAPACK.
+assert (blas.dgemm(2, a, b) == 2 * (a[:, :, None] * b).sum(axis=1)).all()
+assert (blas.sgemv(1, a, np.ones(3)) == a.sum(axis=1)).all()
+"""
+    assert run_preloaded(code, tmp_path)[-2:] == ["2x4x3 f64 TT", "2x1x3 f32 TN"]
+
+
+def test_it_exports_the_four_routines_and_nothing_else():
+    listed = run("nm", "-D", "--defined-only", OVERLAY).stdout.splitlines()
+    assert {line.split()[-1] for line in listed} == {
+        name
+        for prefix, suffix, _ in SCHEMES
+        for routine in ("sgemm", "dgemm", "sgemv", "dgemv")
+        for name in (f"{prefix}{routine}_{suffix}", f"{prefix}cblas_{routine}{suffix}")
+    }
+
+
+def call_dgemv(prefix, suffix, integer, m, **options):
+    """Prints y = 2 * A * x for an m x 1 matrix, in a process that has no other BLAS."""
+    code = f"""
+from ctypes import *
+i = lambda value: byref({integer}(value))
+y = c_double(7)
+CDLL("{OVERLAY}").{prefix}dgemv_{suffix}(b"n", i({m}), i(1), byref(c_double(2)), byref(c_double(3)),
+    i(1), byref(c_double(5)), i(1), byref(c_double(0)), byref(y), i(1))
+print(y.value)
+"""
+    return run_python(code, **options)
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_without_a_handler_a_bad_argument_is_printed(scheme):
+    assert call_dgemv(*scheme, m=1).stdout == "30.0\n"
+    # Read as 32 bits, the second would be 1.
+    refused = call_dgemv(*scheme, m=-1 if scheme[2] == "c_int32" else 1 - 2**32)
+    assert refused.stdout == "7.0\n"
+    assert "argument 2 of DGEMV" in refused.stderr
+
+
+def test_a_product_that_fails_stops_the_program(tmp_path):
+    environment = {"TILEMUL_TRACE": tmp_path / "missing" / "trace.csv"}
+    done = call_dgemv(*SCHEMES[0], m=1, env=environment, status=-signal.SIGABRT, cwd=tmp_path)
+    assert "failed: TILEMUL_TRACE is" in done.stderr

@@ -1,0 +1,115 @@
+"""`cmake --install`, the examples against the installed copy, and CPack."""
+
+import re
+import shlex
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import pytest
+from workbench import BUILD, ROOT, need, read_trace, run
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="is about Linux")
+
+# Both ranks are on this machine: they talk through shared memory, and mpirun over loopback.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": 1,
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": 1,
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
+    "OMPI_MCA_plm": "isolated",
+}
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """An installation that has been moved."""
+    folder = tmp_path_factory.mktemp("install")
+    run("cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved here")
+
+
+@pytest.fixture(scope="module")
+def examples(prefix, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+    strict = [f"-DCMAKE_{language}_FLAGS=-Wall -Wextra -Werror" for language in ("C", "CXX")]
+    run("cmake", "-S", ROOT / "examples", "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", *strict)
+    run("cmake", "--build", folder)
+    return folder
+
+
+def need_program():
+    need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
+
+
+def test_the_cmake_package(examples):
+    assert run(examples / "linear_layer").stdout == "1 2 3 6\n4 5 6 15\n"
+    assert run(examples / "multiply").stdout == "8 10\n20 22\n"
+
+
+def test_pkg_config(prefix, tmp_path):
+    need(shutil.which("pkg-config"), "pkg-config")
+    folder = next(prefix.glob("**/pkgconfig"))
+    flags = run("pkg-config", "--cflags", "--libs", "tilemul", env={"PKG_CONFIG_PATH": folder})
+    program, trace = tmp_path / "multiply", tmp_path / "trace.csv"
+    compile_c = ["cc", "-std=c99", "-pedantic-errors", ROOT / "examples/multiply.c", "-o", program]
+    run(*compile_c, *shlex.split(flags.stdout), f"-Wl,-rpath,{folder.parent}")
+    assert run(program, env={"TILEMUL_TRACE": trace}).stdout == "8 10\n20 22\n"
+    assert [row["k"] for row in read_trace(trace)] == ["3"]
+
+
+def test_the_program(prefix):
+    need_program()
+    assert "bench" in run(prefix / "bin/tilemul", "--help").stdout
+
+
+@linux_only
+def test_only_what_the_headers_declare_is_exported(prefix):
+    headers = "".join(path.read_text() for path in (prefix / "include/tilemul").iterdir())
+    declared = set(re.findall(r"(?<!define )TILEMUL_API[^(;{]*?(\w+)(?:\(| \{| :)", headers))
+    listed = run("nm", "-DC", "--defined-only", next(prefix.glob("**/libtilemul.so"))).stdout
+    symbol = r"\w+ \w (?:[a-z ]+ for )?(?:tilemul::)?(\w+)"
+    assert {re.match(symbol, line)[1] for line in listed.splitlines()} == declared
+
+
+@linux_only
+def test_the_library_needs_only_the_runtime(prefix):
+    dynamic = run("readelf", "-d", next(prefix.glob("**/libtilemul.so"))).stdout
+    needed = set(re.findall(r"NEEDED.*\[(?:lib)?([a-z+_]+)", dynamic))
+    assert "c" in needed and needed <= {"c", "m", "dl", "pthread", "ld", "stdc++", "c++", "gcc_s"}
+
+
+@linux_only
+def test_pdgemm_on_two_ranks(examples, tmp_path):
+    need((examples / "pdgemm").exists() and shutil.which("mpirun.openmpi"), "ScaLAPACK on Open MPI")
+    trace = tmp_path / "trace.csv"
+    mpirun = ["mpirun.openmpi", "--oversubscribe", "-n", 2]
+    done = run(*mpirun, examples / "pdgemm", 301, 64, env={**OPEN_MPI, "TILEMUL_TRACE": trace})
+    assert re.search(r"1 x 2 grid: .*, 0 wrong elements", done.stdout)
+    multiply_adds = sum(int(row["m"]) * int(row["n"]) * int(row["k"]) for row in read_trace(trace))
+    assert multiply_adds == 301**3
+
+
+def test_the_tarball(tmp_path):
+    need_program()
+    run("cpack", "-G", "TGZ", "-B", tmp_path, cwd=BUILD)
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as archive:
+        names = {Path(name).name for name in archive.getnames()}
+    assert {"tilemul.h", "tilemul.hpp", "tilemul-config.cmake", "tilemul.pc", "LICENSE"} <= names
+    run("tar", "-xf", next(tmp_path.glob("*.tar.gz")), cwd=tmp_path)
+    assert "bench" in run(next(tmp_path.glob("tilemul-*/bin/tilemul")), "--help").stdout
+
+
+@linux_only
+def test_the_deb(tmp_path):
+    need_program()
+    need(shutil.which("dpkg-shlibdeps"), "dpkg-dev")
+    run("cpack", "-G", "DEB", "-B", tmp_path, cwd=BUILD)
+    deb = next(tmp_path.glob("tilemul_*.deb"))
+    assert "libstdc++6" in run("dpkg-deb", "--field", deb, "Depends").stdout
+    run("dpkg-deb", "--extract", deb, tmp_path / "root")
+    assert list(tmp_path.glob("root/usr/lib/**/libtilemul_blas.so.0"))
+    assert "bench" in run(tmp_path / "root/usr/bin/tilemul", "--help").stdout

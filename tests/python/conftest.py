@@ -1,0 +1,5 @@
+import workbench
+
+
+def pytest_pycollect_makemodule():
+    workbench.need_package()

@@ -1,0 +1,56 @@
+"""A refused call names the argument and its value, and changes nothing."""
+
+import re
+
+import numpy as np
+import pytest
+
+import tilemul
+
+A = np.ones((2, 3), np.float32)
+B = np.ones((3, 4), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "arguments"),
+    [
+        (ValueError, "a has shape (2, 3) and b has shape (2, 3)", {"b": A}),
+        (ValueError, "a has shape ()", {"a": np.float32(1)}),
+        (ValueError, "batch axes of 2 and 3", {"a": np.stack([A] * 2), "b": np.stack([B] * 3)}),
+        (ValueError, "out has shape (2, 4); it must have the product's, (4,)", {"a": A[0]}),
+        (ValueError, "beta is 1 but there is no out", {"beta": 1, "out": None}),
+        (ValueError, "out is read-only", {"out": np.broadcast_to(B[0], (2, 4))}),
+        (ValueError, "'half'", {"precision": "half"}),
+        (ValueError, "'fastest'", {"kernel": "fastest"}),
+        (ValueError, "kernel is 'portable' but the device is the CPU", {"kernel": "portable"}),
+        (ValueError, "tile is (16, 16); pass four integers", {"tile": (16, 16)}),
+        (ValueError, "tile is 16,16,16,1 but the device is the CPU", {"tile": (16, 16, 16, 1)}),
+        (ValueError, "'tpu'", {"device": "tpu"}),
+        (RuntimeError, "cuda:63", {"device": "cuda:63"}),
+        (TypeError, "a is int32", {"a": A.astype(np.int32)}),
+        (TypeError, "b is complex64", {"b": B.astype(np.complex64)}),
+        (TypeError, "b is object", {"b": None}),
+        (TypeError, "out is a list", {"out": [[0.0] * 4] * 2}),
+        (TypeError, "out is f32 but the product is f64", {"a": A.astype(np.float64)}),
+        (TypeError, "out_dtype is f16 but the product is f32", {"out_dtype": np.float16}),
+        (TypeError, "out_dtype is int8", {"out_dtype": np.int8}),
+        (TypeError, "alpha", {"alpha": "two"}),
+    ],
+)
+def test_refusal(error, message, arguments):
+    out = np.full((2, 4), 7, np.float32)
+    with pytest.raises(error, match=re.escape(message)):
+        tilemul.matmul(**{"a": A, "b": B, "out": out, **arguments})
+    assert (out == 7).all()
+
+
+def test_out_must_not_repeat():
+    out = np.lib.stride_tricks.as_strided(np.zeros((2, 4), np.float32), (5, 2, 4), (0, 16, 4))
+    with pytest.raises(ValueError, match="out repeats along axis 0"):
+        tilemul.matmul(np.stack([A] * 5), B, out=out)
+
+
+def test_a_result_that_cannot_fit():
+    column = np.broadcast_to(np.float32(1), (1 << 29, 1))
+    with pytest.raises(MemoryError):
+        tilemul.matmul(column, column.T)

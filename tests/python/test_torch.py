@@ -1,0 +1,176 @@
+"""PyTorch's tensors, on the CPU and on a GPU."""
+
+import numpy as np
+import pytest
+from workbench import run_python
+
+import tilemul
+
+torch = pytest.importorskip("torch")
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+
+BUSY_CYCLES = 300_000_000  # Keeps a stream busy for 0.15 s or more.
+
+
+def integers(*shape, dtype=torch.float32, device="cpu"):
+    return torch.randint(-3, 4, shape, device=device).to(dtype)
+
+
+def assert_product(result, a, b, dtype=None):
+    expected = (a.cpu().double() @ b.cpu().double()).to(a.device, dtype or a.dtype)
+    torch.testing.assert_close(result, expected, rtol=0, atol=0)
+
+
+@on_each_device
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.float16, torch.bfloat16])
+def test_types_and_shapes(device, dtype):
+    a = integers(2, 24, 3, 16, dtype=dtype, device=device).transpose(1, 2)
+    b = integers(40, 16, dtype=dtype, device=device).T
+    row = a[0, 0, 0]
+    for x, y in [(a, b), (a, a.mT), (row, b), (row, row), (a[:0], b), (a[..., :0], b[:0])]:
+        assert_product(tilemul.matmul(x, y), x, y)
+
+
+@on_each_device
+def test_promotion_and_f32_output(device):
+    a = integers(8, 16, dtype=torch.float16, device=device)
+    assert_product(tilemul.matmul(a, a.T.bfloat16()), a, a.T, torch.float32)
+    assert_product(tilemul.matmul(a, a.T, out_dtype=torch.float32), a, a.T, torch.float32)
+
+
+@on_each_device
+def test_out_may_be_an_input(device):
+    a, b = integers(64, 64, device=device), integers(64, 64, device=device)
+    before = a.clone()
+    assert tilemul.matmul(a, b, out=a) is a
+    assert_product(a, before, b)
+
+
+def test_beside_numpy():
+    a, b = integers(2, 3), integers(3, 4)
+    assert_product(tilemul.matmul(a.numpy(), b), a, b)
+
+
+def test_gradients_are_not_dropped_silently():
+    a, weight = integers(2, 3), torch.nn.Parameter(integers(3, 4))
+    with pytest.raises(ValueError, match="b requires a gradient"):
+        tilemul.matmul(a, weight)
+    with torch.no_grad():
+        assert_product(tilemul.matmul(a, weight), a, weight)
+
+
+def test_autograd_notices_a_changed_out():
+    out, weight = integers(3, 3), torch.nn.Parameter(integers(3, 3))
+    loss = (out * weight).sum()
+    tilemul.matmul(integers(3, 3), integers(3, 3), out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_inference_mode():
+    with torch.inference_mode():
+        a = integers(3, 3)
+        assert_product(tilemul.matmul(a, a, out=torch.empty_like(a)), a, a)
+
+
+def test_a_lazily_negated_view():
+    a = torch.complex(integers(3, 3), integers(3, 3)).conj().imag
+    assert a.is_neg()
+    assert_product(tilemul.matmul(a, torch.eye(3)), a, torch.eye(3))
+    with pytest.raises(ValueError, match="out is a lazily negated view"):
+        tilemul.matmul(a, a, out=a)
+
+
+def test_unsupported_tensors():
+    a = integers(3, 3)
+    with pytest.raises(TypeError, match=r"a is torch\.int64"):
+        tilemul.matmul(a.long(), a)
+    for b in (a.to_sparse(), a.to("meta")):
+        with pytest.raises(TypeError, match="b has no strided memory"):
+            tilemul.matmul(a, b)
+
+
+def test_without_the_exchange_api():
+    """PyTorch before 2.10 hands out capsules only."""
+    run_python("""
+import torch, tilemul
+torch.Tensor.__dlpack_c_exchange_api__ = None
+for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
+    a = torch.arange(6.0, device=device).reshape(2, 3)
+    assert tilemul.matmul(a, a.T).tolist() == [[5, 14], [14, 50]]
+""")
+
+
+@needs_gpu
+def test_runs_on_the_current_stream_without_waiting():
+    a, b = (integers(128, 128, dtype=torch.float16, device="cuda") for _ in range(2))
+    late = torch.zeros_like(a)
+    stream = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream):
+        tilemul.matmul(late, b)  # Compiles and loads the kernel.
+        torch.cuda._sleep(BUSY_CYCLES)
+        late.copy_(a)
+        result = tilemul.matmul(late, b)
+        assert not stream.query()
+    stream.synchronize()
+    assert_product(result, a, b)
+
+
+@needs_gpu
+@pytest.mark.parametrize("shape", [(256, 256, 64), (1, 512, 64), (33, 17, 9), (64, 64, 16384)])
+@pytest.mark.parametrize("warm", [False, True])
+def test_graph_capture(shape, warm):
+    m, n, k = shape
+    dtype = torch.float16 if warm else torch.bfloat16  # The cold case has kernels of its own.
+    a, b = integers(m, k, dtype=dtype, device="cuda"), integers(k, n, dtype=dtype, device="cuda")
+    if warm:
+        tilemul.matmul(a, b, out_dtype=torch.float32)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = tilemul.matmul(a, b, out_dtype=torch.float32)
+    for _ in range(2):
+        a.copy_(integers(m, k))
+        graph.replay()
+        assert_product(result, a, b, torch.float32)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_runs_on_the_operands_device():
+    a = integers(32, 32, device="cuda:1")
+    assert_product(tilemul.matmul(a, a), a, a)
+    assert torch.cuda.current_device() == 0
+
+
+@needs_gpu
+def test_host_arrays_on_a_gpu():
+    a = integers(33, 17).numpy()
+    assert tilemul.explain(a, a.T, device=torch.device("cuda")).device == "cuda:0"
+    np.testing.assert_array_equal(tilemul.matmul(a, a.T, device="cuda"), a @ a.T)
+
+
+@needs_gpu
+def test_operands_on_two_devices():
+    with pytest.raises(ValueError, match="a is on cuda:0 but b is on cpu"):
+        tilemul.matmul(integers(2, 2, device="cuda"), integers(2, 2))
+
+
+@needs_gpu
+def test_cupy_runs_on_its_current_stream():
+    cupy = pytest.importorskip("cupy")
+    a, b = integers(64, 32, device="cuda"), integers(32, 48, device="cuda")
+    late = torch.zeros_like(a)
+    x, y = cupy.from_dlpack(late), cupy.from_dlpack(b)
+    torch.cuda.synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        tilemul.matmul(x, y)
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
+            torch.cuda._sleep(BUSY_CYCLES)
+            late.copy_(a)
+        result = tilemul.matmul(x, y)
+        assert isinstance(result, cupy.ndarray) and not stream.done
+        stream.synchronize()
+    assert_product(torch.from_dlpack(result), a, b)
+    with pytest.raises(TypeError, match="use one library's arrays"):
+        tilemul.matmul(a, y)
