@@ -43,6 +43,11 @@ struct Reading {
         a(along_k ? access_of(only_row(p.a), p.input, p.k) : Access::strided),
         b(along_k ? access_of(p.b.transposed(), p.input, p.k) : access_of(p.b, p.input, p.n)) {}
 
+  bool aligned() const { return b == Access::aligned && (!along_k || a == Access::aligned); }
+
+  // Per compute unit. Aligned loads leave a thread content with 64 registers; others need more.
+  int resident_threads() const { return aligned() ? 1024 : b == Access::strided || (along_k && a == Access::strided) ? 512 : 768; }
+
   static Operand only_row(Operand vector) {
     vector.row_stride = 0;
     return vector;
@@ -69,7 +74,7 @@ double predict_us(const Problem& p, const Reading& reading, const Config& config
   const Block block(config, reading, device);
   const auto blocks = static_cast<double>(p.batch * ceil_div(p.n, config.tile.n) * config.splits);
   const double rounds = std::ceil(static_cast<double>(piece_length(p, config)) / (config.tile.k * config.stages));
-  const double waves = std::max(1.0, blocks * block.threads / (1024.0 * device.compute_units));
+  const double waves = std::max(1.0, blocks * block.threads / (reading.resident_threads() * device.compute_units));
   const double bytes = static_cast<double>(p.batch * p.n) * static_cast<double>(p.k * size_of(p.input));
   const double busiest = std::ceil(blocks / device.compute_units) * bytes / blocks;
   const double stream = std::max(bytes / (device.memory_gb_s * 930), busiest / 8e4);
@@ -87,7 +92,7 @@ std::string obstacle(const Task& task, const Description& /*device*/) {
 // Appends the configuration whole, and with K in as many pieces as fill the device.
 void propose_splits(const Problem& p, const Reading& reading, Config config, const Description& device, std::vector<Candidate>& out) {
   const int64_t blocks = p.batch * ceil_div(p.n, config.tile.n);
-  const int64_t resident = int64_t{device.compute_units} * 1024 / (int64_t{config.tile.warps} * device.lanes);
+  const int64_t resident = int64_t{device.compute_units} * reading.resident_threads() / (int64_t{config.tile.warps} * device.lanes);
   const int64_t steps = ceil_div(p.k, int64_t{config.tile.k} * config.stages);
   int previous = 0;
   for (const int64_t wanted : {int64_t{1}, resident / blocks / 2, resident / blocks}) {
@@ -105,9 +110,7 @@ void propose(const Task& task, const Description& device, std::vector<Candidate>
   const auto add = [&](int threads, int block_n, int block_k, int depth) {
     propose_splits(p, reading, {.family = Kernel::gemv, .tile = {1, block_n, block_k, threads / device.lanes}, .stages = depth}, device, out);
   };
-  // A thread has 64 registers, of which 32 hold loads in flight. A shifted load takes two words.
-  const bool aligned = reading.b == Access::aligned && (!reading.along_k || reading.a == Access::aligned);
-  const int loads = aligned ? 8 : 4;
+  const int loads = reading.aligned() ? 8 : 4;  // In flight. A shifted load takes two words.
   for (const int threads : {128, 256, 512}) {
     for (int threads_x = reading.along_k ? 8 : 2; threads_x <= (reading.along_k ? threads : 64); threads_x *= 2) {
       const int run = threads_x * reading.width;
@@ -148,7 +151,7 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
                                static_cast<unsigned>(config.splits), static_cast<unsigned>(blocks_n)});
   plan.steps.push_back({instantiate("gemv.cu", {{"INPUT", to_string(p.input)}, {"OUTPUT", to_string(p.output)}, {"ALONG_K", reading.along_k},
                                     {"A_ACCESS", name_of(reading.a)}, {"B_ACCESS", name_of(reading.b)}, {"THREADS", block.threads}, {"THREADS_X", block.threads_x},
-                                    {"OUTPUTS", block.outputs}, {"DEPTH", config.stages}, {"PREFETCH", 1}, {"TRIGGER", 0}}),
+                                    {"OUTPUTS", block.outputs}, {"DEPTH", config.stages}, {"RESIDENT_THREADS", reading.resident_threads()}, {"PREFETCH", 1}, {"TRIGGER", 0}}),
                         launch, concat(reading.along_k ? "dot products" : "a weighted sum of rows", ", with ", name_of(reading.b), " loads")});
   if (config.splits > 1) pieces.add_second_pass(partials, plan);
 }

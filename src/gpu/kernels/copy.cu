@@ -89,7 +89,7 @@ TM_FUNCTION void copy_block(TM_LOCAL const CopyJob& job, u32 block, u32 t, TM_GL
 using namespace tilemul::gpu;
 using namespace tilemul::gpu::copy;
 
-TM_KERNEL(tilemul_copy, THREADS, 3, TM_BUFFER(0, const Element, first_from), TM_BUFFER(1, Target, first_to),
+TM_KERNEL(tilemul_copy, THREADS, 2, TM_BUFFER(0, const Element, first_from), TM_BUFFER(1, Target, first_to),
           TM_BUFFER(2, const Element, second_from), TM_BUFFER(3, Target, second_to), TM_PARAMS(4, CopyParams, params)) {
   const Place place = TM_PLACE;
   allow_next_kernel();

@@ -6,7 +6,7 @@
 //   ALONG_K: x splits K, and y the outputs,     otherwise: x splits the outputs, and y splits K
 //   of which a thread has OUTPUTS
 //
-// Other constants: INPUT, OUTPUT, THREADS, THREADS_X, A_ACCESS and B_ACCESS.
+// Other constants: INPUT, OUTPUT, THREADS, THREADS_X, RESIDENT_THREADS (per compute unit), A_ACCESS and B_ACCESS.
 #include "dialect.h"
 #include "epilogue.h"
 #include "line_reader.h"
@@ -153,7 +153,7 @@ TM_FUNCTION void add_up_and_store(TM_LOCAL const GemvParams& p, Place place, Sum
 using namespace tilemul::gpu;
 using namespace tilemul::gpu::gemv;
 
-TM_KERNEL(tilemul_gemv, THREADS, 1024 / THREADS, TM_BUFFER(0, const Input, a), TM_BUFFER(1, const Input, b),
+TM_KERNEL(tilemul_gemv, THREADS, RESIDENT_THREADS / THREADS, TM_BUFFER(0, const Input, a), TM_BUFFER(1, const Input, b),
           TM_BUFFER(2, Output, c), TM_PARAMS(3, GemvParams, params)) {
   const Place place = TM_PLACE;
   if (TRIGGER == 0) allow_next_kernel();

@@ -1,0 +1,72 @@
+// The Hopper kernel on its hardware.
+#include "gpu/on_gpu.hpp"
+
+namespace tilemul {
+namespace {
+
+using verify::Case;
+
+class Hopper : public OnGpu {
+ protected:
+  void SetUp() override {
+    OnGpu::SetUp();
+    if (!IsSkipped() && driver().description().sm() != 90) GTEST_SKIP() << "this GPU is not sm_90";
+  }
+
+  static std::vector<Case> in_each_layout(Case test) {
+    std::vector<Case> cases;
+    test.options.kernel = Kernel::hopper;
+    for (const int layout : {0, 1, 2, 3}) {
+      test.a.transposed = layout / 2 == 1;
+      test.b.transposed = layout % 2 == 1;
+      cases.push_back(test);
+    }
+    return cases;
+  }
+
+  static bool any(const gpu::Config& /*config*/) { return true; }
+  static bool square_tile(const gpu::Config& config) { return config.tile.m == config.tile.n; }
+};
+
+TEST_F(Hopper, EveryTileInEveryLayout) {
+  expect_right_in_each_config(in_each_layout({.m = 264, .n = 296, .k = 200, .input = DType::f16}),
+                              [](const gpu::Config& config) { return config.splits == 1 || config.splits == 3; });
+}
+
+TEST_F(Hopper, UnalignedLines) {
+  expect_right_in_each_config(
+      in_each_layout({.m = 107, .n = 233, .k = 311, .batch = 2, .input = DType::f16, .a = {.offset = 3}, .b = {.padding = 2}, .c = {.offset = 1}}),
+      [](const gpu::Config& config) { return config.splits <= 2; });
+}
+
+TEST_F(Hopper, PersistentBlocksAndPairs) {
+  const Case many_tiles{.m = 1100, .n = 1416, .k = 136, .batch = 5, .input = DType::f16, .b = {.transposed = true, .shared = true}, .c = {.padding = 8}};
+  expect_right_in_each_config({many_tiles}, [](const gpu::Config& config) {
+    return config.family == Kernel::hopper && (square_tile(config) || config.tile.n == 256);
+  });
+}
+
+TEST_F(Hopper, LongKInManyPieces) {
+  expect_right_in_each_config(in_each_layout({.m = 40, .n = 72, .k = 6000, .input = DType::bf16, .options = {.alpha = 0.5, .beta = -2}}), square_tile);
+}
+
+TEST_F(Hopper, SmallIntegersAreExactInF32) {
+  expect_right_in_each_config(
+      in_each_layout({.m = 130, .n = 138, .k = 520, .input = DType::bf16, .f32_output = true, .values = verify::Values::small_integers}), square_tile);
+}
+
+TEST_F(Hopper, AnyStrides) {
+  expect_right_in_each_config(
+      in_each_layout({.m = 150, .n = 140, .k = 130, .input = DType::f16, .a = {.step = 2}, .b = {.reversed = true}, .c = {.step = 3}, .options = {.beta = 1}}), square_tile);
+}
+
+TEST_F(Hopper, Tf32) {
+  expect_right_in_each_config(in_each_layout({.m = 264, .n = 299, .k = 200, .options = {.precision = Precision::tf32}}), square_tile);
+}
+
+TEST_F(Hopper, F32AsPlanesOfBf16) {
+  expect_right_in_each_config(in_each_layout({.m = 777, .n = 901, .k = 203, .batch = 2, .options = {.beta = 1}}), any);
+}
+
+}  // namespace
+}  // namespace tilemul

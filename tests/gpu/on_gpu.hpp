@@ -1,0 +1,41 @@
+// The fixture of tests that need a GPU.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "gpu/plan.hpp"
+#include "tilemul/tilemul.hpp"
+#include "verify/trial.hpp"
+
+namespace tilemul {
+
+// Runs on the first GPU, and skips if there is none.
+class OnGpu : public testing::Test {
+ protected:
+  void SetUp() override;
+
+  Device device() const { return device_; }
+  gpu::Driver& driver() const { return gpu::driver_for(device_); }
+
+  // Runs the cases on all cores, so that their kernels compile side by side.
+  void expect_right(const std::vector<verify::Case>& cases) const;
+
+  // The same, with every configuration that the planner considers and `wanted` accepts.
+  void expect_right_in_each_config(const std::vector<verify::Case>& cases,
+                                   const std::function<bool(const gpu::Config&)>& wanted) const;
+
+ private:
+  Device device_;
+};
+
+// Calls `work` with each index below `count`, on all cores.
+void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work);
+
+// The task of a case, whose operands lie on the device as they do on the host.
+gpu::Task task_of(const verify::Trial& trial);
+
+}  // namespace tilemul
