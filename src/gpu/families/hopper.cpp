@@ -133,7 +133,8 @@ std::optional<Copy> repack(Source& source, const Setup& setup, Plan& plan) {
   return copy;
 }
 
-// A box is no taller than the operand, since rows outside it would take as long as real ones.
+// A box is no taller than the operand, since rows outside it would take as long as real ones. The rest
+// of the tile then holds anything, which planes cannot allow: they look for NaN in all sums.
 TensorMap map_of(const Source& source, const OperandShape& tile, const Setup& setup) {
   const Operand operand = source.as_lines();
   const auto size = [](int64_t value) { return static_cast<std::uint64_t>(value); };
@@ -141,7 +142,7 @@ TensorMap map_of(const Source& source, const OperandShape& tile, const Setup& se
   const int64_t lines = source.k_major ? source.rows : k;
   const int planes = setup.shape.planes;
   const int64_t matrix_stride = planes > 1 ? lines * source.pitch : source.matrices > 1 ? operand.batch_stride : source.pitch;
-  const int64_t box_lines = source.k_major ? std::min<int64_t>(tile.rows, lines) : tile.slab_lines();
+  const int64_t box_lines = source.k_major && planes == 1 ? std::min<int64_t>(tile.rows, lines) : tile.slab_lines();
   return {.origin = pointer_to(operand),
           .element_bytes = tile.element_bytes,
           .extents = {size(source.k_major ? k : source.rows), size(lines), size(source.matrices * planes)},
