@@ -48,7 +48,7 @@ function(tilemul_provide package version url sha256)
   if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.25)
     set(system SYSTEM)
   endif()
-  FetchContent_Declare(${package} URL ${archive} URL_HASH SHA256=${sha256} ${system})
+  FetchContent_Declare(${package} ${system} URL ${archive} URL_HASH SHA256=${sha256})
   FetchContent_MakeAvailable(${package})
 endfunction()
 

@@ -39,6 +39,7 @@ std::vector<std::string> folder_patterns() {
                   {"/usr/local/cuda/lib64", "/usr/local/cuda-*/lib64", "/opt/cuda/lib64"});
 
   std::vector<std::string> pythons{environment("VIRTUAL_ENV"), environment("CONDA_PREFIX")};
+  pythons.push_back(own_folder() / "venv");  // Where the set-up of a build folder puts wheels.
   std::istringstream path(environment("PATH"));
   for (std::string folder; std::getline(path, folder, ':');) {
     if (folder.starts_with('/')) pythons.push_back(folder + "/..");
