@@ -25,6 +25,11 @@ extern const Family portable_family;
 extern const Family gemv_family;
 extern const Family hopper_family;
 
+// Appends a launch that computes some 128 x 128 tiles of an f32 product with plain FMA: those whose
+// byte in `marks`, [batch][tile row][tile column], is not zero.
+void add_marked_portable_step(const Task& task, const Description& device, Pointer marks,
+                              Plan& plan);
+
 inline Pointer pointer_to(const Operand& operand) { return {operand.data, operand.byte_offset}; }
 
 inline Strides strides_of(const Operand& x) { return {x.row_stride, x.col_stride, x.batch_stride}; }
@@ -44,7 +49,8 @@ struct Readable {
   Span span;
 };
 
-Readable readable(const Operand& operand, DType dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols);
+Readable readable(const Operand& operand, DType dtype, std::int64_t batch, std::int64_t rows,
+                  std::int64_t cols);
 
 // The most workspace that a plan may use: as much as the operands and the output together.
 std::int64_t workspace_limit(const Problem& problem);

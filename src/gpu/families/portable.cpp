@@ -43,6 +43,15 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
 }  // namespace
 }  // namespace portable
 
+void add_marked_portable_step(const Task& task, const Description& device, Pointer marks,
+                              Plan& plan) {
+  Task plain = task;
+  plain.precision = Precision::fma;
+  const portable::Design design = portable::make_design(plain, device, {128, 128, 16, 4}, 3);
+  plan.steps.push_back(portable::make_step(plain, device, design, marks));
+  plan.steps.back().summary.insert(0, "the marked tiles again, by the ");
+}
+
 const Family portable_family{portable::obstacle, portable::propose, portable::add_steps};
 
 }  // namespace tilemul::gpu

@@ -19,7 +19,7 @@ constexpr int registers_per_unit = 65536;
 constexpr int most_registers = 255;
 constexpr int sums_padding = 8;  // Rows of a slab start 8 banks apart, and a lane quad fills 8.
 
-constexpr std::array copy_names{"vectors", "shifted", "elements", "strided"};
+constexpr std::array fetch_names{"vectors", "shifted", "elements", "strided"};
 
 int sum_bytes(DType input) { return input == DType::f64 ? 8 : 4; }
 
@@ -52,10 +52,10 @@ PanelDesign design_panel(const Operand& x, int extent, const Task& task, const D
   const int alignment = row_alignment(panel.k_major ? x : x.transposed(), input);
   const bool transposes = panel.k_major != panel.panel_k_major;
   if (alignment == 0) {
-    panel.copy = Copy::strided;
+    panel.fetch = Fetch::strided;
   } else if (alignment < 16 || transposes) {
     const bool shifts = size == 2 && !transposes && copies_asynchronously(device);
-    panel.copy = shifts ? Copy::shifted : Copy::elements;
+    panel.fetch = shifts ? Fetch::shifted : Fetch::elements;
   }
 
   // A load of fragments touches 16 bytes of each of eight lines, or 32 bytes of each of four.
@@ -81,7 +81,7 @@ int estimate_registers(const Design& design, const Description& device, DType in
   const int threads = design.tile.warps * device.lanes;
   const auto for_copies = [&](const PanelDesign& panel) {
     const int chunks = panel.bytes / 16 / threads + 1;
-    return chunks * (panel.copy == Copy::vectors ? 2 : 8);
+    return chunks * (panel.fetch == Fetch::vectors ? 2 : 8);
   };
   const int total =
       design.sum_registers + 2 * fragments + for_copies(design.a) + for_copies(design.b) + 36;
@@ -114,7 +114,7 @@ std::string broken_shape(const Tile& tile, const Description& device) {
   return "";
 }
 
-KernelSource make_source(const Problem& p, const Design& d) {
+KernelSource make_source(const Problem& p, const Design& d, bool marked) {
   const std::string instruction = d.uses_mma ? "Mma<Input>" : concat("Fma<Input, ", d.piece_m, ">");
   return instantiate("tile.cu", {{"TILE_INPUT", to_string(p.input)},
                                  {"TILE_OUTPUT", to_string(p.output)},
@@ -129,13 +129,14 @@ KernelSource make_source(const Problem& p, const Design& d) {
                                  {"TILE_WARPS_N", d.warps_n},
                                  {"TILE_A_K_MAJOR", d.a.k_major},
                                  {"TILE_A_PANEL_K_MAJOR", d.a.panel_k_major},
-                                 {"TILE_A_COPY", copy_names.at(static_cast<int>(d.a.copy))},
+                                 {"TILE_A_FETCH", fetch_names.at(static_cast<int>(d.a.fetch))},
                                  {"TILE_A_PADDING", d.a.padding},
                                  {"TILE_B_K_MAJOR", d.b.k_major},
                                  {"TILE_B_PANEL_K_MAJOR", d.b.panel_k_major},
-                                 {"TILE_B_COPY", copy_names.at(static_cast<int>(d.b.copy))},
+                                 {"TILE_B_FETCH", fetch_names.at(static_cast<int>(d.b.fetch))},
                                  {"TILE_B_PADDING", d.b.padding},
                                  {"TILE_SUMS_PADDING", sums_padding},
+                                 {"TILE_MARKED", marked},
                                  {"TILE_TEAM_BYTES", d.team_bytes},
                                  {"TILE_BLOCKS_PER_UNIT", d.blocks_per_unit}});
 }
@@ -146,8 +147,8 @@ std::string summarise(const Design& d) {
                 d.stages == 1 ? " stage, " : " stages, ",
                 d.teams == 1 ? "" : concat(d.teams, " matrices a block, "),
                 d.uses_mma ? "matrix instructions" : "FMA",
-                "; copies of a: ", copy_names.at(static_cast<int>(d.a.copy)),
-                ", of b: ", copy_names.at(static_cast<int>(d.b.copy)));
+                "; copies of a: ", fetch_names.at(static_cast<int>(d.a.fetch)),
+                ", of b: ", fetch_names.at(static_cast<int>(d.b.fetch)));
 }
 
 }  // namespace
@@ -203,7 +204,8 @@ Design make_design(const Task& task, const Description& device, const Tile& tile
   return design;
 }
 
-Step make_step(const Task& task, const Description& device, const Design& design) {
+Step make_step(const Task& task, const Description& device, const Design& design,
+               std::optional<Pointer> marks) {
   constexpr std::int64_t most_blocks_y = 65535;
   const Problem& p = task.problem;
   const std::int64_t tiles_m = ceil_div(p.m, design.tile.m);
@@ -213,19 +215,19 @@ Step make_step(const Task& task, const Description& device, const Design& design
   const int vector_bytes = 16 / sum_bytes(p.input) * size_of(p.output);
 
   Launch launch;
-  launch.blocks = {static_cast<std::uint32_t>(tiles_m * tiles_n),
+  launch.blocks = {grid_size(tiles_m * tiles_n),
                    static_cast<std::uint32_t>(ceil_div(groups, blocks_z)),
                    static_cast<std::uint32_t>(blocks_z)};
   launch.threads = design.teams * design.tile.warps * device.lanes;
   launch.shared_bytes = design.shared_bytes();
   launch.overlaps_previous = true;
-  // Without a K there is no A or B, and not every driver can bind nothing.
+  // Not every driver can bind nothing, so C stands in for what the kernel will not touch.
   launch.buffers = {pointer_to(p.k == 0 ? p.c : p.a), pointer_to(p.k == 0 ? p.c : p.b),
-                    pointer_to(p.c)};
+                    pointer_to(p.c), marks.value_or(pointer_to(p.c))};
   launch.set_params(TileParams{params_of(p), static_cast<unsigned>(tiles_m),
                                static_cast<unsigned>(tiles_n),
                                row_alignment(p.c, p.output) >= vector_bytes ? 1 : 0});
-  return {make_source(p, design), std::move(launch), summarise(design)};
+  return {make_source(p, design, marks.has_value()), std::move(launch), summarise(design)};
 }
 
 }  // namespace tilemul::gpu::portable

@@ -1,7 +1,7 @@
 // Everything about one instance of the tile kernel that follows from its configuration.
 #pragma once
 
-#include <cstdint>
+#include <optional>
 #include <string>
 
 #include "gpu/families/family.hpp"
@@ -13,7 +13,7 @@ namespace tilemul::gpu::portable {
 struct PanelDesign {
   bool k_major = true;  // In device memory.
   bool panel_k_major = true;
-  Copy copy = Copy::vectors;
+  Fetch fetch = Fetch::vectors;
   int padding = 0;  // Elements after each line.
   int bytes = 0;
 };
@@ -47,6 +47,8 @@ std::string broken_limit(const Task& task, const Description& device, const Tile
 // The tile must have a legal shape.
 Design make_design(const Task& task, const Description& device, const Tile& tile, int stages);
 
-Step make_step(const Task& task, const Description& device, const Design& design);
+// With `marks`, only the tiles whose byte there is not zero are computed.
+Step make_step(const Task& task, const Description& device, const Design& design,
+               std::optional<Pointer> marks = {});
 
 }  // namespace tilemul::gpu::portable

@@ -21,7 +21,7 @@
 //   bit_cast<T>(x), and the types uint2 and uint4
 //   barrier(), warp_barrier()      order the block's, or the warp's, accesses to shared memory
 //   shuffle_xor(value, mask)       the value of lane `lane ^ mask`; all lanes must call it
-//   prefetch_global(address)       a hint to the cache, which counts as no access
+//   prefetch_to_l2(address)       a hint to the cache, which counts as no access
 //   wait_for_previous_kernel(), allow_next_kernel()
 //   start_copy, commit_copies and wait_for_copies, if it sets TM_COPIES_ASYNCHRONOUSLY
 #pragma once
@@ -30,6 +30,8 @@
 
 #if defined(__METAL_VERSION__)
 #include "dialect/metal.h"
+#elif defined(__HIP__)
+#include "dialect/hip.h"
 #else
 #include "dialect/cuda.h"
 #endif

@@ -12,6 +12,8 @@
 
 #if defined(__METAL_VERSION__)
 #include "dialect/metal_mma.h"
+#elif defined(__HIP__)
+#include "dialect/hip_mma.h"
 #else
 #include "dialect/cuda_mma.h"
 #endif
@@ -48,8 +50,8 @@ TM_CONSTANT int sums_pitch = block_n + TILE_SUMS_PADDING;
 
 using PanelA = Panel<Input, block_m, block_k, TILE_A_PANEL_K_MAJOR, TILE_A_PADDING>;
 using PanelB = Panel<Input, block_n, block_k, TILE_B_PANEL_K_MAJOR, TILE_B_PADDING>;
-using LoaderA = Loader<PanelA, TILE_A_K_MAJOR, Copy::TILE_A_COPY, threads>;
-using LoaderB = Loader<PanelB, TILE_B_K_MAJOR, Copy::TILE_B_COPY, threads>;
+using LoaderA = Loader<PanelA, TILE_A_K_MAJOR, Fetch::TILE_A_FETCH, threads>;
+using LoaderB = Loader<PanelB, TILE_B_K_MAJOR, Fetch::TILE_B_FETCH, threads>;
 using Sums = Multiplier<Instruction, block_m, block_n, TILE_WARPS_M, TILE_WARPS_N>;
 using StorerC = Storer<Sum, Output, Sums::slab_rows, block_n, sums_pitch, threads>;
 
@@ -195,8 +197,10 @@ class Pipeline {
   int stage_ = 0;
 };
 
+// With TILE_MARKED, `marks` has a byte for each tile, and those with a zero are left alone.
 TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const Input* b,
-                              TM_GLOBAL Output* c, TileParams params, Place place) {
+                              TM_GLOBAL Output* c, TM_GLOBAL const u8* marks, TileParams params,
+                              Place place) {
   const ProductParams p = params.product;
   const int team = teams == 1 ? 0 : place.warp();
   const int thread_index = teams == 1 ? place.thread_index : place.lane();
@@ -204,6 +208,12 @@ TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const Input* b
   if (matrix >= p.batch) return;
 
   const Corner corner = corner_of(place.block_x, params.tiles_m, params.tiles_n);
+  if constexpr (TILE_MARKED) {
+    wait_for_previous_kernel();
+    allow_next_kernel();
+    const Index tile_row = matrix * params.tiles_m + corner.row / block_m;
+    if (marks[tile_row * params.tiles_n + corner.col / block_n] == 0) return;
+  }
   const Index rows_left = p.m - corner.row;
   const Index cols_left = p.n - corner.col;
   a += matrix * p.a.batch + corner.row * p.a.row;
@@ -227,7 +237,8 @@ using namespace tilemul::gpu;
 
 TM_KERNEL(tilemul_tile, tile::teams* tile::threads, TILE_BLOCKS_PER_UNIT,
           TM_BUFFER(0, const tile::Input, a), TM_BUFFER(1, const tile::Input, b),
-          TM_BUFFER(2, tile::Output, c), TM_PARAMS(3, TileParams, params)) {
+          TM_BUFFER(2, tile::Output, c), TM_BUFFER(3, const u8, marks),
+          TM_PARAMS(4, TileParams, params)) {
   const Place place = TM_PLACE;
-  tile::compute_tile(a, b, c, params, place);
+  tile::compute_tile(a, b, c, marks, params, place);
 }

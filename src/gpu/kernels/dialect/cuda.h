@@ -99,10 +99,6 @@ TM_FUNCTION u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
 }
 
-TM_FUNCTION void prefetch_global(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 #if TM_COPIES_ASYNCHRONOUSLY
 // Starts to copy 4, 8 or 16 aligned bytes to shared memory. Only the first `valid_bytes` are read;
 // the others become zeros.

@@ -79,9 +79,6 @@ TM_FUNCTION T shuffle_xor(T value, int mask) {
   return metal::simd_shuffle_xor(value, u16(mask));
 }
 
-// Metal has no such hint.
-TM_FUNCTION void prefetch_global(device const void*) {}
-
 // Metal's launches never overlap.
 TM_FUNCTION void wait_for_previous_kernel() {}
 TM_FUNCTION void allow_next_kernel() {}

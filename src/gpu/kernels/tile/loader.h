@@ -2,6 +2,7 @@
 #pragma once
 
 #include "dialect.h"
+#include "shift.h"
 #include "tile/panel.h"
 #include "tile/params.h"
 
@@ -29,29 +30,14 @@ TM_FUNCTION void copy_chunk(TM_SHARED T* to, TM_GLOBAL const T* from, int valid)
   store_shared(to, chunk);
 }
 
-// Eight 16-bit elements of the sixteen in `low` and `high`, from element `shift` on. Registers
-// cannot be indexed, so each bit of `shift` is one round of selection.
-TM_FUNCTION Vector<u32, 4> shift_down(Vector<u32, 4> low, Vector<u32, 4> high, int shift) {
-  u32 words[8] = {low.at[0],  low.at[1],  low.at[2],  low.at[3],
-                  high.at[0], high.at[1], high.at[2], high.at[3]};
-  TM_UNROLL
-  for (int i = 0; i < 6; ++i) words[i] = (shift & 4) != 0 ? words[i + 2] : words[i];
-  TM_UNROLL
-  for (int i = 0; i < 5; ++i) words[i] = (shift & 2) != 0 ? words[i + 1] : words[i];
-  TM_UNROLL
-  for (int i = 0; i < 4; ++i)
-    low.at[i] = u32((u64(words[i + 1]) << 32 | words[i]) >> (shift & 1) * 16);
-  return low;
-}
-
 // `k_major` says whether the operand's lines run along K in device memory. If the panel's do not,
 // the copy transposes, one element at a time.
-template <class Target, bool k_major, Copy method, int threads>
+template <class Target, bool k_major, Fetch method, int threads>
 class Loader {
   using T = typename Target::Element;
   TM_CONSTANT int size = sizeof(T);
-  TM_CONSTANT bool shifted = method == Copy::shifted;
-  TM_CONSTANT int width = method == Copy::vectors || shifted ? 16 / size : 1;
+  TM_CONSTANT bool shifted = method == Fetch::shifted;
+  TM_CONSTANT int width = method == Fetch::vectors || shifted ? 16 / size : 1;
   TM_CONSTANT int lines = k_major ? Target::extent : Target::depth;
   TM_CONSTANT int length = k_major ? Target::depth : Target::extent;
   static_assert(k_major == Target::k_major || width == 1, "vectors cannot be transposed");
@@ -72,9 +58,9 @@ class Loader {
                      int thread_index)
       : share_(thread_index),
         line_bytes_((k_major ? mn_stride : k_stride) * size),
-        step_bytes_((method != Copy::strided ? 1
-                     : k_major               ? k_stride
-                                             : mn_stride) *
+        step_bytes_((method != Fetch::strided ? 1
+                     : k_major                ? k_stride
+                                              : mn_stride) *
                     size),
         mn_valid_(int(least<Index>(mn_left, Target::extent))),
         next_(reinterpret_cast<TM_GLOBAL const u8*>(origin) + share_.line(0) * line_bytes_ +
@@ -119,7 +105,7 @@ class Loader {
       TM_UNROLL
       for (int j = 0; j < Share::chunks_each; ++j) {
         if (elements_from(share_.line(i), share_.chunk(j) * width, k_valid) <= 0) continue;
-        prefetch_global(source(i, j * Share::across) + ahead * tile_bytes());
+        prefetch_to_l2(source(i, j * Share::across) + ahead * tile_bytes());
       }
     }
   }
@@ -135,7 +121,8 @@ class Loader {
         for (int j = 0; j < Share::chunks_each; ++j) {
           if (!share_.has_line(i)) continue;
           TM_SHARED const u32* words = words_of(panel, i, j);
-          chunks[i][j] = shift_down(load_shared<4>(words), load_shared<4>(words + 4), shift_);
+          chunks[i][j] =
+              shift_bytes<size>(load_shared<4>(words), load_shared<4>(words + 4), shift_ * size);
         }
       }
       warp_barrier();  // Every chunk is read before it is replaced.

@@ -5,7 +5,7 @@ namespace tilemul::gpu {
 
 // How an operand gets from device memory to shared memory. A line is a row or a column, whichever
 // has its elements closer together.
-enum class Copy {
+enum class Fetch {
   vectors,   // 16 bytes at a time. Every line starts on a multiple of 16.
   shifted,   // 16 aligned bytes at a time, shifted into place afterwards. For 16-bit elements.
   elements,  // One at a time, from adjacent addresses.

@@ -1,0 +1,127 @@
+// The dialect layer for AMD. It needs none of HIP's headers. It has run only on the emulator.
+#pragma once
+
+#ifndef __device__
+#define __device__ __attribute__((device))
+#define __global__ __attribute__((global))
+#define __shared__ __attribute__((shared))
+#endif
+
+#define TM_FUNCTION __device__ inline __attribute__((always_inline))
+#define TM_CONSTANT static constexpr
+#define TM_GLOBAL
+#define TM_SHARED
+#define TM_LOCAL
+#define TM_UNROLL _Pragma("unroll")
+#define TM_NO_UNROLL _Pragma("nounroll")
+#define TM_COPIES_ASYNCHRONOUSLY 0
+
+#define TM_KERNEL(name, threads, blocks_per_unit, ...)                                      \
+  extern "C" __global__ __attribute__((amdgpu_flat_work_group_size(1, threads))) void name( \
+      __VA_ARGS__)
+#define TM_BUFFER(index, Type, name) Type* name
+#define TM_PARAMS(index, Type, name) const Type name
+
+// The grid is measured in threads, and a block has them all along x.
+// clang-format off
+#define TM_PLACE                                                                                \
+  {int(__builtin_amdgcn_workitem_id_x()), __builtin_amdgcn_workgroup_id_x(),                    \
+   __builtin_amdgcn_workgroup_id_y(), __builtin_amdgcn_workgroup_id_z(),                        \
+   unsigned(__builtin_amdgcn_grid_size_x()) / __builtin_amdgcn_workgroup_size_x(),              \
+   unsigned(__builtin_amdgcn_grid_size_y()), unsigned(__builtin_amdgcn_grid_size_z()),          \
+   tilemul_shared}
+// clang-format on
+
+extern __shared__ __attribute__((aligned(16))) unsigned char tilemul_shared[];
+
+namespace tilemul::gpu {
+
+#if defined(__GFX9__)
+TM_CONSTANT int lanes = 64;
+#else
+TM_CONSTANT int lanes = 32;
+#endif
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned;
+using u64 = unsigned long long;
+using f32 = float;
+using f64 = double;
+using uint2 = u32 __attribute__((vector_size(8)));
+using uint4 = u32 __attribute__((vector_size(16)));
+
+struct f16 {
+  u16 bits;
+};
+
+struct bf16 {
+  u16 bits;
+};
+
+template <class To, class From>
+TM_FUNCTION To bit_cast(From from) {
+  return __builtin_bit_cast(To, from);
+}
+
+// To the type in which sums are kept.
+TM_FUNCTION f64 widen(f64 x) { return x; }
+TM_FUNCTION f32 widen(f32 x) { return x; }
+TM_FUNCTION f32 widen(f16 x) { return f32(bit_cast<_Float16>(x)); }
+TM_FUNCTION f32 widen(bf16 x) { return bit_cast<f32>(u32(x.bits) << 16); }
+
+// Rounds a sum to nearest even.
+template <class T, class Sum>
+TM_FUNCTION T narrow(Sum x) {
+  return x;
+}
+
+template <>
+TM_FUNCTION f16 narrow<f16>(f32 x) {
+  return bit_cast<f16>(_Float16(x));
+}
+
+template <>
+TM_FUNCTION bf16 narrow<bf16>(f32 x) {
+  const u32 bits = bit_cast<u32>(x);
+  return {u16(x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+
+TM_FUNCTION f32 multiply_add(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
+TM_FUNCTION f64 multiply_add(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
+
+TM_FUNCTION void read_scalar(const Scalar& scalar, f32& value) { value = scalar.f32; }
+TM_FUNCTION void read_scalar(const Scalar& scalar, f64& value) {
+  value = bit_cast<f64>(scalar.f64_bits);
+}
+
+TM_FUNCTION void barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+TM_FUNCTION void warp_barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront");
+  __builtin_amdgcn_wave_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront");
+}
+
+template <class T>
+TM_FUNCTION T shuffle_xor(T value, int mask) {
+  struct Parts {
+    int at[sizeof(T) / 4];
+  };
+  Parts parts = bit_cast<Parts>(value);
+  const int source = __builtin_amdgcn_workitem_id_x() % lanes ^ mask;
+  TM_UNROLL
+  for (int& part : parts.at) part = __builtin_amdgcn_ds_bpermute(4 * source, part);
+  return bit_cast<T>(parts);
+}
+
+// Launches never overlap, so there is no wait for a hint to fill.
+TM_FUNCTION void prefetch_to_l2(const void*) {}
+TM_FUNCTION void wait_for_previous_kernel() {}
+TM_FUNCTION void allow_next_kernel() {}
+
+}  // namespace tilemul::gpu

@@ -1,0 +1,41 @@
+// Stands in for Clang's built-ins for AMD.
+
+#define __device__
+#define __global__
+#define __shared__
+#define _Float16 tilemul::emulator::Narrow<false>
+
+#define __builtin_amdgcn_workitem_id_x() tilemul::emulator::host->thread
+#define __builtin_amdgcn_workgroup_id_x() tilemul::emulator::host->block[0]
+#define __builtin_amdgcn_workgroup_id_y() tilemul::emulator::host->block[1]
+#define __builtin_amdgcn_workgroup_id_z() tilemul::emulator::host->block[2]
+#define __builtin_amdgcn_workgroup_size_x() tilemul::emulator::host->threads
+#define __builtin_amdgcn_grid_size_x() \
+  (tilemul::emulator::host->blocks[0] * tilemul::emulator::host->threads)
+#define __builtin_amdgcn_grid_size_y() tilemul::emulator::host->blocks[1]
+#define __builtin_amdgcn_grid_size_z() tilemul::emulator::host->blocks[2]
+#define __builtin_amdgcn_fence(order, scope)
+#define __builtin_amdgcn_s_barrier tilemul::emulator::host->barrier
+#define __builtin_amdgcn_wave_barrier tilemul::emulator::host->warp_barrier
+
+inline int __builtin_amdgcn_ds_bpermute(int byte_address, int value) {
+  tilemul::emulator::host->shuffle(&value, sizeof(value), byte_address / 4);
+  return value;
+}
+
+// MFMA's three modifiers follow the operands, and the kernels leave them 0.
+#define TM_BUILTIN(builtin, instruction)                                                 \
+  template <class Input, class Sums>                                                     \
+  Sums __builtin_amdgcn_##builtin(Input a, Input b, Sums c, int = 0, int = 0, int = 0) { \
+    tilemul::emulator::host->multiply(instruction, &a, &b, &c);                          \
+    return c;                                                                            \
+  }
+
+TM_BUILTIN(wmma_f32_16x16x16_f16_w32, "v_wmma_f32_16x16x16_f16")
+TM_BUILTIN(wmma_f32_16x16x16_bf16_w32, "v_wmma_f32_16x16x16_bf16")
+TM_BUILTIN(wmma_f32_16x16x16_f16_w32_gfx12, "v_wmma_f32_16x16x16_f16")
+TM_BUILTIN(wmma_f32_16x16x16_bf16_w32_gfx12, "v_wmma_f32_16x16x16_bf16")
+TM_BUILTIN(mfma_f32_16x16x16f16, "v_mfma_f32_16x16x16_f16")
+TM_BUILTIN(mfma_f32_16x16x16bf16_1k, "v_mfma_f32_16x16x16_bf16")
+
+#define TM_START(entry) tilemul::emulator::call_in_order(entry)

@@ -1,0 +1,109 @@
+#include "emulator/emulator.hpp"
+
+#include <cstring>
+#include <new>
+
+#include "core/elements.hpp"
+#include "core/text.hpp"
+#include "emulator/block.hpp"
+#include "gpu/flatten.hpp"
+#include "gpu/run.hpp"
+
+namespace tilemul::emulator {
+namespace {
+
+constexpr std::align_val_t allocation_alignment{256};
+
+void* address_of(gpu::Pointer pointer) {
+  return static_cast<char*>(pointer.base) + pointer.byte_offset;
+}
+
+void map_elements(GlobalMemory& memory, const verify::GuardedMatrix& matrix, int rights) {
+  const View& view = matrix.view();
+  memory.map(view.data, matrix.bytes(), no_rights);
+  for (std::int64_t index = 0; index < view.batch; ++index) {
+    for (std::int64_t row = 0; row < view.rows; ++row) {
+      for (std::int64_t col = 0; col < view.cols; ++col) {
+        memory.grant(element_address(view, index, row, col), size_of(view.dtype), rights);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+EmulatedGpu::EmulatedGpu(std::string_view arch, Edit edit)
+    : description_(gpu::describe_architecture(arch)), edit_(std::move(edit)) {}
+
+void* EmulatedGpu::allocate(std::size_t bytes) {
+  void* base = operator new(bytes, allocation_alignment);
+  std::memset(base, 0xff, bytes);  // NaN in every type.
+  memory_.map(base, bytes);
+  return base;
+}
+
+void EmulatedGpu::free(void* base) noexcept {
+  memory_.unmap(base);
+  operator delete(base, allocation_alignment);
+}
+
+void* EmulatedGpu::checked_address(gpu::Pointer pointer, std::size_t bytes) const {
+  if (!memory_.holds(address_of(pointer), bytes)) {
+    fail(ErrorCode::runtime_failure, "emulator: a copy of ", bytes, " bytes is out of bounds");
+  }
+  return address_of(pointer);
+}
+
+void EmulatedGpu::write(gpu::Pointer to, const void* from, std::size_t bytes, Stream /*stream*/) {
+  std::memcpy(checked_address(to, bytes), from, bytes);
+}
+
+void EmulatedGpu::read(void* to, gpu::Pointer from, std::size_t bytes, Stream /*stream*/) {
+  std::memcpy(to, checked_address(from, bytes), bytes);
+}
+
+void EmulatedGpu::copy(gpu::Pointer to, gpu::Pointer from, std::size_t bytes, Stream stream) {
+  write(to, checked_address(from, bytes), bytes, stream);
+}
+
+gpu::KernelHandle EmulatedGpu::load(const gpu::KernelSource& source) {
+  if (const auto found = modules_.find(source.text); found != modules_.end()) return &found->second;
+  std::string text = gpu::flatten(source);
+  if (edit_) edit_(text);
+  return &modules_.emplace(source.text, compile(text, source.entry, description_)).first->second;
+}
+
+void EmulatedGpu::launch(gpu::KernelHandle kernel, const gpu::Launch& launch, Stream /*stream*/) {
+  Grid grid{.blocks = launch.blocks,
+            .threads = launch.threads,
+            .shared_bytes = launch.shared_bytes,
+            .overlaps_previous = launch.overlaps_previous && description_.sm() >= 90,
+            .params = launch.params};
+  for (const gpu::Pointer buffer : launch.buffers) grid.buffers.push_back(address_of(buffer));
+  run(*static_cast<const Module*>(kernel), grid, memory_);
+}
+
+std::unique_ptr<gpu::Recording> EmulatedGpu::record(
+    const std::function<void(Stream)>& /*enqueue*/) {
+  fail(ErrorCode::runtime_failure, "emulator: recordings are for timing, and it has no speed");
+}
+
+std::string emulate(const verify::Trial& trial, std::string_view arch, const Edit& edit) try {
+  const Options& options = trial.test().options;
+  const Problem problem =
+      make_problem(trial.a().view(), trial.b().view(), trial.c().view(), options);
+  if (problem.empty()) return trial.judge();
+
+  EmulatedGpu device(arch, edit);
+  const int input_rights = options.alpha == 0 ? no_rights : may_read;
+  map_elements(device.memory(), trial.a(), input_rights);
+  map_elements(device.memory(), trial.b(), input_rights);
+  map_elements(device.memory(), trial.c(), options.beta == 0 ? may_write : may_read | may_write);
+  gpu::Executable(device, gpu::make_plan(gpu::make_task(problem, options), device.description()))
+      .run(problem, options.workspace, nullptr);
+  return trial.judge();
+} catch (const Error& error) {
+  return error.what();
+}
+
+}  // namespace tilemul::emulator

@@ -1,0 +1,75 @@
+// The emulator must notice when a kernel is broken, so these tests break the tile kernel.
+#include <gtest/gtest.h>
+
+#include "emulator/emulator.hpp"
+#include "emulator/sample.hpp"
+
+namespace tilemul::emulator {
+namespace {
+
+struct Sabotage {
+  const char* arch;
+  std::string_view right;  // Its first occurrence is replaced.
+  std::string_view wrong;
+  std::string_view complaint;
+};
+
+void expect_caught(const std::vector<Sabotage>& all, std::size_t quick_count) {
+  const verify::Case test{
+      .m = 37, .n = 45, .k = 103, .input = DType::f16, .options = {.tile = Tile{32, 32, 16, 4}}};
+  for (const Sabotage& sabotage : sample(all, quick_count)) {
+    const std::string failure = emulate(test, sabotage.arch, [&](std::string& text) {
+      const std::size_t place = text.find(sabotage.right);
+      ASSERT_NE(place, std::string::npos) << "the kernel no longer has " << sabotage.right;
+      text.replace(place, sabotage.right.size(), sabotage.wrong);
+    });
+    EXPECT_NE(failure.find(sabotage.complaint), std::string::npos)
+        << sabotage.arch << " without `" << sabotage.right << "`: " << failure;
+  }
+}
+
+TEST(Faults, EveryBarrierIsMissed) {
+  constexpr std::string_view complaint = "barrier is missing";
+  expect_caught({{"sm_80", "team_barrier();  // This stage is whole", "//", complaint},
+                 {"metal", "team_barrier();  // This stage is whole", "//", complaint},
+                 {"gfx942", "team_barrier();  // The only stage", "//", complaint},
+                 {"sm_80", "team_barrier();  // The last stage", "//", complaint},
+                 {"gfx1201", "team_barrier();  // The slab is whole", "//", complaint},
+                 {"sm_80", "warp_barrier();  // The neighbours'", "//", complaint},
+                 {"sm_80", "warp_barrier();  // Every chunk is read", "//", complaint},
+                 {"metal", "threadgroup_barrier(metal::mem_flags::mem_threadgroup)",
+                  "threadgroup_barrier(metal::mem_flags::mem_none)", complaint}},
+                2);
+}
+
+TEST(Faults, AWaitIsMissed) {
+  expect_caught({{"sm_80", "wait_for_copies<greatest(stages - 2, 0)>",
+                  "wait_for_copies<stages - 1>", "asynchronous copy"},
+                 {"sm_90", "\"griddepcontrol.wait;\"", "\"griddepcontrol.launch_dependents;\"",
+                  "before wait_for_previous_kernel"}},
+                1);
+}
+
+TEST(Faults, SwappedLanesGiveAWrongResult) {
+  constexpr std::string_view swapped = ": lane_(lane < 2 ? 1 - lane : lane),";
+  expect_caught({{"sm_80", ": lane_(lane),", swapped, "should be"},
+                 {"metal", ": lane_(lane),", swapped, "should be"},
+                 {"gfx1201", ": lane_(lane),", swapped, "should be"},
+                 {"gfx942", ": lane_(lane),", swapped, "should be"}},
+                1);
+}
+
+TEST(Faults, AccessesAreChecked) {
+  expect_caught(
+      {{"sm_80", "line < (k_major ? mn_valid_", "line <= (k_major ? mn_valid_", "a read of"},
+       {"metal", "if (col < cols_valid_)", "if (col <= cols_valid_)",
+        "a write of 2 bytes is out of bounds"},
+       {"gfx1100", "place.shared + team * team_bytes", "place.shared + team_bytes",
+        "beyond the block's shared memory"},
+       {"sm_80", "next_ -= shift_ * size;", "", "is misaligned"},
+       {"sm_80", "if (!multiplies_) return;", "if (threadIdx.x == 5) return;", "lane"}},
+      2);
+}
+
+}  // namespace
+}  // namespace tilemul::emulator

@@ -1,0 +1,31 @@
+// Every emulated case costs a compilation, so a quick run takes a sample.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+namespace tilemul::emulator {
+
+// All with TILEMUL_TEST_FULL set. Otherwise `count` that are evenly spread, from a start that
+// differs from test to test, so that the architectures between them cover more.
+template <class T>
+std::vector<T> sample(const std::vector<T>& all, std::size_t count) {
+  if (std::getenv("TILEMUL_TEST_FULL") != nullptr) return all;
+  std::size_t start = 0;
+  for (const char letter :
+       std::string(testing::UnitTest::GetInstance()->current_test_info()->name())) {
+    start = start * 31 + letter;
+  }
+  std::vector<T> some;
+  for (std::size_t i = 0; i < count; ++i)
+    some.push_back(all[(start % all.size() + i * all.size() / count + i) % all.size()]);
+  return some;
+}
+
+// Names a test after its architecture.
+inline std::string arch_name(const testing::TestParamInfo<const char*>& info) { return info.param; }
+
+}  // namespace tilemul::emulator

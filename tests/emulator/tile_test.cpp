@@ -1,0 +1,76 @@
+// The portable tile kernel in every dialect.
+#include <gtest/gtest.h>
+
+#include "emulator/emulator.hpp"
+#include "emulator/sample.hpp"
+#include "gpu/tile_cases.hpp"
+
+namespace tilemul::emulator {
+namespace {
+
+using verify::Case;
+using verify::Values;
+
+void append(const std::vector<Case>& more, std::vector<Case>& cases) {
+  cases.insert(cases.end(), more.begin(), more.end());
+}
+
+class TileKernel : public testing::TestWithParam<const char*> {
+ protected:
+  static void expect_right(const std::vector<Case>& cases) {
+    for (const Case& test : cases) EXPECT_EQ(emulate(test, GetParam()), "") << describe(test);
+  }
+
+  static bool is(std::string_view prefix) {
+    return std::string_view(GetParam()).starts_with(prefix);
+  }
+};
+
+TEST_P(TileKernel, MultipliesARaggedProduct) {
+  expect_right(
+      {{.m = 37, .n = 45, .k = 71, .input = DType::f16, .options = {.kernel = Kernel::portable}}});
+}
+
+TEST_P(TileKernel, TakesAwkwardProducts) {
+  std::vector<Case> cases;
+  for (const DType input : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
+    if (input != DType::f64 || !is("metal")) append(awkward_tile_cases(input), cases);
+  }
+  for (Case test : awkward_tile_cases(DType::f32)) {
+    test.options.precision = is("metal") ? Precision::fma : Precision::tf32;
+    if (is("metal") || is("sm_")) cases.push_back(test);
+  }
+  // RDNA 3's instruction is inexact even on small integers.
+  std::erase_if(cases, [](const Case& test) { return is("gfx11") && test.f32_output; });
+  expect_right(sample(cases, 3));
+}
+
+class ForcedTiles : public TileKernel {};
+
+TEST_P(ForcedTiles, RunOrAreRefusedWithTheLimit) {
+  std::vector<Case> cases = tile_cases(DType::f16, Values::normal);
+  append(tile_cases(DType::f32, Values::small_integers), cases);
+  for (const Case& test : sample(cases, 2)) {
+    const Tile tile = test.options.tile.value();
+    // Its panels alone take 32 KiB or more, and Metal has no room for their padding.
+    const bool too_large = is("metal") && (tile.m + tile.n) * tile.k * size_of(test.input) >= 32768;
+    const std::string failure = emulate(test, GetParam());
+    if (too_large) {
+      EXPECT_NE(failure.find("shared memory, and the limit on M1 Max is 32768"), std::string::npos)
+          << failure;
+    } else {
+      EXPECT_EQ(failure, "") << describe(test);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, TileKernel,
+                         testing::Values("sm_75", "sm_80", "sm_90", "metal", "gfx1100", "gfx1201",
+                                         "gfx942"),
+                         arch_name);
+INSTANTIATE_TEST_SUITE_P(On, ForcedTiles,
+                         testing::Values("sm_90", "metal", "gfx1100", "gfx1201", "gfx942"),
+                         arch_name);
+
+}  // namespace
+}  // namespace tilemul::emulator
