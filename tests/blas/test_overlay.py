@@ -58,6 +58,10 @@ def test_it_exports_the_four_routines_and_nothing_else():
     }
 
 
+def test_it_leaves_the_choice_of_libstdcxx_to_the_program():
+    assert "(RUNPATH)" not in run("readelf", "-d", OVERLAY).stdout
+
+
 def call_dgemv(prefix, suffix, integer, m, **options):
     """Prints y = 2 * A * x for an m x 1 matrix, in a process that has no other BLAS."""
     code = f"""
