@@ -25,6 +25,14 @@ void pdgemm_(const char* transa, const char* transb, const int* m, const int* n,
              const double* b, const int* ib, const int* jb, const int* descb, const double* beta,
              double* c, const int* ic, const int* jc, const int* descc);
 
+/* Replaces ScaLAPACK's panel width of 32. It is the K of each local product, which passes over all
+ * of the rank's C. */
+int pilaenv_(const int* context, const char* precision) {
+  (void)context;
+  (void)precision;
+  return 256;
+}
+
 /* One side of the grid. Blocks are dealt to its places in turn. */
 typedef struct {
   int block;
