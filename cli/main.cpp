@@ -11,9 +11,14 @@ namespace tilemul::cli {
 namespace {
 
 void add_commands(Command& program) {
+  add_info(program);
+  add_mul(program);
   add_bench(program);
-  add_mma(program);
+  add_plot(program);
+  add_compare(program);
+  add_check(program);
   add_peak(program);
+  add_mma(program);
 }
 
 ExitCode run(int argc, char** argv) try {

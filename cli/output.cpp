@@ -62,19 +62,21 @@ void make_output_folder(std::string_view option, const std::string& path) {
   }
 }
 
-void write_output(const std::string& path, std::string_view text) {
-  if (path != "-") return replace_file(path, {text});
-  std::fwrite(text.data(), 1, text.size(), stdout);
+void write_output(const std::string& path, std::string_view text, std::string_view more) {
+  if (path != "-") return replace_file(path, {text, more});
+  for (const std::string_view part : {text, more}) {
+    if (!part.empty()) std::fwrite(part.data(), 1, part.size(), stdout);
+  }
   flush_standard_output();
 }
 
 void write_json(const std::string& path, const Json& value) {
-  if (!value.is_object()) return write_output(path, element_per_line(value, "") + "\n");
+  if (!value.is_object()) return write_output(path, element_per_line(value, ""), "\n");
   std::vector<std::string> members;
   for (const auto& [key, member] : value.items()) {
     members.push_back(fmt::format(" {}: {}", on_one_line(key), element_per_line(member, " ")));
   }
-  write_output(path, "{\n" + join(members, ",\n") + "\n}\n");
+  write_output(path, "{\n" + join(members, ",\n"), "\n}\n");
 }
 
 void flush_standard_output() {

@@ -19,7 +19,7 @@ void check_output_path(std::string_view option, const std::string& path);
 void make_output_folder(std::string_view option, const std::string& path);
 
 // The file appears whole or not at all. "-" is standard output.
-void write_output(const std::string& path, std::string_view text);
+void write_output(const std::string& path, std::string_view text, std::string_view more = {});
 
 // Lays the value out with one member, or one element of a member, on each line.
 void write_json(const std::string& path, const Json& value);

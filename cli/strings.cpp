@@ -35,6 +35,15 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return text;
 }
 
+std::string replace_all(std::string_view text, std::string_view old, std::string_view fresh) {
+  std::string result;
+  for (std::size_t at = text.find(old); at != std::string_view::npos; at = text.find(old)) {
+    result.append(text.substr(0, at)) += fresh;
+    text.remove_prefix(at + old.size());
+  }
+  return result.append(text);
+}
+
 std::string trim(std::string_view text) {
   constexpr std::string_view blanks = " \t\r\n";
   const std::size_t first = text.find_first_not_of(blanks);

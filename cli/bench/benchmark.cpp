@@ -7,11 +7,13 @@
 #include <cstdio>
 #include <ctime>
 #include <optional>
+#include <set>
 
 #include "bench/parallel.hpp"
 #include "core/text.hpp"
 #include "gpu/driver.hpp"
 #include "output.hpp"
+#include "peak/peak.hpp"
 #include "progress.hpp"
 #include "report/table.hpp"
 
@@ -24,6 +26,29 @@ std::string utc_now() {
   std::array<char, 32> text{};
   std::strftime(text.data(), text.size(), "%FT%TZ", gmtime_r(&now, &parts));
   return text.data();
+}
+
+Limits measure_limits(Device device, int threads, std::set<DType> dtypes, Precision precision) {
+  constexpr double large_last_level_cache = 64 << 20;
+  const bool on_cpu = device.backend == Backend::cpu;
+  // A GPU may leave its f32 units idle: for tf32, which is not probed here, or for six products of
+  // bf16 parts.
+  constexpr double products_per_split = 6;
+  if (!on_cpu && precision == Precision::tf32) dtypes.erase(DType::f32);
+  const bool may_split = !on_cpu && precision == Precision::full && dtypes.contains(DType::f32);
+  std::vector<DType> probed(dtypes.begin(), dtypes.end());
+  if (may_split) probed.push_back(DType::bf16);
+  peak::Limits measured = peak::quick_limits(peak::machine_of(device, threads), probed);
+  auto& rates = measured.operations_per_second;
+  if (may_split)
+    rates[DType::f32] = std::max(rates[DType::f32], rates[DType::bf16] / products_per_split);
+
+  Limits limits{.gb_s = measured.bytes_per_second * 1e-9,
+                .cached_bytes = on_cpu ? large_last_level_cache : 0};
+  for (const DType dtype : dtypes) {
+    if (rates[dtype] > 0) limits.gflops[dtype] = rates[dtype] * 1e-9;
+  }
+  return limits;
 }
 
 class Run {
@@ -42,6 +67,8 @@ class Run {
     peers_ = search.found;
     stopwatch_ = make_stopwatch(device_, plan_.lone);
     describe();
+    results_.limits =
+        measure_limits(device_, threads_, runnable_types(), plan_.rules.options.precision);
     print(format_preamble(results_));
     if (peers_.empty()) {
       for (const std::string& why : search.missing) print("no peer " + why + "\n");
@@ -105,6 +132,14 @@ class Run {
     if (std::any_of(plan_.cases.begin(), plan_.cases.end(), is_drawn)) {
       method["seed"] = concat(plan_.seed);
     }
+  }
+
+  std::set<DType> runnable_types() const {
+    std::set<DType> dtypes;
+    for (std::size_t i = 0; i < plan_.cases.size(); ++i) {
+      if (!obstacles_[i]) dtypes.insert(plan_.cases[i].dtype);
+    }
+    return dtypes;
   }
 
   // A turn's length by a rough guess at the device's speed. Only the proportions matter.

@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <map>
-
 #include "core/text.hpp"
 #include "strings.hpp"
 
@@ -59,22 +57,26 @@ std::string parse_layout(std::string_view text) {
   return layout;
 }
 
-std::vector<Case> merge_repeats(const std::vector<Case>& cases) {
-  std::vector<Case> merged;
-  std::map<std::string, std::size_t> places;
-  for (const Case& next : cases) {
-    const auto [place, fresh] = places.emplace(next.suite + " " + next.name(), merged.size());
-    if (fresh) {
-      merged.push_back(next);
-      continue;
-    }
-    Case& first = merged[place->second];
-    if (__builtin_add_overflow(first.count, next.count, &first.count)) {
-      refuse("the counts of ", first.name(), " add up to more than 2^63; scale them down");
-    }
-    if (next.label != first.label) first.label += "+" + next.label;
+DType parse_type(std::string_view text) {
+  std::string name = lower_case(trim(text));
+  for (const std::string_view module : {"torch.", "np.", "numpy."}) {
+    if (name.starts_with(module)) name.erase(0, module.size());
   }
-  return merged;
+  if (name == "half" || name == "fp16") return DType::f16;
+  if (name == "single" || name == "fp32") return DType::f32;
+  if (name == "double" || name == "fp64") return DType::f64;
+  constexpr std::size_t longest_shown = 60;
+  return parse_dtype(printable(name.substr(0, longest_shown)));
+}
+
+void CaseList::add(const Case& product) {
+  const auto [place, fresh] = places_.emplace(product.suite + " " + product.name(), cases_.size());
+  if (fresh) return cases_.push_back(product);
+  Case& first = cases_[place->second];
+  if (__builtin_add_overflow(first.count, product.count, &first.count)) {
+    refuse("the counts of ", first.name(), " add up to more than 2^63; scale them down");
+  }
+  if (product.label != first.label) first.label += "+" + product.label;
 }
 
 }  // namespace tilemul::cli

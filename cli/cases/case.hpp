@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
 #include "tilemul/view.hpp"
@@ -47,7 +48,18 @@ struct Case {
 // Takes any letter case. Throws unless it is NN, NT, TN or TT.
 std::string parse_layout(std::string_view text);
 
-// Joins the cases of a suite that are the same product, adding their counts. Keeps the order.
-std::vector<Case> merge_repeats(const std::vector<Case>& cases);
+// As `parse_dtype`, but in any letter case, and also "fp16", "half", "torch.float16" and the like.
+DType parse_type(std::string_view text);
+
+// Keeps cases in order, and merges those of a suite that are the same product, adding their counts.
+class CaseList {
+ public:
+  void add(const Case& product);
+  const std::vector<Case>& all() const { return cases_; }
+
+ private:
+  std::vector<Case> cases_;
+  std::unordered_map<std::string, std::size_t> places_;
+};
 
 }  // namespace tilemul::cli

@@ -3,9 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cctype>
+
 #include <limits>
 
+#include "cases/model.hpp"
+#include "cases/shapes_file.hpp"
 #include "cases/suites.hpp"
 #include "core/text.hpp"
 #include "cpu/cpu.hpp"
@@ -15,6 +17,11 @@
 
 namespace tilemul::cli {
 namespace {
+
+template <class T>
+void append_if_new(std::vector<T>& values, const T& value) {
+  if (std::find(values.begin(), values.end(), value) == values.end()) values.push_back(value);
+}
 
 // Empty unless every part is a number from 1 to `most`.
 std::vector<std::int64_t> parse_sizes(const std::string& text, char separator, std::int64_t most) {
@@ -28,10 +35,7 @@ std::vector<std::int64_t> parse_sizes(const std::string& text, char separator, s
 }
 
 Case parse_shape(const std::string& text, DType dtype) {
-  std::string plain = lower_case(text);
-  constexpr std::string_view times = "×";
-  while (plain.find(times) != std::string::npos)
-    plain.replace(plain.find(times), times.size(), "x");
+  const std::string plain = replace_all(lower_case(text), "×", "x");
   std::vector<std::int64_t> s = parse_sizes(plain, 'x', std::numeric_limits<std::int64_t>::max());
   if (s.size() == 3) s.insert(s.begin(), 1);
   if (s.size() != 4) {
@@ -72,10 +76,22 @@ DeviceInfo DeviceChoice::resolve(const std::vector<DType>& dtypes) const {
   return cpu::device_info();
 }
 
+bool DeviceChoice::names_gpu() const {
+  return !name_.empty() && parse_device(lower_case(name_)) != Device::cpu();
+}
+
 void CaseChoice::declare(Command& command) {
   command.add("CASES", names_,
               "Shapes as MxNxK or BxMxNxK, and suites: " + join(suite_names(), ", "));
-  command.add("--dtype", dtypes_, "Element types, such as f16,bf16, in place of a suite's own")
+  command
+      .add("--shapes", shapes_file_,
+           "A trace, or a table with columns m, n, k and optionally dtype, layout, batch, count")
+      .placeholder("FILE.csv");
+  command.add("--model", model_, "A Hugging Face configuration, whose layers are the cases")
+      .placeholder("config.json");
+  command.add("--tokens", tokens_, "The model's tokens per pass; default: 1,512")
+      .placeholder("N,...");
+  command.add("--dtype", dtypes_, "Element types, such as f16,bf16, in place of the cases' own")
       .placeholder("T")
       .comma_separated();
   command.add("--layout", layouts_, "Of NN,NT,TN,TT; T is stored transposed, so NT is x @ w.T")
@@ -88,39 +104,49 @@ void CaseChoice::declare(Command& command) {
 
 std::vector<DType> CaseChoice::dtypes() const {
   std::vector<DType> parsed;
-  for (const std::string& name : dtypes_) parsed.push_back(parse_dtype(lower_case(trim(name))));
+  for (const std::string& name : dtypes_) append_if_new(parsed, parse_type(name));
   return parsed;
 }
 
-std::vector<Case> CaseChoice::with_chosen_types_and_layouts(const std::vector<Case>& cases) const {
-  std::vector<Case> result;
+void CaseChoice::add_variants(const std::vector<Case>& cases, CaseList& list) const {
   const std::vector<DType> types = dtypes();
+  std::vector<std::string> layouts;
+  for (const std::string& name : layouts_) append_if_new(layouts, parse_layout(trim(name)));
   for (std::size_t t = 0; t < std::max<std::size_t>(types.size(), 1); ++t) {
     for (Case each : cases) {
       if (!types.empty()) each.dtype = types[t];
-      for (std::size_t l = 0; l < std::max<std::size_t>(layouts_.size(), 1); ++l) {
-        if (!layouts_.empty()) each.layout = parse_layout(trim(layouts_[l]));
-        result.push_back(each);
+      for (const std::string& layout : layouts.empty() ? std::vector{each.layout} : layouts) {
+        each.layout = layout;
+        list.add(each);
       }
     }
   }
-  return result;
+}
+
+std::vector<std::int64_t> CaseChoice::tokens() const {
+  constexpr std::int64_t most = 1 << 24;
+  std::vector<std::int64_t> counts;
+  for (const std::int64_t count : parse_sizes(tokens_, ',', most)) append_if_new(counts, count);
+  if (counts.empty()) {
+    refuse("--tokens is ", quote(tokens_), "; use numbers from 1 to ", most, ", such as 1,512");
+  }
+  return counts;
 }
 
 std::vector<Case> CaseChoice::resolve(Backend backend) const {
   const DType usual = backend == Backend::cpu ? DType::f32 : DType::f16;
-  std::vector<Case> cases;
-  const auto append = [&](const std::vector<Case>& more) {
-    cases.insert(cases.end(), more.begin(), more.end());
-  };
+  const bool named_nothing = names_.empty() && shapes_file_.empty() && model_.empty();
+  CaseList list;
   std::vector<Case> typed;
-  for (const std::string& name : names_.empty() ? std::vector<std::string>{"quick"} : names_) {
+  for (const std::string& name : named_nothing ? std::vector<std::string>{"quick"} : names_) {
     const std::vector<Case> suite = suite_cases(lower_case(name), backend, seed_);
     if (suite.empty()) typed.push_back(parse_shape(name, usual));
-    append(with_chosen_types_and_layouts(suite));
+    add_variants(suite, list);
   }
-  append(with_chosen_types_and_layouts(typed));
-  return merge_repeats(cases);
+  add_variants(typed, list);
+  if (!shapes_file_.empty()) add_variants(read_shapes_file(shapes_file_, usual), list);
+  if (!model_.empty()) add_variants(read_model(model_, tokens(), usual), list);
+  return list.all();
 }
 
 bool CaseChoice::list(const std::vector<Case>& cases) const {

@@ -20,11 +20,13 @@ class DeviceChoice {
   // types, else the CPU.
   DeviceInfo resolve(const std::vector<DType>& dtypes = {}) const;
 
+  bool names_gpu() const;
+
  private:
   std::string name_;
 };
 
-// Suites, shapes, `--shapes`, `--model`, `--dtype`, `--layout`, `--seed` and `--list`.
+// Suites, shapes, `--shapes`, `--model`, `--tokens`, `--dtype`, `--layout`, `--seed` and `--list`.
 class CaseChoice {
  public:
   void declare(Command& command);
@@ -41,9 +43,14 @@ class CaseChoice {
   std::int64_t seed() const { return seed_; }
 
  private:
-  std::vector<Case> with_chosen_types_and_layouts(const std::vector<Case>& cases) const;
+  // In each type and layout that was asked for, else as they are.
+  void add_variants(const std::vector<Case>& cases, CaseList& list) const;
+  std::vector<std::int64_t> tokens() const;
 
   std::vector<std::string> names_;
+  std::string shapes_file_;
+  std::string model_;
+  std::string tokens_ = "1,512";
   std::vector<std::string> dtypes_;
   std::vector<std::string> layouts_;
   std::int64_t seed_ = 1;

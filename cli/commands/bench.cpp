@@ -5,7 +5,10 @@
 #include "bench/benchmark.hpp"
 #include "cases/selection.hpp"
 #include "commands/commands.hpp"
+#include "core/text.hpp"
 #include "output.hpp"
+
+#include "plot/plotter.hpp"
 #include "progress.hpp"
 #include "report/results_file.hpp"
 
@@ -25,7 +28,31 @@ struct BenchArguments {
   std::int64_t rounds = 0;
   std::int64_t turn_ms = 2;
   std::string json;
+  std::string csv;
+  std::string plot_folder;
+  std::vector<std::string> formats;
 };
+
+// Each file is tried even if an earlier one failed, so that a long run is not lost.
+bool save(const Results& results, const BenchArguments& arguments,
+          std::optional<Plotter>& plotter) {
+  bool saved = true;
+  const auto attempt = [&](bool wanted, const auto& step) {
+    try {
+      if (wanted) step();
+    } catch (const Error& error) {
+      print_note(error.what());
+      saved = false;
+    }
+  };
+  attempt(!arguments.json.empty(), [&] { write_results_json(arguments.json, results); });
+  attempt(!arguments.csv.empty(), [&] { write_results_csv(arguments.csv, results); });
+  attempt(plotter.has_value(), [&] {
+    print_note("wrote " + plotter->save_results(results));
+    for (const std::string& path : plotter->draw(results)) print_note("wrote " + path);
+  });
+  return saved;
+}
 
 ExitCode bench(const BenchArguments& arguments) {
   const Options options = arguments.options.resolve();
@@ -33,14 +60,21 @@ ExitCode bench(const BenchArguments& arguments) {
   const std::vector<Case> cases = arguments.cases.resolve(device.device.backend);
   if (arguments.cases.list(cases)) return success;
   check_output_path("--json", arguments.json);
+  check_output_path("--csv", arguments.csv);
+  if (!arguments.csv.empty() && arguments.csv == arguments.json) {
+    refuse("--json and --csv are both '", arguments.csv, "'; give each its own file");
+  }
+  std::optional<Plotter> plotter;
+  if (!arguments.plot_folder.empty())
+    plotter.emplace("--plot", arguments.plot_folder, arguments.formats);
 
   const std::int64_t usual_rounds = arguments.lone ? lone_rounds : streamed_rounds;
   const Rules rules{options, arguments.rounds != 0 ? arguments.rounds : usual_rounds,
                     static_cast<double>(arguments.turn_ms) * 1e-3};
   const Results results =
       run_benchmark({device, cases, rules, arguments.lone, arguments.cases.seed(),
-                     arguments.against, arguments.json != "-"});
-  if (!arguments.json.empty()) write_results_json(arguments.json, results);
+                     arguments.against, arguments.json != "-" && arguments.csv != "-"});
+  if (!save(results, arguments, plotter)) return failed;
 
   const auto is_wrong = [](const Row& row) { return !row.ours.failure.empty(); };
   if (std::any_of(results.rows.begin(), results.rows.end(), is_wrong)) return failed;
@@ -63,6 +97,13 @@ void add_bench(Command& program) {
   command.add("--rounds", arguments->rounds, 1, 10000, "Turns for each library; default: 9");
   command.add("--turn-ms", arguments->turn_ms, 1, 10000, "The length of a turn; default: 2");
   command.add_json(arguments->json);
+  command.add("--csv", arguments->csv, "Write the rows as CSV; - is standard output")
+      .placeholder("FILE");
+  command
+      .add("--plot", arguments->plot_folder,
+           "Draw the results into this folder, and save them there")
+      .placeholder("DIR");
+  Plotter::declare_formats(command, arguments->formats);
   command.on_run([arguments] { return bench(*arguments); });
 }
 

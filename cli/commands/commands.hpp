@@ -5,8 +5,13 @@
 
 namespace tilemul::cli {
 
+void add_info(Command& program);
+void add_mul(Command& program);
 void add_bench(Command& program);
-void add_mma(Command& program);
+void add_plot(Command& program);
+void add_compare(Command& program);
+void add_check(Command& program);
 void add_peak(Command& program);
+void add_mma(Command& program);
 
 }  // namespace tilemul::cli

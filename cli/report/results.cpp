@@ -5,6 +5,13 @@
 
 namespace tilemul::cli {
 
+const Timing* Row::timing_of(const std::string& peer) const {
+  for (const Timing& timing : peers) {
+    if (timing.library == peer && timing.counts()) return &timing;
+  }
+  return nullptr;
+}
+
 const Timing* Row::best_peer() const {
   const Timing* best = nullptr;
   for (const Timing& peer : peers) {
@@ -24,7 +31,8 @@ std::optional<double> Limits::share(const Row& row) const {
   if (!row.ours.counts() || rate == gflops.end() || rate->second <= 0 || gb_s <= 0) {
     return std::nullopt;
   }
-  return std::max(row.gflops(row.ours) / rate->second, row.gb_s(row.ours) / gb_s);
+  const double of_memory = row.product.bytes() > cached_bytes ? row.gb_s(row.ours) / gb_s : 0;
+  return std::max(row.gflops(row.ours) / rate->second, of_memory);
 }
 
 std::vector<std::string> Results::suites() const {

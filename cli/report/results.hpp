@@ -29,8 +29,9 @@ struct Row {
   Timing ours{"tilemul"};
   std::vector<Timing> peers{};
 
-  const Timing* best_peer() const;      // Null if none counts.
-  std::optional<double> ratio() const;  // The best peer's time over ours.
+  const Timing* timing_of(const std::string& peer) const;  // Null unless it counts.
+  const Timing* best_peer() const;                         // Null if none counts.
+  std::optional<double> ratio() const;                     // The best peer's time over ours.
   double gflops(const Timing& timing) const { return product.flops() / timing.us * 1e-3; }
   double gb_s(const Timing& timing) const { return product.bytes() / timing.us * 1e-3; }
 };
@@ -47,6 +48,7 @@ struct PeerInfo {
 struct Limits {
   double gb_s = 0;
   std::map<DType, double> gflops{};
+  double cached_bytes = 0;  // Operands up to this size may stay in a cache, which is faster.
 
   // The row's speed as a share of the lower of the two roofs above it.
   std::optional<double> share(const Row& row) const;

@@ -3,9 +3,14 @@
 #include <fmt/core.h>
 
 #include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 
+#include "core/text.hpp"
+#include "formats/csv.hpp"
+#include "formats/json_file.hpp"
 #include "output.hpp"
+#include "strings.hpp"
 
 namespace tilemul::cli {
 namespace {
@@ -86,6 +91,74 @@ Json summary_json(const Results& results) {
   return suites;
 }
 
+// Parses a member's text, and names the member if that fails.
+template <class Parse>
+auto parse_member(const JsonObject& object, const std::string& key, const std::string& text,
+                  const Parse& parse) try {
+  return parse(text);
+} catch (const Error& error) {
+  object.refuse_member(key, error.what());
+}
+
+Timing read_timing(const JsonObject& object, const std::string& library) {
+  return {.library = library,
+          .kernel = object.text("kernel", ""),
+          .us = object.number("us", 0),
+          .spread = object.number("spread", 0),
+          .error = object.number("error", 0),
+          .largest_error = object.number("largest_error", 0),
+          .failure = object.text("failure", ""),
+          .skipped = object.text("skipped", "")};
+}
+
+Row read_row(const JsonObject& object) {
+  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
+  Row row{{.suite = object.text("suite"),
+           .dtype = parse_member(object, "dtype", object.text("dtype"), parse_type),
+           .layout = parse_member(object, "layout", object.text("layout"), parse_layout),
+           .m = object.integer("m", 1, most),
+           .n = object.integer("n", 1, most),
+           .k = object.integer("k", 1, most),
+           .batch = object.integer("batch", 1, most, 1),
+           .count = object.integer("count", 0, most, 0),
+           .label = object.text("label", "")},
+          read_timing(object, "tilemul")};
+  const JsonObject peers = object.object("peers");
+  for (const std::string& name : peers.keys()) {
+    row.peers.push_back(read_timing(peers.object(name), name));
+  }
+  return row;
+}
+
+Limits read_limits(const JsonObject& object) {
+  Limits limits{object.number("gb_s", 0)};
+  const JsonObject rates = object.object("gflops");
+  for (const std::string& name : rates.keys()) {
+    limits.gflops[parse_member(rates, name, name, parse_type)] = rates.number(name);
+  }
+  return limits;
+}
+
+std::string csv_cells(const Results& results, const Row& row) {
+  const Case& c = row.product;
+  const Timing& timing = row.ours;
+  const std::string figures =
+      timing.us == 0 ? ",,,,"
+                     : fmt::format("{:.5g},{:.2g},{:.6g},{:.5g},{:.2g}", timing.us, timing.spread,
+                                   row.gflops(timing), row.gb_s(timing), timing.error);
+  const Timing* peer = row.best_peer();
+  const auto ratio = row.ratio();
+  std::string problem = timing.failure.empty() ? "" : "wrong: " + timing.failure;
+  if (!timing.skipped.empty()) problem = "skipped: " + timing.skipped;
+  return fmt::format(
+      "{},{},{},{},{},{},{},{},{},{},{},{},{},{}", csv_text_cell(results.device_name),
+      csv_text_cell(c.suite), csv_text_cell(c.label), to_string(c.dtype), c.layout, c.batch, c.m,
+      c.n, c.k, std::max<std::int64_t>(c.count, 1), csv_text_cell(timing.kernel), figures,
+      ratio ? fmt::format("{},{:.5g},{:.4g}", csv_text_cell(peer->library), peer->us, *ratio)
+            : ",,",
+      csv_text_cell(problem));
+}
+
 }  // namespace
 
 void write_results_json(const std::string& path, const Results& results) {
@@ -107,6 +180,51 @@ void write_results_json(const std::string& path, const Results& results) {
   for (const PeerInfo& peer : results.peers) file["peers"].push_back(to_json(peer));
   for (const Row& row : results.rows) file["rows"].push_back(to_json(row));
   write_json(path, file);
+}
+
+Results read_results_json(const std::string& path) {
+  const JsonObject file = JsonObject::read(path);
+  if (file.text("format", "") != format_name) {
+    refuse(path, " holds no benchmark results; make one with tilemul bench --json");
+  }
+  if (file.integer("version", 1, std::numeric_limits<int>::max()) > format_version) {
+    file.refuse_member("version",
+                       concat("this tilemul reads version ", format_version, ", so upgrade it"));
+  }
+  if (!file.has("rows")) file.refuse_member("rows", "it must be a list of objects");
+  const JsonObject device = file.object("device");
+  Results results;
+  results.tilemul_version = file.text("tilemul", "");
+  results.date = file.text("date", "");
+  results.device = device.text("id", "");
+  results.device_name = device.text("name");
+  results.arch = device.text("arch", "");
+  results.driver = device.text("driver", "");
+  const JsonObject method = file.object("method");
+  for (const std::string& key : method.keys()) results.method[key] = method.text(key);
+  for (const JsonObject& peer : file.objects("peers")) {
+    results.peers.push_back({peer.text("name"), peer.text("version", ""), peer.text("kernel", ""),
+                             "", peer.text("warning", "")});
+  }
+  results.limits = read_limits(file.object("limits"));
+  results.complete = file.flag("complete", true);
+  for (const JsonObject& row : file.objects("rows")) results.rows.push_back(read_row(row));
+  return results;
+}
+
+void write_results_csv(const std::string& path, const Results& results) {
+  std::string text =
+      "device,suite,label,dtype,layout,batch,m,n,k,count,kernel,us,spread,gflops,gb_s,"
+      "error,best_peer,best_peer_us,ratio,problem";
+  for (const PeerInfo& peer : results.peers) text += "," + csv_text_cell(peer.name + "_us");
+  for (const Row& row : results.rows) {
+    text += "\n" + csv_cells(results, row);
+    for (const PeerInfo& peer : results.peers) {
+      const Timing* timing = row.timing_of(peer.name);
+      text += timing != nullptr ? fmt::format(",{:.5g}", timing->us) : ",";
+    }
+  }
+  write_output(path, text, "\n");
 }
 
 }  // namespace tilemul::cli

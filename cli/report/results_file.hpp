@@ -9,4 +9,10 @@ namespace tilemul::cli {
 
 void write_results_json(const std::string& path, const Results& results);
 
+// Refuses anything but a result file of a version that this program knows.
+Results read_results_json(const std::string& path);
+
+// A line for each case, with a column for each peer's time.
+void write_results_csv(const std::string& path, const Results& results);
+
 }  // namespace tilemul::cli

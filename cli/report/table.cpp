@@ -76,6 +76,13 @@ std::string format_preamble(const Results& results) {
     if (key != "description") settings.push_back(fmt::format("{}={}", key, value));
   }
   text += "method: " + join(settings, " ") + "\n";
+  std::vector<std::string> limits;
+  if (results.limits.gb_s > 0)
+    limits.push_back("memory " + format_figure(results.limits.gb_s) + " GB/s");
+  for (const auto& [dtype, rate] : results.limits.gflops) {
+    limits.push_back(fmt::format("{} {} GFLOP/s", to_string(dtype), format_figure(rate)));
+  }
+  if (!limits.empty()) text += "measured limits: " + join(limits, ", ") + "\n";
   for (const PeerInfo& peer : results.peers) text += "peer: " + describe_peer(peer) + "\n";
   return text;
 }

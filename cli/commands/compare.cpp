@@ -1,0 +1,192 @@
+// `tilemul compare`: what changed between two benchmark runs, beyond their noise.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <memory>
+#include <nlohmann/json.hpp>
+
+#include "commands/commands.hpp"
+#include "core/text.hpp"
+#include "output.hpp"
+#include "report/results_file.hpp"
+#include "strings.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+// Whole runs on a shared machine drift by up to this factor. A peer that slowed by more is no
+// excuse.
+constexpr double largest_drift = 1.35;
+
+struct CompareArguments {
+  std::string old_file;
+  std::string new_file;
+  std::int64_t threshold_percent = 5;
+  std::string json;
+};
+
+struct Change {
+  const Row* before;
+  const Row* after;
+  std::string verdict{};  // "slower", "faster", "wrong", "skipped", "mended", or empty for none.
+  double factor = 0;      // New time over old; 0 unless both were measured.
+
+  bool is_regression() const {
+    return verdict == "slower" || verdict == "wrong" || verdict == "skipped";
+  }
+};
+
+// How the machine itself changed, going by the best peer, if both runs had the same build of it.
+double drift(const Results& old_run, const Results& new_run, const Change& change) {
+  const Timing* before = change.before->best_peer();
+  const Timing* after = before != nullptr ? change.after->timing_of(before->library) : nullptr;
+  if (after == nullptr) return 1;
+  const auto build_in = [&](const Results& run) {
+    for (const PeerInfo& peer : run.peers) {
+      if (peer.name == before->library) return peer.version + " " + peer.kernel;
+    }
+    return std::string();
+  };
+  if (build_in(old_run) != build_in(new_run)) return 1;
+  return std::clamp(after->us / before->us, 1 / largest_drift, largest_drift);
+}
+
+Change judge(const Results& old_run, const Results& new_run, Change change, double threshold) {
+  const Timing& before = change.before->ours;
+  const Timing& after = change.after->ours;
+  if (!after.failure.empty()) {
+    change.verdict = "wrong";
+  } else if (before.counts() != after.counts()) {
+    change.verdict = after.counts() ? "mended" : "skipped";
+  } else if (after.counts()) {
+    change.factor = after.us / before.us;
+    const double noise = 1 + std::max(threshold, before.spread + after.spread);
+    const double beyond_drift = change.factor / drift(old_run, new_run, change);
+    if (std::min(change.factor, beyond_drift) > noise) change.verdict = "slower";
+    if (std::max(change.factor, beyond_drift) < 1 / noise) change.verdict = "faster";
+  }
+  return change;
+}
+
+// A case pairs with the same one in its own suite, or else in any.
+std::vector<Change> compare_runs(const Results& old_run, const Results& new_run, double threshold) {
+  std::map<std::string, const Row*> old_rows;
+  for (const Row& row : old_run.rows) {
+    old_rows.emplace(row.product.suite + " " + row.product.name(), &row);
+    old_rows.emplace(row.product.name(), &row);
+  }
+  std::vector<Change> changes;
+  for (const Row& row : new_run.rows) {
+    auto match = old_rows.find(row.product.suite + " " + row.product.name());
+    if (match == old_rows.end()) match = old_rows.find(row.product.name());
+    if (match != old_rows.end())
+      changes.push_back(judge(old_run, new_run, {match->second, &row}, threshold));
+  }
+  return changes;
+}
+
+void note_different_conditions(const Results& old_run, const Results& new_run) {
+  std::map<std::string, std::pair<std::string, std::string>> conditions{
+      {"device", {old_run.device_name, new_run.device_name}},
+      {"driver", {old_run.driver, new_run.driver}}};
+  for (const auto& [key, value] : old_run.method) conditions[key].first = value;
+  for (const auto& [key, value] : new_run.method) conditions[key].second = value;
+  for (const auto& [key, values] : conditions) {
+    if (values.first == values.second) continue;
+    print_note(concat("the runs differ in ", printable(key), ": ", quote(values.first), " and ",
+                      quote(values.second)));
+  }
+}
+
+std::string format_change(const Change& change) {
+  const auto time = [](const Row* row) {
+    return row->ours.us > 0 ? format_figure(row->ours.us) : "-";
+  };
+  const Timing& before = change.before->ours;
+  const Timing& after = change.after->ours;
+  std::string remark = after.failure + after.skipped;
+  if (remark.empty() && before.kernel != after.kernel)
+    remark = before.kernel + " -> " + after.kernel;
+  return trim(fmt::format(
+             "{:<28} {:>9} {:>9} {:>8}  {:<7}  {}", change.after->product.name(),
+             time(change.before), time(change.after),
+             change.factor > 0 ? fmt::format("{:+.1f}%", 100 * (change.factor - 1)) : "-",
+             change.verdict, printable(remark))) +
+         "\n";
+}
+
+std::string format_report(const std::vector<Change>& changes, const Results& old_run,
+                          const Results& new_run) {
+  std::string lines;
+  int regressions = 0;
+  int improvements = 0;
+  int timed = 0;
+  double logarithms = 0;
+  for (const Change& change : changes) {
+    if (change.factor > 0) {
+      logarithms += std::log(change.factor);
+      ++timed;
+    }
+    if (change.verdict.empty()) continue;
+    ++(change.is_regression() ? regressions : improvements);
+    lines += format_change(change);
+  }
+  if (!lines.empty()) {
+    lines =
+        fmt::format("{:<28} {:>9} {:>9} {:>8}\n{}\n", "case", "old µs", "new µs", "time", lines);
+  }
+  return fmt::format(
+      "{}{} cases in common (of {} and {}): {} worse, {} better, {} within the noise; "
+      "time {:+.1f}% by geometric mean\n",
+      lines, changes.size(), old_run.rows.size(), new_run.rows.size(), regressions, improvements,
+      std::ssize(changes) - regressions - improvements,
+      100 * std::expm1(logarithms / std::max(timed, 1)));
+}
+
+ExitCode compare(const CompareArguments& arguments) {
+  check_output_path("--json", arguments.json);
+  const Results old_run = read_results_json(arguments.old_file);
+  const Results new_run = read_results_json(arguments.new_file);
+  const std::vector<Change> changes =
+      compare_runs(old_run, new_run, static_cast<double>(arguments.threshold_percent) / 100);
+  if (changes.empty()) {
+    refuse(arguments.old_file, " and ", arguments.new_file,
+           " have no case in common; compare runs of the same suites");
+  }
+  note_different_conditions(old_run, new_run);
+  const bool regressed =
+      std::any_of(changes.begin(), changes.end(), std::mem_fn(&Change::is_regression));
+  if (arguments.json != "-") write_output("-", format_report(changes, old_run, new_run));
+  if (!arguments.json.empty()) {
+    Json cases = Json::array();
+    for (const Change& change : changes) {
+      cases.push_back({{"case", change.after->product.name()},
+                       {"old_us", change.before->ours.us},
+                       {"new_us", change.after->ours.us},
+                       {"change", change.verdict.empty() ? "none" : change.verdict}});
+    }
+    write_json(arguments.json, {{"format", "tilemul-compare"},
+                                {"version", 1},
+                                {"regressed", regressed},
+                                {"cases", cases}});
+  }
+  return regressed ? failed : success;
+}
+
+}  // namespace
+
+void add_compare(Command& program) {
+  const auto arguments = std::make_shared<CompareArguments>();
+  Command command =
+      program.subcommand("compare", "Show what changed between two runs; exit 1 on a regression");
+  command.add("OLD", arguments->old_file, "A file from bench --json").required();
+  command.add("NEW", arguments->new_file, "Likewise").required();
+  command.add("--threshold", arguments->threshold_percent, 0, 1000,
+              "The smallest change that counts, in percent; default: 5");
+  command.add_json(arguments->json);
+  command.on_run([arguments] { return compare(*arguments); });
+}
+
+}  // namespace tilemul::cli

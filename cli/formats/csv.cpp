@@ -1,0 +1,160 @@
+#include "formats/csv.hpp"
+
+#include <algorithm>
+
+#include "core/text.hpp"
+#include "formats/whole_number.hpp"
+#include "strings.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+constexpr std::size_t longest_record = 1 << 20;
+constexpr std::string_view separators = ",;\t| ";
+
+// Spaces that do not look like other characters: no-break ones in UTF-8 and Windows-1252, thin
+// ones.
+std::string with_plain_spaces(std::string text) {
+  const auto is_ascii = [](char c) { return static_cast<unsigned char>(c) < 0x80; };
+  if (std::all_of(text.begin(), text.end(), is_ascii)) return text;
+  for (const char* space : {"\u00a0", "\u202f", "\u2009", "\xa0"})
+    text = replace_all(text, space, " ");
+  return replace_all(text, "\u200b", "");
+}
+
+struct Record {
+  std::vector<std::string> cells;
+  bool open_quote = false;  // The last cell continues on the next line.
+};
+
+// A quote counts only at the start of a cell. A run of spaces is one separator.
+Record split_record(std::string_view text, char separator) {
+  Record record;
+  std::string cell;
+  bool started = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (record.open_quote && c == '"') {
+      record.open_quote = text.substr(i).starts_with("\"\"");
+      if (record.open_quote) cell += text[++i];
+    } else if (record.open_quote) {
+      cell += c;
+    } else if (c == separator || (separator == ' ' && c == '\t')) {
+      if (started || separator != ' ') record.cells.push_back(trim(with_plain_spaces(cell)));
+      cell.clear();
+      started = false;
+    } else {
+      record.open_quote = c == '"' && !started;
+      if (!record.open_quote) cell += c;
+      started = started || c != ' ';
+    }
+  }
+  if (started || separator != ' ') record.cells.push_back(trim(with_plain_spaces(cell)));
+  return record;
+}
+
+std::vector<std::string> as_names(std::vector<std::string> cells) {
+  for (std::string& cell : cells) cell = lower_case(cell);
+  return cells;
+}
+
+// Not a row whose first cell is a name such as "#1".
+bool is_comment(const std::string& line, char separator) {
+  const std::string text = trim(line);
+  return text.starts_with("# ") ||
+         (text.starts_with('#') && text.find(separator) == std::string::npos);
+}
+
+bool has_all(const std::vector<std::string>& names, const std::vector<std::string>& required) {
+  return std::all_of(required.begin(), required.end(), [&](const std::string& name) {
+    return std::find(names.begin(), names.end(), name) != names.end();
+  });
+}
+
+}  // namespace
+
+CsvReader::CsvReader(const std::string& path, std::vector<std::string> required)
+    : file_(path, longest_record), required_(std::move(required)) {
+  for (std::string line; file_.read_line(line);) {
+    if (take_as_header(line)) return;
+  }
+  refuse(path, " has no header: no line names the columns ", join(required_, ", "),
+         "; add one above the first row");
+}
+
+bool CsvReader::take_as_header(std::string line) {
+  if (line.starts_with("# ")) line.erase(0, 2);  // numpy.savetxt comments it out.
+  for (const char separator : separators) {
+    if (!has_all(as_names(split_record(line, separator).cells), required_)) continue;
+    separator_ = separator;
+    read_record(line);
+    columns_ = as_names(cells_);
+    return true;
+  }
+  return false;
+}
+
+void CsvReader::read_record(std::string line) {
+  line_ = file_.line_number();
+  Record record = split_record(line, separator_);
+  for (std::string more; record.open_quote;) {
+    if (line.size() > longest_record || !file_.read_line(more)) {
+      refuse(place(), "a quote opens here and is never closed; close or remove it");
+    }
+    line += "\n" + more;
+    if (more.find('"') != std::string::npos) record = split_record(line, separator_);
+  }
+  cells_ = std::move(record.cells);
+}
+
+bool CsvReader::next_row() {
+  const auto is_filler = [](const std::string& cell) {
+    return cell.find_first_not_of("-:=+\x1a") == std::string::npos;
+  };
+  for (std::string line; file_.read_line(line);) {
+    if (is_comment(line, separator_)) continue;
+    read_record(line);
+    if (std::all_of(cells_.begin(), cells_.end(), is_filler)) continue;
+    if (!parse_integer(cell(required_.front())) && take_as_header(line)) continue;
+    while (cells_.size() > columns_.size() && cells_.back().empty()) cells_.pop_back();
+    if (cells_.size() > columns_.size()) {
+      refuse(place(), "the row has ", cells_.size(), " cells and the header ", columns_.size(),
+             "; put quotes round a cell that contains ", quote({&separator_, 1}));
+    }
+    return true;
+  }
+  return false;
+}
+
+std::string CsvReader::cell(const std::string& column) const {
+  const auto found = std::find(columns_.begin(), columns_.end(), column);
+  if (found == columns_.end()) return "";
+  if (std::find(found + 1, columns_.end(), column) != columns_.end()) {
+    refuse(place(), "the header names column ", column, " twice; rename one");
+  }
+  const auto index = static_cast<std::size_t>(found - columns_.begin());
+  return index < cells_.size() ? cells_[index] : "";
+}
+
+std::int64_t CsvReader::whole_number(const std::string& column) const {
+  const std::string text = cell(column);
+  const std::vector<std::int64_t> values = whole_number_readings(text, separator_ == ',');
+  if (values.size() == 1) return values.front();
+  if (values.empty()) {
+    refuse(place(), column, " is ", text.empty() ? "empty" : quote(text),
+           "; use a whole number from 0, with all its digits");
+  }
+  refuse(place(), column, " is ", quote(text), ", which could be ", values[0], " or ", values[1],
+         "; write it with digits alone");
+}
+
+std::string CsvReader::place() const { return concat(file_.path(), ":", line_, ": "); }
+
+std::string csv_text_cell(std::string_view text) {
+  std::string cell = printable(text);
+  if (trim(cell).find_first_of("=+-@") == 0) cell.insert(0, "'");
+  if (cell.find_first_of(",;\"") == std::string::npos) return cell;
+  return '"' + replace_all(cell, "\"", "\"\"") + '"';
+}
+
+}  // namespace tilemul::cli

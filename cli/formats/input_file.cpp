@@ -1,0 +1,38 @@
+#include "formats/input_file.hpp"
+
+#include <sys/stat.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "core/text.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+[[noreturn]] void refuse_unreadable(const std::string& path) {
+  refuse("cannot read ", path, ": ", std::generic_category().message(errno));
+}
+
+}  // namespace
+
+InputFile::InputFile(std::string path)
+    : path_(std::move(path)), file_(std::fopen(path_.c_str(), "rb"), std::fclose) {
+  struct stat status {};
+  if (!file_ || fstat(fileno(file_.get()), &status) != 0) refuse_unreadable(path_);
+  if (S_ISREG(status.st_mode)) size_ = status.st_size;
+}
+
+std::int64_t InputFile::read(void* to, std::int64_t bytes) {
+  const std::size_t count = std::fread(to, 1, bytes, file_.get());
+  if (std::ferror(file_.get()) != 0) refuse_unreadable(path_);
+  return static_cast<std::int64_t>(count);
+}
+
+std::string InputFile::read(std::int64_t bytes) {
+  std::string text(bytes, '\0');
+  text.resize(read(text.data(), bytes));
+  return text;
+}
+
+}  // namespace tilemul::cli

@@ -1,0 +1,49 @@
+// Reads JSON that came from elsewhere, with messages that name the file and the member.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "output.hpp"
+
+namespace tilemul::cli {
+
+// A member that is missing or null is "absent". Each accessor refuses a member of the wrong type,
+// and an absent one unless it is given a fallback.
+class JsonObject {
+ public:
+  // Refuses a file that is not one JSON object, or is too large or too deeply nested.
+  static JsonObject read(const std::string& path);
+
+  bool has(const std::string& key) const;
+  std::vector<std::string> keys() const;
+
+  std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
+  bool flag(const std::string& key, bool fallback) const;
+  double number(const std::string& key, std::optional<double> fallback = {}) const;  // From 0.
+  std::int64_t integer(const std::string& key, std::int64_t least, std::int64_t most,
+                       std::optional<std::int64_t> fallback = {}) const;
+
+  // These three take an absent member to be empty.
+  JsonObject object(const std::string& key) const;
+  std::vector<JsonObject> objects(const std::string& key) const;
+  std::vector<std::int64_t> integers(const std::string& key) const;
+
+  // Such as "file.json: rows[3].m is -1; use ...".
+  [[noreturn]] void refuse_member(const std::string& key, const std::string& cure) const;
+
+ private:
+  JsonObject(std::shared_ptr<const Json> value, std::string place)
+      : value_(std::move(value)), place_(std::move(place)) {}
+
+  // Null if it is absent.
+  const Json* find(const std::string& key) const;
+
+  std::shared_ptr<const Json> value_;
+  std::string place_;
+};
+
+}  // namespace tilemul::cli

@@ -1,0 +1,187 @@
+#include "formats/npy.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "core/elements.hpp"
+#include "core/text.hpp"
+#include "formats/npy_header.hpp"
+#include "host_memory.hpp"
+#include "output.hpp"
+#include "strings.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+using std::int64_t;
+
+static_assert(std::endian::native == std::endian::little);
+
+template <class T>
+double load(const void* address) {
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return static_cast<double>(value);
+}
+
+struct ElementType {
+  std::string_view code;  // `descr`, less the byte order. Its digit is the size.
+  std::optional<DType> dtype;
+  double (*load_integer)(const void*) = nullptr;
+
+  int bytes() const { return code[1] - '0'; }
+};
+
+constexpr ElementType element_types[] = {
+    {"f8", DType::f64},
+    {"f4", DType::f32},
+    {"f2", DType::f16},
+    {"V2", DType::bf16},
+    {"b1", {}, load<std::uint8_t>},
+    {"i1", {}, load<std::int8_t>},
+    {"i2", {}, load<std::int16_t>},
+    {"i4", {}, load<std::int32_t>},
+    {"i8", {}, load<std::int64_t>},
+    {"u1", {}, load<std::uint8_t>},
+    {"u2", {}, load<std::uint16_t>},
+    {"u4", {}, load<std::uint32_t>},
+    {"u8", {}, load<std::uint64_t>},
+};
+
+const ElementType& element_type(DType dtype) {
+  for (const ElementType& type : element_types) {
+    if (type.dtype == dtype) return type;
+  }
+  fail(ErrorCode::unsupported_type, "arrays cannot be of type ", to_string(dtype),
+       "; use f64, f32, f16 or bf16");
+}
+
+const char* kind_in_words(std::string_view code) {
+  constexpr std::pair<char, const char*> kinds[] = {{'b', "booleans"},
+                                                    {'i', "integers"},
+                                                    {'u', "unsigned integers"},
+                                                    {'c', "complex numbers"},
+                                                    {'O', "Python objects"},
+                                                    {'U', "text"},
+                                                    {'S', "text"},
+                                                    {'V', "raw bytes"}};
+  for (const auto& [letter, words] : kinds) {
+    if (code.starts_with(letter)) return words;
+  }
+  return "an unsupported type";
+}
+
+const ElementType& element_type(const std::string& descr, const std::string& path,
+                                std::optional<DType> as) {
+  const std::string code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  const char* cure = "save it as float16, float32 or float64";
+  for (const ElementType& type : element_types) {
+    if (type.code != code) continue;
+    const bool is_void = type.dtype == DType::bf16;
+    if (is_void ? as == DType::bf16 : type.dtype || as) return type;
+    cure = is_void ? "if they are bfloat16, say so with --dtype bf16"
+                   : "convert them with --dtype f64, or save them as floats";
+  }
+  fail(ErrorCode::unsupported_type, path, " holds ", kind_in_words(code), " (", quote(descr), "); ",
+       cure);
+}
+
+// As a double, since a header can claim anything. A length of 0 counts as `zero_as`.
+double count_elements(const std::vector<int64_t>& shape, double zero_as = 0) {
+  double count = 1;
+  for (const int64_t length : shape) count *= length == 0 ? zero_as : static_cast<double>(length);
+  return count;
+}
+
+std::shared_ptr<void> allocate_elements(const std::vector<int64_t>& shape, int element_bytes) {
+  const double bytes = count_elements(shape) * element_bytes;
+  const auto available = static_cast<double>(available_host_memory());
+  if (bytes > available) {
+    fail(ErrorCode::out_of_memory, "an array of shape ", format_shape(shape), " needs ",
+         format_bytes(bytes), " of memory, and the host has ", format_bytes(available));
+  }
+  return allocate_host_memory(static_cast<int64_t>(bytes));
+}
+
+std::shared_ptr<void> read_elements(InputFile& file, const NpyHeader& header, int element_bytes) {
+  const double needed = count_elements(header.shape) * element_bytes;
+  const auto require = [&](int64_t present) {
+    if (static_cast<double>(present) >= needed) return;
+    refuse(file.path(), " is cut off: shape ", format_shape(header.shape), " needs ",
+           format_bytes(needed), " of data, and ",
+           format_bytes(needed - static_cast<double>(present)),
+           " of that are missing; save or copy it again");
+  };
+  if (count_elements(header.shape, 1) * element_bytes >= 0x1p62) {
+    refuse(file.path(), " claims shape ", format_shape(header.shape),
+           ", which no array can have; save it again");
+  }
+  if (file.size()) require(*file.size() - header.data_offset);
+  std::shared_ptr<void> data = allocate_elements(header.shape, element_bytes);
+  auto* bytes = static_cast<char*>(data.get());
+  const int64_t count = file.read(bytes, static_cast<int64_t>(needed));
+  require(count);
+  if (header.descr.starts_with('>')) {
+    for (int64_t i = 0; i < count; i += element_bytes)
+      std::reverse(bytes + i, bytes + i + element_bytes);
+  }
+  return data;
+}
+
+// `from` has its shape and data, and elements of `type`.
+Array convert(const Array& from, const ElementType& type, DType dtype) {
+  if (type.dtype == dtype) return {dtype, from.shape, from.fortran_order, from.data};
+  Array to = Array::allocate(dtype, from.shape, from.fortran_order);
+  const int64_t count = from.elements();
+  for (int64_t i = 0; i < count; ++i) {
+    const void* source = static_cast<const char*>(from.data.get()) + i * type.bytes();
+    store_element(dtype, static_cast<char*>(to.data.get()) + i * size_of(dtype),
+                  type.dtype ? load_element(*type.dtype, source) : type.load_integer(source));
+  }
+  return to;
+}
+
+}  // namespace
+
+Array Array::allocate(DType dtype, std::vector<int64_t> shape, bool fortran_order) {
+  std::shared_ptr<void> data = allocate_elements(shape, element_type(dtype).bytes());
+  return {dtype, std::move(shape), fortran_order, std::move(data)};
+}
+
+int64_t Array::elements() const { return static_cast<int64_t>(count_elements(shape)); }
+
+std::vector<int64_t> Array::strides() const {
+  std::vector<int64_t> result(shape.size());
+  int64_t stride = elements() == 0 ? 0 : 1;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    const std::size_t axis = fortran_order ? i : shape.size() - 1 - i;
+    result[axis] = stride;
+    stride *= shape[axis];
+  }
+  return result;
+}
+
+Array read_npy(const std::string& path, std::optional<DType> as) {
+  InputFile file(path);
+  const NpyHeader header = read_npy_header(file);
+  const ElementType& type = element_type(header.descr, path, as);
+  const Array stored{.shape = header.shape,
+                     .fortran_order = header.fortran_order,
+                     .data = read_elements(file, header, type.bytes())};
+  return convert(stored, type, as ? *as : *type.dtype);
+}
+
+Array convert(const Array& array, DType dtype) {
+  return convert(array, element_type(array.dtype), dtype);
+}
+
+void write_npy(const std::string& path, const Array& array) {
+  const std::string header = format_npy_header(
+      {concat('<', element_type(array.dtype).code), array.fortran_order, array.shape});
+  const std::string_view data(static_cast<const char*>(array.data.get()),
+                              array.elements() * size_of(array.dtype));
+  write_output(path, header, data);
+}
+
+}  // namespace tilemul::cli

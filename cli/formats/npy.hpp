@@ -1,0 +1,38 @@
+// NumPy's .npy files, versions 1 to 3.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tilemul/dtype.hpp"
+
+namespace tilemul::cli {
+
+// A dense array on the host, in this machine's byte order.
+struct Array {
+  DType dtype = DType::f32;
+  std::vector<std::int64_t> shape;
+  bool fortran_order = false;
+  std::shared_ptr<void> data{};
+
+  // Uninitialised. Throws `out_of_memory`.
+  static Array allocate(DType dtype, std::vector<std::int64_t> shape, bool fortran_order = false);
+
+  std::int64_t elements() const;
+  std::vector<std::int64_t> strides() const;  // In elements.
+};
+
+// Without `as`, the file must hold float16, float32 or float64. With it, those, integers and
+// booleans are converted, and if it is bf16, two-byte void elements are taken to be bf16.
+Array read_npy(const std::string& path, std::optional<DType> as = std::nullopt);
+
+// Rounds each element once. Shares the data if the type is the same.
+Array convert(const Array& array, DType dtype);
+
+// bf16 is written as two-byte void elements, as ml_dtypes does.
+void write_npy(const std::string& path, const Array& array);
+
+}  // namespace tilemul::cli

@@ -1,0 +1,224 @@
+"""Which cases a command line, a table or a model's configuration selects."""
+
+import json
+
+import pytest
+from program import listed, refusal, tilemul
+
+
+@pytest.mark.parametrize(
+    ("suite", "count"),
+    [("square", 12), ("odd", 10), ("small", 16), ("llm", 12), ("gemv", 4 * (8 * 19 - 16))],
+)
+def test_suite_sizes(suite, count):
+    assert len(set(listed(suite))) == count
+
+
+def test_the_default_is_the_quick_suite():
+    assert listed()[0] == "quick f32 NN 2048x2048x2048"
+
+
+def test_types_and_layouts_multiply():
+    assert listed("--dtype", "f16,FP64,half", "2X3x4x5", "--layout", "nt,TT") == [
+        f"shapes {dtype} {layout} 2x3x4x5" for dtype in ("f16", "f64") for layout in ("NT", "TT")
+    ]
+
+
+def test_random_shapes_follow_the_seed():
+    first = listed("random-aligned", "--seed", 7)
+    assert first == listed("random-aligned", "--seed", 7) != listed("random-aligned")
+    sides = [int(side) for line in first for side in line.split()[3].split("x")]
+    assert all(side % 8 == 0 and side <= 2048 for side in sides)
+    assert len({line.split()[2] for line in first}) == 4
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["sqare"], "square"),
+        (["4x4"], "MxNxK"),
+        (["0x4x4"], "sides from 1"),
+        (["4x4x99999999999999999999"], "MxNxK"),
+        (["--layout", "NX"], "NN, NT, TN or TT"),
+        (["--tile", "1,2"], "TM,TN,TK,WARPS"),
+        (["--threads", "-1"], "--threads is '-1'"),
+        (["--precision", "high"], "tf32"),
+        (["--frobnicate"], "tilemul bench --help"),
+    ],
+)
+def test_bad_arguments(arguments, words):
+    assert words in refusal("bench", "--list", *arguments)
+
+
+CLEAN = "m,n,k,dtype,layout,batch,count\n16,4096,1024,bf16,NT,1,3\n8,8,8,f32,NN,100,1\n"
+CASES = ["workload bf16 NT 16x4096x1024 count=3", "workload f32 NN 100x8x8x8 count=1"]
+SPELLINGS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", "   "),
+    "padded": CLEAN.replace(",", " , "),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last newline": CLEAN.strip(),
+    "upper case": CLEAN.upper(),
+    "mark": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 big": ("\ufeffMaße\n" + CLEAN).encode("utf-16-be"),
+    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
+    "windows-1252": ("Größen\n" + CLEAN).encode("cp1252"),
+    "title": 'sep=,\nOur 5" disk; m n k of it,,\n\n' + CLEAN,
+    "blank rows": CLEAN.replace("\n", "\n\n,,,,,,\n"),
+    "remarks": CLEAN + "# slow\nTotal,,,,,,4\n",
+    "numpy": "# " + CLEAN.replace(",", " ").replace("4096", "4.096000000000000000e+03"),
+    "markdown": "| m | n | k | dtype | layout | batch | count |\n|---|--:|\n"
+    "| 16 | 4096 | 1024 | bf16 | NT | 1 | 3 |\n| 8 | 8 | 8 | f32 | NN | 100 | 1 |\n",
+    "numbers": CLEAN.replace("4096", '"4,096"').replace("1024", "1024.0").replace("100", "1e2"),
+    "german": CLEAN.replace(",", ";").replace("4096", "4.096").replace("1024", "1\u00a0024,00"),
+    "order and extras": 'Note,K,N,M,Count,Batch,Layout,DType\n"a, ""b""\nc",1024,4096,16,3,,NT,'
+    "torch.bfloat16\n#2,8,8,8,,100\n",
+    "repeats": "m,n,k,dtype,layout\n16,4096,1024,bf16,NT\n0,5,5\n"
+    + CLEAN.replace("NT,1,3", "NT,1,2"),
+}
+
+
+def write(path, contents):
+    path.write_bytes(contents if type(contents) is bytes else contents.encode())
+    return path
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_every_spelling_gives_the_same_cases(tmp_path, name):
+    assert listed("--shapes", write(tmp_path / "s.csv", SPELLINGS[name])) == CASES
+
+
+def test_a_trace_is_a_table(tmp_path):
+    trace = tmp_path / "trace.csv"
+    trace.write_text("m,n,k,dtype,layout,batch,device,kernel\n" + "2,3,4,f64,TN,1,cpu,x\n" * 9999)
+    assert listed("--shapes", trace) == ["workload f64 TN 2x3x4 count=9999"]
+
+
+def test_an_unused_column_is_pointed_out(tmp_path):
+    table = write(tmp_path / "s.csv", "m,n,k,cuont\n1,2,3,4\n")
+    assert "'cuont'" in tilemul("bench", "--list", "--shapes", table).stderr
+
+
+BAD_TABLES = {
+    "no line names the columns m, n, k": "1,2,3\n",
+    "no row": "m,n,k\n",
+    ":3: n is 'big'": "m,n,k\n1,2,3\n1,big,3\n",
+    ":2: k is empty": "m,n,k\n1,2\n",
+    ":2: m is '-1'": "m,n,k\n-1,2,3\n",
+    ":2: m is '1.5'": "m,n,k\n1.5,2,3\n",
+    ":2: m is '4.096'": "m,n,k\n4.096,2,3\n",
+    "could be 1 or 1000": "m;n;k\n1,000;2;3\n",
+    "all its digits": "m,n,k\n4.10E+03,2,3\n",
+    ":2: the row has 4 cells": "m,n,k\n4,096,2,3\n",
+    "column m twice": "m,n,k,M\n1,2,3,4\n",
+    ":2: a quote opens": 'm,n,k\n1,2,"3\n4,5,6\n',
+    ":2: unknown type 'f7'": "m,n,k,dtype\n1,2,3,f7\n",
+    ":2: unknown layout": "m,n,k,layout\n1,2,3,T\n",
+    "add up to more": "m,n,k,count\n" + f"1,1,1,{2**62}\n" * 2,
+    ":2: the line is longer than the limit": "m,n,k\n" + "1" * (2 << 20),
+    "save it as CSV": b"PK\x03\x04\x00",
+    "is not text": b"m,n,k\n1,2,3\n\x00",
+}
+
+
+@pytest.mark.parametrize("words", BAD_TABLES)
+def test_bad_tables(tmp_path, words):
+    table = write(tmp_path / "s.csv", BAD_TABLES[words])
+    assert words in refusal("bench", "--list", "--shapes", table)
+
+
+LLAMA = {
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "num_hidden_layers": 32,
+    "vocab_size": 128256,
+    "torch_dtype": "bfloat16",
+}
+
+
+@pytest.fixture
+def layers(tmp_path):
+    def of(config, *flags):
+        write(tmp_path / "config.json", json.dumps(config))
+        return listed("--model", tmp_path, *flags)
+
+    return of
+
+
+def test_llama(layers):
+    assert layers(LLAMA) == [
+        line
+        for suite, m in (("decode", 1), ("prefill-512", 512))
+        for line in (
+            f"{suite} bf16 NT {m}x6144x4096 count=32 qkv",
+            f"{suite} bf16 NT {m}x4096x4096 count=32 attention_out",
+            f"{suite} bf16 NT {m}x28672x4096 count=32 gate_up",
+            f"{suite} bf16 NT {m}x4096x14336 count=32 down",
+            f"{suite} bf16 NT 1x128256x4096 count=1 lm_head",
+        )
+    ]
+
+
+def test_gpt2(layers):
+    config = {"n_embd": 768, "n_head": 12, "n_layer": 12, "n_inner": None, "vocab_size": 50257}
+    assert layers(config, "--tokens", 1) == [
+        "decode f32 NN 1x2304x768 count=12 qkv",
+        "decode f32 NN 1x768x768 count=12 attention_out",
+        "decode f32 NN 1x3072x768 count=12 up",
+        "decode f32 NN 1x768x3072 count=12 down",
+        "decode f32 NT 1x50257x768 count=1 lm_head",
+    ]
+
+
+def test_a_nested_configuration(layers):
+    text = {key: value for key, value in LLAMA.items() if key != "torch_dtype"}
+    outer = {"text_config": text, "hidden_size": 1152, "dtype": "bfloat16"}
+    assert layers(outer) == layers(LLAMA)
+
+
+def test_heads_need_not_add_up_to_the_hidden_size(layers):
+    assert layers({**LLAMA, "head_dim": 64})[:2] == [
+        "decode bf16 NT 1x3072x4096 count=32 qkv",
+        "decode bf16 NT 1x4096x2048 count=32 attention_out",
+    ]
+
+
+def test_mixtral(layers):
+    lines = layers({**LLAMA, "num_local_experts": 8, "num_experts_per_tok": 2})
+    assert "decode bf16 NT 1x8x4096 count=32 router" in lines
+    assert "decode bf16 NT 1x28672x4096 count=64 expert_gate_up" in lines
+    assert "prefill-512 bf16 NT 128x4096x14336 count=256 expert_down" in lines
+    assert not any(line.endswith(" down") for line in lines)
+
+
+def test_qwen_with_shared_experts_and_dense_layers(layers):
+    experts = {"num_experts": 60, "num_experts_per_tok": 4, "moe_intermediate_size": 1408}
+    more = {"shared_expert_intermediate_size": 5632, "mlp_only_layers": [0, 1]}
+    lines = layers({**LLAMA, **experts, **more}, "--tokens", 1, "--dtype", "f16")
+    assert "decode f16 NT 1x4096x14336 count=2 down" in lines
+    assert "decode f16 NT 1x4096x1408 count=120 expert_down" in lines
+    assert "decode f16 NT 1x4096x5632 count=30 shared_down" in lines
+
+
+BAD_MODELS = {
+    "hidden_size is missing": "{}",
+    "text_config.hidden_size is '-4'": '{"text_config": {"hidden_size": -4}}',
+    "num_attention_heads is '0'": json.dumps({**LLAMA, "num_attention_heads": 0}),
+    "torch_dtype is 'float4'": json.dumps({**LLAMA, "torch_dtype": "float4"}),
+    "--shapes": json.dumps({**LLAMA, "kv_lora_rank": 512}),
+    "line 2": '{"hidden_size":\n}',
+    "not an object": "[1]",
+    "limit of 64 levels": "[" * 1000000,
+}
+
+
+@pytest.mark.parametrize("words", BAD_MODELS)
+def test_bad_models(tmp_path, words):
+    config = write(tmp_path / "config.json", BAD_MODELS[words])
+    assert words in refusal("bench", "--list", "--model", config)

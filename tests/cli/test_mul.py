@@ -1,0 +1,241 @@
+"""`tilemul mul`, and through it the .npy reader and writer."""
+
+import io
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+from program import PROGRAM, file_size_limit, refusal, tilemul
+
+
+def integers(shape, dtype="f4", seed=0):
+    """Small enough that every sum here is exact, even in f16."""
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(dtype)
+
+
+def npy(array, version=None):
+    file = io.BytesIO()
+    np.lib.format.write_array(file, array, version)
+    return file.getvalue()
+
+
+def with_header(text, data=b""):
+    return b"\x93NUMPY\x02\x00" + struct.pack("<I", len(text)) + text.encode() + data
+
+
+def header(descr="'<f4'", shape="(2, 2)"):
+    return f"{{'descr': {descr}, 'fortran_order': False, 'shape': {shape}, }}"
+
+
+@pytest.fixture
+def command(tmp_path):
+    def arguments(a, b):
+        for name, value in ("a", a), ("b", b):
+            (tmp_path / f"{name}.npy").write_bytes(value if type(value) is bytes else npy(value))
+        return ["mul", tmp_path / "a.npy", tmp_path / "b.npy", "-o", tmp_path / "c.npy"]
+
+    return arguments
+
+
+@pytest.fixture
+def mul(command, tmp_path):
+    def product(a, b, *flags):
+        tilemul(*command(a, b), *flags)
+        return np.load(tmp_path / "c.npy")
+
+    return product
+
+
+@pytest.fixture
+def refused(command, tmp_path):
+    """Also checks that an existing output is kept, and that nothing is left beside it."""
+
+    def message(a, b, *flags, **options):
+        (tmp_path / "c.npy").write_bytes(b"precious")
+        text = refusal(*command(a, b), *flags, **options)
+        assert (tmp_path / "c.npy").read_bytes() == b"precious"
+        assert sorted(path.name for path in tmp_path.iterdir()) == ["a.npy", "b.npy", "c.npy"]
+        return text
+
+    return message
+
+
+@pytest.mark.parametrize("dtype", ["<f2", ">f2", "<f4", ">f4", "<f8", ">f8"])
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_types_byte_orders_and_layouts(mul, dtype, orders):
+    a = np.asarray(integers((5, 7), dtype), order=orders[0])
+    b = np.asarray(integers((7, 3), dtype, 1), order=orders[1])
+    np.testing.assert_array_equal(mul(a, b), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((5,), (5,)),
+        ((5,), (5, 3)),
+        ((4, 5), (5,)),
+        ((5,), (2, 5, 3)),
+        ((2, 3, 4, 5), (5,)),
+        ((2, 4, 5), (5, 3)),
+        ((4, 5), (2, 5, 3)),
+        ((2, 3, 4, 5), (2, 3, 5, 6)),
+        ((2, 1, 4, 5), (3, 5, 6)),
+        ((3, 1, 2, 1, 4, 5), (1, 2, 2, 3, 5, 1)),
+        ((4, 0), (0, 3)),
+        ((0, 5), (5, 3)),
+        ((0, 4, 5), (1, 5, 3)),
+        ((0,), (0,)),
+    ],
+)
+def test_numpys_shape_rules(mul, left, right, order):
+    a = np.asarray(integers(left), order=order)
+    b = np.asarray(integers(right, seed=1), order=order)
+    np.testing.assert_array_equal(mul(a, b), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+def test_header_versions(mul, version):
+    a = integers((3, 3))
+    np.testing.assert_array_equal(mul(npy(a, version), a), a @ a)
+
+
+def test_a_header_from_another_writer(mul):
+    a = integers((2, 2))
+    text = '{"shape":(2L,2L,),"fortran_order":True,"descr":"=f4"}'
+    np.testing.assert_array_equal(mul(with_header(text, a.tobytes()), a), a.T @ a)
+
+
+def test_mixed_types_widen(mul):
+    a, b = integers((3, 4), "f2"), integers((4, 2), "f8") + 2.0**-30
+    np.testing.assert_array_equal(mul(a, b), a @ b, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", ">i2", "i4", "i8", "u1", ">u8", "f8"])
+def test_conversion_on_request(mul, dtype):
+    a = (integers((3, 3), "i8") + (4 if "u" in dtype else 0)).astype(dtype)
+    expected = a.astype("f4") @ a.astype("f4")
+    np.testing.assert_array_equal(mul(a, a, "--dtype", "f32"), expected, strict=True)
+
+
+def test_sums_are_kept_in_f32(mul):
+    ones = np.ones(20001, "f2")
+    np.testing.assert_array_equal(mul(ones, ones, "--out-dtype", "f32"), np.float32(20001))
+
+
+def test_bfloat16_must_be_declared(mul, refused):
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    a = integers((3, 3)).astype(bfloat16)
+    assert "--dtype bf16" in refused(a, a)
+    product = mul(a, a, "--dtype", "bf16").view(bfloat16).astype("f4")
+    np.testing.assert_array_equal(product, a.astype("f4") @ a.astype("f4"))
+
+
+def test_replay_truncates_as_the_tensor_cores_do(mul, refused):
+    a = np.array([1, 3 * 2.0**-13], "f2")
+    b = np.array([1, 2.0**-12], "f2")  # The sum is 1 and three quarters of f32's last place.
+    assert mul(a, b, "--out-dtype", "f32", "--replay", "sm_90") == 1
+    assert mul(a, b, "--out-dtype", "f32", "--device", "cpu") == 1 + 2.0**-23
+    assert "--replay" in refused(a, b, "--replay", "sm_90", "--device", "cuda")
+
+
+def test_pipes_and_numpys_own_bytes(tmp_path):
+    a = integers((3, 3))
+    np.save(tmp_path / "b.npy", a)
+    command = [PROGRAM, "mul", "/dev/stdin", tmp_path / "b.npy", "-o", "-"]
+    assert subprocess.run(command, input=npy(a), capture_output=True).stdout == npy(a @ a)
+    cut = subprocess.run(command, input=npy(a)[:-1], capture_output=True)
+    assert (cut.returncode, cut.stdout) == (2, b"")
+
+
+def test_the_output_may_be_an_input(tmp_path):
+    a, path = integers((4, 4)), tmp_path / "a.npy"
+    np.save(path, a)
+    tilemul("mul", path, path, "-o", path)
+    np.testing.assert_array_equal(np.load(path), a @ a)
+
+
+@pytest.mark.parametrize(
+    ("left", "right", "words"),
+    [
+        ((2, 3), (4, 5), "columns (3) must equal the second's rows (4)"),
+        ((3,), (4,), "(3,)"),
+        ((2, 3, 3), (4, 3, 3), "batch lengths 2 and 4"),
+        ((), (3,), "at least one dimension"),
+    ],
+)
+def test_mismatched_shapes(refused, left, right, words):
+    assert words in refused(np.ones(left), np.ones(right))
+
+
+SQUARE = integers((2, 2))
+BAD_FILES = {
+    "is empty": b"",
+    "not a .npy file": b"1,2\n3,4\n",
+    "zip archive": b"PK\x03\x04" + bytes(100),
+    "version 4": b"\x93NUMPY\x04\x00" + bytes(100),
+    "the limit is": b"\x93NUMPY\x02\x00\xff\xff\xff\xff",
+    "TiB": with_header(header(shape="(1000000, 1000000)"), bytes(16)),
+    "no array can have": with_header(header(shape=f"({2**62}, {2**62}, 0)")),
+    "a length from 0": with_header(header(shape="(-1, 2)")),
+    "to 2^63": with_header(header(shape=f"({2**64},)")),
+    "64 dimensions": with_header(header(shape=str((1,) * 65))),
+    "expected a length": with_header(header(shape="(" * 100000)),
+    "needs 'descr'": with_header("{'shape': (2, 2)}"),
+    "appears twice": with_header("{'shape': (2,), 'shape': (2,)}"),
+    "unknown key": with_header("{'\x1b[2J\n': 1}"),
+    "Python objects": npy(np.array([[None]])),
+    "structured": npy(np.zeros((2, 2), "f4,f4")),
+    "complex numbers": npy(SQUARE.astype("c8")),
+    "--dtype f64": npy(SQUARE.astype("i8")),
+    "text": npy(SQUARE.astype("U4")),
+    "unsupported type": with_header(header("''")),
+}
+
+
+@pytest.mark.parametrize("words", BAD_FILES)
+def test_bad_files(refused, words):
+    message = refused(BAD_FILES[words], SQUARE)
+    assert words in message
+    assert "a.npy" in message
+    assert "\x1b" not in message
+
+
+@pytest.mark.parametrize("length", [3, 7, 9, 50, 128, 143])
+def test_cut_off_files(refused, length):
+    assert "b.npy is cut off" in refused(SQUARE, npy(SQUARE)[:length])
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--device", "cuda:99"], "cuda:99"),
+        (["--device", "tpu"], "unknown device 'tpu'"),
+        (["--dtype", "f7"], "unknown type 'f7'"),
+        (["--dtype", "i8"], "i8"),
+        (["--out-dtype", "f16"], "f16"),
+        (["--device", "cpu", "--tile", "16,16,16,1"], "tile"),
+    ],
+)
+def test_bad_options(refused, flags, words):
+    assert words in refused(SQUARE, SQUARE, *flags)
+
+
+def test_a_product_too_large_for_memory(refused):
+    side = 10**7
+    assert "of memory" in refused(np.ones((side, 0)), np.ones((0, side)), status=1)
+
+
+def test_a_full_disk(refused):
+    a = integers((64, 64))
+    message = refused(a, a, "--device", "cpu", status=1, preexec_fn=file_size_limit(4096))
+    assert "cannot write" in message
+
+
+def test_missing_paths(tmp_path):
+    a = tmp_path / "a.npy"
+    assert "cannot read" in refusal("mul", a, a, "-o", tmp_path / "c.npy")
+    assert "cannot read" in refusal("mul", tmp_path, tmp_path, "-o", tmp_path / "c.npy")
+    assert "folder does not exist" in refusal("mul", a, a, "-o", tmp_path / "no" / "c.npy")
+    assert "is a folder" in refusal("mul", a, a, "-o", tmp_path)
