@@ -1,11 +1,13 @@
 // The front door: validates a call, and hands it to the back end of its device.
 #include <new>
 
+#include "api/shortcut.hpp"
 #include "api/staging.hpp"
 #include "api/trace.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
 #include "cpu/cpu.hpp"
+#include "cpu/machine.hpp"
 #include "gpu/run.hpp"
 #include "tilemul/tilemul.hpp"
 
@@ -36,9 +38,14 @@ bool needs_staging(const Problem& problem, Device home, Device device) {
   return device != home || (device.backend == Backend::cpu && output_overlaps_input(problem));
 }
 
-}  // namespace
+void open_shortcut() {
+  if (detail::shortcut_kernels.load(std::memory_order_relaxed) == nullptr && !detail::may_trace) {
+    detail::shortcut_kernels = cpu::Host::machine().isa;
+  }
+}
 
-void matmul(const ConstView& a, const ConstView& b, const View& c, const Options& options) try {
+[[gnu::noinline]] void validate_and_run(const ConstView& a, const ConstView& b, const View& c,
+                                        const Options& options) try {
   const Problem problem = make_problem(a, b, c, options);
   const Device device = running_device(c.device, options);
   if (!problem.empty() && needs_staging(problem, c.device, device)) {
@@ -48,11 +55,20 @@ void matmul(const ConstView& a, const ConstView& b, const View& c, const Options
   if (problem.empty()) return;
   if (device.backend == Backend::cpu) {
     cpu::matmul(problem, options);
+    open_shortcut();
   } else {
     gpu::matmul(gpu::driver_for(device), problem, options);
   }
 } catch (const std::bad_alloc&) {
   fail(ErrorCode::out_of_memory, "matmul: the host is out of memory; free some and call again");
+}
+
+}  // namespace
+
+constinit std::atomic<const cpu::InstructionSet*> detail::shortcut_kernels{};
+
+void matmul(const ConstView& a, const ConstView& b, const View& c, const Options& options) {
+  if (!detail::take_shortcut(a, b, c, options)) validate_and_run(a, b, c, options);
 }
 
 Explanation explain(const ConstView& a, const ConstView& b, const ConstView& c,

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "api/shortcut.hpp"
 #include "tilemul/tilemul.hpp"
 
 namespace tilemul::blas {
@@ -60,6 +61,7 @@ template <class T>
   if (!a.leading_is_valid()) return 8;
   if (!b.leading_is_valid()) return 10;
   if (!c.leading_is_valid()) return 13;
+  if (detail::take_shortcut<T>(a.view(), b.view(), c.view(), alpha, beta)) return 0;
   if (beta == 1 && (alpha == 0 || k == 0)) return 0;
   matmul(a.view(), b.view(), c.view(), {.alpha = alpha, .beta = beta});
   return 0;

@@ -33,6 +33,15 @@ bool within_reach(Side side) {
                               side.length < max_reach && reach > -max_reach && reach < max_reach);
 }
 
+// Nearly every view is so small that a glance shows it to be within reach.
+bool is_modest(const ConstView& view) {
+  constexpr int bits = 28;
+  return static_cast<std::uint64_t>(view.rows | view.cols | view.batch | view.row_stride |
+                                    view.col_stride | view.batch_stride) >>
+             bits ==
+         0;
+}
+
 void validate_view(const char* name, const ConstView& view) {
   if ((view.rows | view.cols | view.batch) < 0) {
     refuse("matmul: ", name, " is ", shape_of(view), "; no size may be negative");
@@ -45,16 +54,20 @@ void validate_view(const char* name, const ConstView& view) {
   }
 }
 
-void validate_address(const char* name, const ConstView& view) {
+[[noreturn, gnu::cold]] void refuse_address(const char* name, const ConstView& view,
+                                            std::uintptr_t address) {
   if (view.data == nullptr) {
     refuse("matmul: ", name, " is ", shape_of(view), " but its data is null; pass its elements");
   }
+  refuse("matmul: ", name, " starts at byte ", address % size_of(view.dtype), " of a ",
+         size_of(view.dtype), "-byte word; copy it to memory that is aligned for ",
+         to_string(view.dtype));
+}
+
+[[gnu::always_inline]] inline void validate_address(const char* name, const ConstView& view) {
   const auto address = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
-  if ((address & (size_of(view.dtype) - 1U)) != 0) {
-    refuse("matmul: ", name, " starts at byte ", address % size_of(view.dtype), " of a ",
-           size_of(view.dtype), "-byte word; copy it to memory that is aligned for ",
-           to_string(view.dtype));
-  }
+  if (view.data == nullptr || (address & (size_of(view.dtype) - 1U)) != 0)
+    refuse_address(name, view, address);
 }
 
 void validate_types(DType a, DType b, DType c) {
@@ -100,7 +113,7 @@ bool sides_reach(Side x, Side y, int64_t target) {
   return false;
 }
 
-bool overlaps_itself(const ConstView& view) {
+[[gnu::noinline]] bool overlaps_itself(const ConstView& view) {
   const auto side = [](int64_t length, int64_t stride) {
     return length == 1 ? Side{1, 1} : Side{length, std::abs(stride)};
   };
@@ -128,7 +141,8 @@ bool overlaps_itself(const ConstView& view) {
 
 void validate_output(const ConstView& c) {
   validate_address("c", c);
-  const bool plain = c.batch == 1 && c.col_stride == 1 && c.row_stride >= c.cols;
+  const bool plain = c.batch == 1 && ((c.col_stride == 1 && c.row_stride >= c.cols) ||
+                                      (c.row_stride == 1 && c.col_stride >= c.rows));
   if (!plain && overlaps_itself(c)) {
     refuse("matmul: c is ", shape_of(c), " with strides ", c.batch_stride, ", ", c.row_stride, ", ",
            c.col_stride, " and so overlaps itself; give each element its own place");
@@ -191,34 +205,49 @@ struct Extent {
   int64_t end;
 };
 
-Extent extent_of(const Operand& x, int64_t batch, int64_t rows, int64_t cols, int element_bytes) {
+[[gnu::always_inline]] inline Extent extent_of(const Operand& x, int64_t batch, int64_t rows,
+                                               int64_t cols, int element_bytes) {
+  const int64_t by_batch = (batch - 1) * x.batch_stride;
+  const int64_t by_rows = (rows - 1) * x.row_stride;
+  const int64_t by_cols = (cols - 1) * x.col_stride;
+  const auto below = [](int64_t reach) { return std::min<int64_t>(reach, 0); };
+  const int64_t lowest = below(by_batch) + below(by_rows) + below(by_cols);
+  const int64_t highest = by_batch + by_rows + by_cols - lowest;
   const auto origin = reinterpret_cast<std::intptr_t>(x.data) + x.byte_offset;
-  Extent extent{origin, origin + element_bytes};
-  for (const Side side :
-       {Side{batch, x.batch_stride}, {rows, x.row_stride}, {cols, x.col_stride}}) {
-    const int64_t reach = (side.length - 1) * side.stride * element_bytes;
-    (reach < 0 ? extent.begin : extent.end) += reach;
-  }
-  return extent;
+  return {origin + lowest * element_bytes, origin + (highest + 1) * element_bytes};
 }
 
-// Blocks of one matrix, as a blocked factorisation passes them, interleave without touching: they
-// have one row stride, and their columns are apart.
-bool columns_are_apart(const Problem& p, Operand x, int64_t rows, int64_t cols) {
-  if (x.col_stride != 1) {
-    x = x.transposed();
-    cols = rows;
-  }
-  const int64_t period = p.c.row_stride;
-  if (p.batch != 1 || p.input != p.output || x.col_stride != 1 || p.c.col_stride != 1 ||
-      x.row_stride != period || period <= 0) {
+// An operand as runs of neighbouring elements.
+struct Runs {
+  int64_t length;  // 0 if it has no such form.
+  int64_t period;  // 0 if there is only one.
+};
+
+Runs runs_of(const Operand& x, int64_t rows, int64_t cols) {
+  const int64_t row_stride = rows == 1 ? 0 : x.row_stride;
+  const int64_t col_stride = cols == 1 ? 0 : x.col_stride;
+  if (col_stride == 1) return {cols, row_stride};
+  if (row_stride == 1) return {rows, col_stride};
+  return {rows == 1 || cols == 1 ? 1 : 0, row_stride + col_stride};
+}
+
+// Blocks, rows and columns of one matrix, as a factorisation passes them, interleave without
+// touching: their runs have one period, and lie apart within it.
+[[gnu::noinline]] bool runs_are_apart(const Problem& p, const Operand& x, int64_t rows,
+                                      int64_t cols) {
+  const Runs input = runs_of(x, rows, cols);
+  const Runs output = runs_of(p.c, p.m, p.n);
+  const int64_t period = std::max(input.period, output.period);
+  const auto fits = [&](Runs runs) {
+    return runs.length != 0 && (runs.period == 0 || runs.period == period);
+  };
+  if (p.batch != 1 || p.input != p.output || period <= 0 || !fits(input) || !fits(output))
     return false;
-  }
   const int64_t apart = (reinterpret_cast<std::intptr_t>(x.address()) -
                          reinterpret_cast<std::intptr_t>(p.c.address())) /
                         size_of(p.input);
-  const int64_t first_col = (apart % period + period) % period;
-  return first_col >= p.n && first_col + cols <= period;
+  const int64_t first = (apart % period + period) % period;
+  return first >= output.length && first + input.length <= period;
 }
 
 }  // namespace
@@ -226,9 +255,9 @@ bool columns_are_apart(const Problem& p, Operand x, int64_t rows, int64_t cols) 
 Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
                      const Options& options) {
   validate_types(a.dtype, b.dtype, c.dtype);
-  validate_view("a", a);
-  validate_view("b", b);
-  validate_view("c", c);
+  if (!is_modest(a)) validate_view("a", a);
+  if (!is_modest(b)) validate_view("b", b);
+  if (!is_modest(c)) validate_view("c", c);
   validate_shapes(a, b, c);
   validate_options(options);
   if (a.device != c.device || b.device != c.device) {
@@ -252,12 +281,12 @@ Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
   return problem;
 }
 
-bool output_overlaps_input(const Problem& p) {
+[[gnu::flatten]] bool output_overlaps_input(const Problem& p) {
   if (p.empty() || p.k == 0) return false;
   const Extent c = extent_of(p.c, p.batch, p.m, p.n, size_of(p.output));
   const auto touches = [&](const Operand& x, int64_t rows, int64_t cols) {
     const Extent input = extent_of(x, p.batch, rows, cols, size_of(p.input));
-    return input.begin < c.end && c.begin < input.end && !columns_are_apart(p, x, rows, cols);
+    return input.begin < c.end && c.begin < input.end && !runs_are_apart(p, x, rows, cols);
   };
   return touches(p.a, p.m, p.k) || touches(p.b, p.k, p.n);
 }

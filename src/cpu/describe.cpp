@@ -14,6 +14,10 @@ MethodText text_of(Method method) {
   switch (method) {
     case Method::scale:
       return {"scale", "k or alpha is 0, so c is only scaled"};
+    case Method::tiny:
+      return {"tiny", "the matrices are tiny, so the kernels take them whole"};
+    case Method::rows:
+      return {"rows", "a has one row, so b is read once, and its rows are scaled and added"};
     case Method::resident:
       return {"resident", "b fits in cache, so tiles read it where it lies"};
     case Method::streamed:
@@ -48,7 +52,7 @@ std::string describe(const Plan& plan, const Problem& problem) {
     text += concat("tiles of ", tiling.mr, "x", tiling.nr,
                    tiling.kernels->depth > 1 ? ", by the bf16 dot-product instruction" : "", "\n");
   }
-  if (const Blocking& b = plan.blocking; plan.method != Method::scale) {
+  if (const Blocking& b = plan.blocking; b.kc != 0) {
     text += concat("blocks: mc ", b.mc, ", nc ", b.nc, ", kc ", b.kc, "\n");
   }
   if (plan.k_parts > 1) {

@@ -13,8 +13,8 @@ inline constexpr int cache_line_bytes = 64;
 inline constexpr int max_tile_rows = 8;
 inline constexpr int max_tile_vectors = 4;
 
-// A tile kernel prefetches once in this many steps of k: a cache line of f32 in each row of A.
-inline constexpr int steps_per_prefetch = 16;
+// A strip prefetches once in this many steps of k. Longer bursts stall it.
+inline constexpr int steps_per_prefetch = 8;
 
 struct Matrix {
   std::byte* data;
@@ -28,42 +28,51 @@ struct Epilogue {
   double beta;
 };
 
-// Memory that a later strip will read. Each prefetch takes the next `step_bytes` of every row.
-struct Lookahead {
-  const std::byte* data;
-  std::int64_t row_stride;
-  int rows;
-  int step_bytes;
-};
-
-// One row of register tiles: c = epilogue(sums + a * b), with each sum in the order of k. B is a
-// run of panels, each as wide as a tile; only the last vector of the last one may be ragged.
-struct Strip {
+// One register tile: c = epilogue(a * b), with each sum in the order of k. Only its last vector
+// may be ragged.
+struct Tile {
   std::int64_t n;
   std::int64_t steps;  // Of k, in words.
   Matrix a;
   const std::byte* b;
   std::int64_t b_row_stride;
-  std::int64_t b_panel_stride;
-  const std::byte* sums;  // Of earlier blocks of k, or null.
-  std::int64_t sums_row_stride;
   std::byte* c;  // Has the type of the sums.
   std::int64_t c_row_stride;
   Epilogue epilogue;
+};
+
+// Rows that a later strip will read. They are fetched in the order in which they lie, which is
+// the one that memory serves fastest.
+struct Lookahead {
+  const std::byte* data;
+  std::int64_t row_stride;
+  std::int64_t row_bytes;
+  std::int64_t rows;
+  std::int64_t burst_bytes;  // Whole cache lines.
+};
+
+// A row of such tiles, n columns in all, that goes on from earlier sums. B is a run of panels, each
+// as wide as a tile.
+struct Strip : Tile {
+  std::int64_t b_panel_stride;
+  const std::byte* sums;  // Of earlier blocks of k, or null.
+  std::int64_t sums_row_stride;
   Lookahead ahead;
   bool prefetch_sums;  // Those of the strip below.
 };
 
-// sums (+)= a * b for a few rows, where A and B both run along k. A has the type of the sums.
-struct Dots {
+// sums (+)= a * b for a few rows, reading B once. A has the type of the sums.
+struct Sweep {
   std::int64_t n;
   std::int64_t k;
   Matrix a;
   Matrix b;
-  Matrix sums;  // Its rows have room for four more.
+  Matrix sums;  // For `rows`, it has room for whole vectors.
   bool accumulate;
-  bool prefetch;
+  std::int64_t ahead_bytes;  // From each element of B to one to prefetch, or 0.
 };
+
+inline constexpr std::int64_t one_panel = -1;
 
 // Copies an operand into words, as kernels/pack.hpp draws it. Its rows are A's rows or B's
 // columns, and its columns are k.
@@ -73,7 +82,7 @@ struct Packing {
   std::int64_t k;
   std::byte* to;
   std::int64_t line_stride;
-  std::int64_t panel_words;  // In a line. A multiple of the lanes.
+  std::int64_t panel_words;  // In a line. A multiple of the lanes, or `one_panel`.
   std::int64_t panel_stride;
 };
 
@@ -88,8 +97,9 @@ struct Finishing {
   Epilogue epilogue;
 };
 
+using TileKernel = void (*)(const Tile&);
 using StripKernel = void (*)(const Strip&);
-using DotKernel = void (*)(const Dots&);
+using SweepKernel = void (*)(const Sweep&);
 using PackKernel = void (*)(const Packing&);
 using FinishKernel = void (*)(const Finishing&);
 
@@ -101,6 +111,7 @@ struct TileKernels {
   int vectors;                                         // In the widest tile.
   int rows[max_tile_vectors];                          // In the tallest tile, by vectors - 1.
   StripKernel strip[max_tile_vectors][max_tile_rows];  // By vectors - 1 and rows - 1.
+  TileKernel tile[max_tile_vectors][max_tile_rows];    // The same, where nothing is narrow.
   PackKernel pack_a;
   PackKernel pack_b;
 };
@@ -108,11 +119,13 @@ struct TileKernels {
 // For one type of A and B.
 struct Kernels {
   int lanes;
+  int log2_lanes;
   int sum_bytes;
   TileKernels packed;    // These read B from `pack_b`.
-  TileKernels in_place;  // These read B where it lies. Their depth is 1, as the dots' is.
+  TileKernels in_place;  // These read B where it lies. Their depth is 1, as the sweeps' is.
   int dot_rows;
-  DotKernel dots[max_tile_rows];  // By rows - 1.
+  SweepKernel dots[max_tile_rows];  // For A and B that run along k, by rows - 1.
+  SweepKernel rows;                 // For one row, and a B that runs along n.
   FinishKernel finish_as_input;
   FinishKernel finish_as_sum;
 };

@@ -18,10 +18,6 @@ namespace {
 
 using std::int64_t;
 
-constexpr Epilogue keep_sums{1, 0};
-
-Matrix transposed(const Matrix& x) { return {x.data, x.col_stride, x.row_stride}; }
-
 struct Range {
   int64_t begin;
   int64_t size;
@@ -41,8 +37,33 @@ void for_blocks(Range range, int64_t block, const Body& body) {
 }
 
 void pack_a(PackKernel kernel, const Matrix& a, int64_t rows, int64_t k, const Matrix& to) {
-  constexpr int64_t one_panel = -1;
   kernel({a, rows, k, to.data, to.row_stride, one_panel, 0});
+}
+
+// Runs `strip` for m rows, a tile's height at a time.
+void run_strips(const StripKernel* by_rows, int mr, Strip& strip, int64_t m) {
+  while (m > mr) {
+    const int64_t rows = strip_rows(m, mr);
+    by_rows[rows - 1](strip);
+    m -= rows;
+    strip.a.data += rows * strip.a.row_stride;
+    strip.c += rows * strip.c_row_stride;
+    strip.sums += rows * strip.sums_row_stride;
+    strip.ahead.data += strip.ahead.rows * strip.ahead.row_stride;
+  }
+  by_rows[m - 1](strip);
+}
+
+// Spreads the fetching of some rows evenly over a strip of `tiles` tiles.
+Lookahead spread(const Matrix& next, int64_t rows, int64_t length, int64_t tiles, int64_t steps) {
+  const auto misaligned =
+      (reinterpret_cast<std::intptr_t>(next.data) | next.row_stride) % cache_line_bytes != 0;
+  const int64_t row_lines =
+      ceil_div(length * next.col_stride, cache_line_bytes) + (misaligned ? 1 : 0);
+  const int64_t burst_lines =
+      ceil_div(rows * row_lines, tiles * ceil_div(steps, steps_per_prefetch));
+  return {next.data, next.row_stride, row_lines * cache_line_bytes, rows,
+          burst_lines * cache_line_bytes};
 }
 
 // One group of columns, for one block of k.
@@ -80,10 +101,7 @@ class TileNest {
   }
 
  private:
-  int64_t words(int64_t k) const {
-    const int depth = tiling_.kernels->depth;
-    return depth == 1 ? k : ceil_div(k, depth);
-  }
+  int64_t words(int64_t k) const { return words_for(tiling_, k); }
 
   Matrix packed_a(const Stage& stage, int64_t row) const {
     return from({scratch_, plan_.nest.a_row_stride, word_bytes_}, row - stage.rows.begin, 0);
@@ -150,7 +168,7 @@ class TileNest {
     const int64_t short_panel =
         static_cast<unsigned>(cols.size) % static_cast<unsigned>(tiling_.nr);
     const int64_t wide = short_panel > tiling_.nr - lanes ? cols.size : cols.size - short_panel;
-    const auto run = [&](int64_t first, int64_t n, int vectors) {
+    const auto run = [&](int64_t first, int64_t n, int64_t vectors) {
       Strip strip = strip_of(stage, rows, {cols.begin + first, n});
       if (stage.k.begin > 0) {
         strip.sums = from(sums, 0, first).data;
@@ -159,10 +177,10 @@ class TileNest {
       strip.c = from(to_c ? c : sums, 0, first).data;
       strip.c_row_stride = (to_c ? c : sums).row_stride;
       strip.epilogue = to_c ? piece_.epilogue : keep_sums;
-      run_strips(tiling_, vectors, strip, rows.size);
+      run_strips(tiling_.kernels->strip[vectors - 1], tiling_.mr, strip, rows.size);
     };
     if (wide > 0) run(0, wide, tiling_.vectors);
-    if (wide < cols.size) run(wide, short_panel, static_cast<int>(ceil_div(short_panel, lanes)));
+    if (wide < cols.size) run(wide, short_panel, vectors_for(*plan_.kernels, short_panel));
 
     if (complete && !to_c) {
       finisher(*plan_.kernels, piece_)({rows.size, cols.size, sums, 1, 0, c, piece_.epilogue});
@@ -181,28 +199,23 @@ class TileNest {
     }
     const bool streamed = plan_.method == Method::streamed;
     Lookahead ahead{};
-    if (plan_.prefetch)
-      ahead = streamed ? next_block_of_b(b, stage, rows) : next_strip_of_a(a, cols);
+    const int64_t tiles = plan_.prefetch ? cols.blocks(tiling_.nr) : 0;
+    if (plan_.prefetch && streamed) {
+      // Each strip fetches a share of the next block of B.
+      const int64_t share = ceil_div(steps, rows.blocks(tiling_.mr));
+      const bool more_k = stage.k.end() < piece_.k;
+      ahead = spread(more_k ? from(b, steps, 0) : from(piece_.b, 0, cols.begin + blocking_.nc),
+                     share, cols.size, tiles, steps);
+    } else if (plan_.prefetch && a.col_stride == word_bytes_) {
+      ahead = spread(from(a, tiling_.mr, 0), tiling_.mr, steps, tiles, steps);
+    }
     const bool sums_are_cold = plan_.prefetch && !streamed && plan_.sums_in != SumsIn::thread;
-    return {cols.size,    steps, a,       b.data, b.row_stride, tiling_.nr * b.col_stride,
-            nullptr,      0,     nullptr, 0,      keep_sums,    ahead,
+    return {{cols.size, steps, a, b.data, b.row_stride, nullptr, 0, keep_sums},
+            tiling_.nr * b.col_stride,
+            nullptr,
+            0,
+            ahead,
             sums_are_cold};
-  }
-
-  // Spread over all the panels.
-  Lookahead next_strip_of_a(const Matrix& a, Range cols) const {
-    if (a.col_stride != word_bytes_) return {};
-    const int64_t step_bytes = ceil_div(steps_per_prefetch * word_bytes_, cols.blocks(tiling_.nr));
-    return {from(a, tiling_.mr, 0).data, a.row_stride, tiling_.mr, static_cast<int>(step_bytes)};
-  }
-
-  // Each strip takes a share of the rows.
-  Lookahead next_block_of_b(const Matrix& b, const Stage& stage, Range rows) const {
-    const int64_t share = ceil_div(stage.k.size, rows.blocks(tiling_.mr));
-    const int64_t step_bytes =
-        ceil_div(tiling_.nr * b.col_stride, stage.k.blocks(steps_per_prefetch));
-    return {from(b, stage.k.size, 0).data, b.row_stride, static_cast<int>(share),
-            static_cast<int>(step_bytes)};
   }
 
   const Plan& plan_;
@@ -214,26 +227,37 @@ class TileNest {
   int64_t word_bytes_;
 };
 
-void run_dots(const Plan& plan, const Piece& piece, std::byte* scratch) {
+void run_sweeps(const Plan& plan, const Piece& piece, std::byte* scratch) {
   const Kernels& kernels = *plan.kernels;
   const Matrix packed{scratch, plan.nest.a_row_stride, kernels.sum_bytes};
-  const Matrix sums{scratch + plan.nest.sums_offset, plan.nest.sums_row_stride, kernels.sum_bytes};
-  const int64_t pass_rows = ceil_div(piece.m, Range{0, piece.m}.blocks(kernels.dot_rows));
+  const Matrix buffer{scratch + plan.nest.sums_offset, plan.nest.sums_row_stride,
+                      kernels.sum_bytes};
+  const bool in_c = plan.sums_in == SumsIn::c;
+  const int64_t pass_rows = piece.m <= kernels.dot_rows
+                                ? piece.m
+                                : ceil_div(piece.m, ceil_div(piece.m, kernels.dot_rows));
+  const int64_t ahead_bytes = plan.prefetch ? plan.blocking.nc * piece.b.col_stride : 0;
   for_blocks({0, piece.n}, plan.blocking.nc, [&](Range cols) {
+    const Matrix c = from(piece.c, 0, cols.begin);
+    const Matrix sums = in_c ? c : buffer;
     for_blocks({0, piece.k}, plan.blocking.kc, [&](Range k) {
       const Matrix a = from(piece.a, 0, k.begin);
       const bool packed_already = cols.begin > 0 && k.size == piece.k;
       if (plan.pack_a && !packed_already)
         pack_a(kernels.in_place.pack_a, a, piece.m, k.size, packed);
-      for_blocks({0, piece.m}, pass_rows, [&](Range rows) {
-        kernels.dots[rows.size - 1]({cols.size, k.size,
-                                     from(plan.pack_a ? packed : a, rows.begin, 0),
-                                     from(piece.b, k.begin, cols.begin), from(sums, rows.begin, 0),
-                                     k.begin > 0, plan.prefetch});
+      for_blocks({0, k.size}, plan.blocking.dot_k, [&](Range stretch) {
+        const int64_t first = k.begin + stretch.begin;
+        for_blocks({0, piece.m}, pass_rows, [&](Range rows) {
+          const SweepKernel kernel =
+              plan.method == Method::dots ? kernels.dots[rows.size - 1] : kernels.rows;
+          kernel({cols.size, stretch.size,
+                  from(plan.pack_a ? packed : a, rows.begin, stretch.begin),
+                  from(piece.b, first, cols.begin), from(sums, rows.begin, 0), first > 0,
+                  ahead_bytes});
+        });
       });
     });
-    finisher(kernels,
-             piece)({piece.m, cols.size, sums, 1, 0, from(piece.c, 0, cols.begin), piece.epilogue});
+    if (!in_c) finisher(kernels, piece)({piece.m, cols.size, sums, 1, 0, c, piece.epilogue});
   });
 }
 
@@ -249,7 +273,7 @@ void scale(const Plan& plan, const Piece& piece) {
 
 void run_piece(const Plan& plan, const Piece& piece, std::byte* scratch, Team team) {
   if (plan.method == Method::scale) return scale(plan, piece);
-  if (plan.method == Method::dots) return run_dots(plan, piece, scratch);
+  if (sweeps(plan.method)) return run_sweeps(plan, piece, scratch);
   TileNest(plan, piece, scratch, team).run();
 }
 

@@ -6,20 +6,13 @@
 #include <cstdlib>
 
 #include "core/arithmetic.hpp"
+#include "cpu/matrix.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace tilemul::cpu {
 namespace {
 
 using std::int64_t;
-
-// Measurements below were made on Zen 5 with AVX-512.
-
-// Up to here, packing B would cost more than it saves.
-constexpr int64_t most_streamed_rows = 64;
-
-// Beyond this, tiles win even though they must transpose.
-constexpr int64_t most_dot_rows = 16;
 
 // Whole tiles of 6 and 8 rows, whole transposed squares, and whole groups of 3 and 4 dots.
 constexpr int64_t rows_in_common = 48;
@@ -28,8 +21,11 @@ constexpr int64_t rows_in_common = 48;
 constexpr int64_t slab_side_bytes = 8192;
 constexpr int64_t most_slab_rows = 2064;
 
-// A second thread repays its hiring from twice this many cycles on.
-constexpr double cycles_per_thread = 5000;
+// What may be counted on to stay in an L1 cache while an operand streams through it.
+constexpr int64_t l1_share_bytes = 16 << 10;
+
+// Measured on Zen 5: a second thread repays its hiring from twice this many cycles on.
+constexpr int64_t cycles_per_thread = 5000;
 
 // Hiring is serial, so t threads cost about t times this, and save cycles / t.
 constexpr double cycles_per_hire = 600;
@@ -51,198 +47,113 @@ int64_t padded_stride(int64_t bytes) {
   return (ceil_div(bytes, cache_line_bytes) | 1) * cache_line_bytes;
 }
 
-// A method for one orientation, and the cycles that it should take for one matrix.
-struct Choice {
-  Method method;
-  bool pack_a;
-  Tiling tiling;
-  double cycles;
-};
-
-class Chooser {
- public:
-  Chooser(const Problem& problem, const Machine& machine, bool batch_invariant)
-      : p_(problem),
-        kernels_(machine.kernels(problem.input)),
-        l2_bytes_(machine.l2_bytes),
-        batch_invariant_(batch_invariant) {}
-
-  Choice best() const {
-    const Choice tiles = by_tiles();
-    // Each lane of a dot product has its own sum, which is not the order of the tiles.
-    if (batch_invariant_ || p_.m > most_dot_rows || p_.b.row_stride != 1) return tiles;
-    const Choice dots = by_dots();
-    return dots.cycles < tiles.cycles ? dots : tiles;
-  }
-
- private:
-  double vectors(int64_t elements) const {
-    return static_cast<double>((elements + kernels_.lanes - 1) >>
-                               std::countr_zero(1U * kernels_.lanes));
-  }
-
-  bool in_cache(int64_t rows, int64_t cols) const {
-    return static_cast<double>(rows) * static_cast<double>(cols) * size_of(p_.input) * 2 <=
-           static_cast<double>(l2_bytes_);
-  }
-
-  // To copy `lines` lines of `length` elements into vectors, or back.
-  double copy_cycles(int64_t lines, int64_t line_stride, int64_t length, int64_t stride) const {
-    constexpr double call = 30;
-    const double wait = in_cache(lines, length) ? 0 : 4;
-    const auto count = static_cast<double>(lines);
-    if (stride == 1) return call + count * vectors(length) * (2 + wait);
-    if (line_stride != 1 || lines <= 2) return call + count * static_cast<double>(length) * 2;
-    return call + vectors(lines) * kernels_.lanes * vectors(length) * (5 + wait);
-  }
-
-  double pack_a_cycles() const { return copy_cycles(p_.m, p_.a.row_stride, p_.k, p_.a.col_stride); }
-
-  double finish_cycles() const { return copy_cycles(p_.m, p_.c.row_stride, p_.n, p_.c.col_stride); }
-
-  Method tile_method() const {
-    // Words of several elements are summed in another way than single ones.
-    const bool same_sums = kernels_.packed.depth == 1;
-    if (p_.b.col_stride != 1 || (batch_invariant_ && !same_sums)) return Method::packed;
-    if (size_of(p_.input) < kernels_.sum_bytes && p_.m > (same_sums ? 16 : 8)) {
-      return Method::packed;
-    }
-    constexpr int64_t surely_in_l1 = 4096;
-    const bool small = in_cache(p_.k, p_.n) && p_.k * p_.n <= surely_in_l1;
-    if (small || in_cache(p_.k, std::max(p_.n, std::abs(p_.b.row_stride)))) {
-      return p_.m <= int64_t{256} || small ? Method::resident : Method::packed;
-    }
-    return p_.m <= most_streamed_rows ? Method::streamed : Method::packed;
-  }
-
-  bool must_pack_a(const TileKernels& tiles) const {
-    if (!tiles.a_is_words) return true;
-    if (tiles.depth > 1) return p_.a.col_stride != 1 || p_.k % tiles.depth != 0;
-    // Across k, each step reads a new cache line for a few elements.
-    constexpr int64_t few_lines = 64;
-    return std::abs(p_.a.col_stride) > 16 && p_.m > 2 && p_.k > few_lines;
-  }
-
-  Choice by_tiles() const {
-    const Method method = tile_method();
-    const TileKernels& tiles = method == Method::packed ? kernels_.packed : kernels_.in_place;
-    const Tiling tiling = choose_tiling(kernels_, tiles, p_.n);
-    const bool pack_a = must_pack_a(tiles);
-
-    // Two multiply-adds a cycle, but a step of a tile takes at least their latency.
-    const double products = static_cast<double>(p_.m) * vectors(p_.n);
-    const double count =
-        static_cast<double>(ceil_div(p_.m, tiling.mr)) * vectors(p_.n) / tiling.vectors;
-    const double steps = static_cast<double>(p_.k) / tiles.depth;
-    double cycles = steps * std::max(products / 2, count * 4.5) + products + count * 15;
-    if (pack_a) cycles += pack_a_cycles();
-    if (method == Method::packed) {
-      cycles += copy_cycles(p_.k, p_.b.row_stride, p_.n, p_.b.col_stride);
-    }
-    if (p_.c.col_stride != 1 || size_of(p_.output) != kernels_.sum_bytes) cycles += finish_cycles();
-    return {method, pack_a, tiling, cycles};
-  }
-
-  Choice by_dots() const {
-    const bool pack_a = !kernels_.in_place.a_is_words || p_.a.col_stride != 1;
-    const auto rows = static_cast<double>(p_.m);
-    constexpr double sum_of_lanes = 1.5;
-    const double per_column = vectors(p_.k) * std::max(1.0, rows * 0.6) + rows * sum_of_lanes + 1;
-    const double cycles = static_cast<double>(round_up(p_.n, 4)) * per_column + finish_cycles();
-    return {Method::dots, pack_a, {}, cycles + (pack_a ? pack_a_cycles() : 0)};
-  }
-
-  const Problem& p_;
-  const Kernels& kernels_;
-  int64_t l2_bytes_;
-  bool batch_invariant_;
-};
-
 // Splits a long k where C alone would leave 64 cores short of work. The shape decides, not the
 // threads, so the bits are the same for all.
 void split_k(Plan& plan, const Problem& p) {
   constexpr int64_t wanted_pieces = 64;
-  constexpr int64_t largest_c = 256 * 256;
-  if (p.k < 256 || p.batch > 1 || p.m * p.n > largest_c) return;
-  const int64_t pieces = plan.method == Method::dots
-                             ? ceil_div(p.n, 8)
-                             : ceil_div(p.m, rows_in_common) * ceil_div(p.n, 512);
-  // Adding a part must cost little beside computing it, and a part must be worth a task.
-  constexpr int64_t least_products = 1 << 16;
-  const int64_t shortest =
-      std::max(std::clamp<int64_t>(64 * p.m, 128, 1024) * (plan.method == Method::dots ? 8 : 1),
-               least_products / (p.m * p.n));
-  const auto parts = static_cast<int64_t>(
-      std::bit_floor(static_cast<std::uint64_t>(std::min(wanted_pieces / pieces, p.k / shortest))));
-  if (parts < 2) return;
-  plan.part_k = round_up(ceil_div(p.k, parts), 32);
+  constexpr int64_t largest_c = 1 << 16;
+  constexpr int64_t least_products = 1 << 16;  // In a part, or it is not worth a task.
+  if (p.k < 256 || p.batch > 1 || p.m * p.n > largest_c || plan.cycles < cycles_per_thread) return;
+  const bool dots = plan.method == Method::dots;
+  const int64_t pieces =
+      dots ? ceil_div(p.n, 8) : ceil_div(p.m, rows_in_common) * ceil_div(p.n, 512);
+  // Adding a part must cost little beside computing it.
+  const int64_t long_enough = dots ? 2048 : std::clamp<int64_t>(64 * p.m, 128, 1024);
+  const int64_t shortest = std::max(long_enough, least_products / (p.m * p.n));
+  const auto most = static_cast<std::uint64_t>(std::min(wanted_pieces / pieces, p.k / shortest));
+  if (most < 2) return;
+  plan.part_k = round_up(ceil_div(p.k, static_cast<int64_t>(std::bit_floor(most))), 32);
   plan.k_parts = ceil_div(p.k, plan.part_k);
-  plan.parts_bytes =
-      round_up(plan.k_parts * p.m * round_up(p.n, plan.kernels->lanes) * plan.kernels->sum_bytes,
-               cache_line_bytes);
+  plan.parts_bytes = plan.k_parts * p.m * round_up(p.n * plan.kernels->sum_bytes, cache_line_bytes);
 }
 
-// Chooses the threads, and cuts the product into pieces for them.
-void share_work(Plan& plan, const Problem& p, double cycles, int most_threads) {
-  plan.piece_m = p.m;
-  plan.piece_n = p.n;
-  const double per_thread = int64_t(cycles_per_thread);
-  if (most_threads == 1 || cycles < 2 * per_thread) return;
-  plan.threads =
-      static_cast<int>(std::min({static_cast<double>(std::min(most_threads, max_threads)),
-                                 cycles / per_thread, std::sqrt(cycles / cycles_per_hire)}));
-  plan.brief = cycles < cycles_to_wake;
-
-  const int64_t whole = p.batch * plan.k_parts;
-  const double cycles_each = cycles / static_cast<double>(whole);
-  plan.pieces_per_task = static_cast<int64_t>(std::ceil(cycles_per_task / cycles_each));
-  if (whole % plan.threads == 0 || whole >= 8 * int64_t{plan.threads}) return;
-
-  const bool by_columns = plan.method == Method::dots || plan.method == Method::streamed ||
-                          (plan.method != Method::scale && p.m <= plan.tiling.mr);
-  plan.as_team = !by_columns && plan.method != Method::scale &&
-                 (whole == 1 || cycles_each > cycles_to_wake * plan.threads);
-  if (plan.as_team) return;
-  // Short rows stream badly, so there is one piece for each thread. Dots lose nothing by more.
-  const int64_t finer = plan.method == Method::dots && !plan.brief ? 8 : 1;
-  const int64_t cuts = ceil_div(plan.threads * finer, whole);
-  if (by_columns) {
-    const int64_t step = plan.method == Method::dots ? (p.m > 6 ? 12 : 4) : plan.tiling.nr;
+// Cuts each matrix or part into at least `cuts` pieces.
+void cut_pieces(Plan& plan, const Problem& p, int64_t cuts) {
+  if (plan.method == Method::scale) {
+    plan.piece_m = ceil_div(p.m, cuts);
+  } else if (plan.method == Method::dots) {
+    // Long products lose nothing by more pieces, which even out the threads.
+    plan.piece_n =
+        std::min(p.n, round_up(ceil_div(p.n, plan.brief ? cuts : 8 * cuts), p.n < 96 ? 4 : 12));
+  } else if (sweeps(plan.method) || p.n >= p.m) {
+    const int64_t step = sweeps(plan.method) ? 32 : plan.tiling.nr;
     plan.piece_n = std::min(p.n, round_up(ceil_div(p.n, cuts), step));
   } else {
     plan.piece_m = ceil_div(p.m, cuts);
   }
 }
 
-Blocking block_dots(const Plan& plan, const Problem& p, int64_t l2_bytes) {
-  // Fixed, since each block's lanes are added on their own.
+// Chooses the threads, and how they share the work.
+void share_work(Plan& plan, const Problem& p, double cycles, int most_threads) {
+  const double per_thread = cycles_per_thread;
+  if (most_threads == 1 || cycles < 2 * per_thread) return;
+  const double useful = std::min(cycles / per_thread, std::sqrt(cycles / cycles_per_hire));
+  plan.threads = static_cast<int>(
+      std::min<double>(std::min(most_threads, max_threads), std::max(useful, 2.0)));
+  plan.brief = cycles < cycles_to_wake;
+
+  const int64_t whole = p.batch * plan.k_parts;
+  const double cycles_each = cycles / static_cast<double>(whole);
+  plan.pieces_per_task = 1 + static_cast<int64_t>(cycles_per_task / cycles_each);
+  const bool enough = whole % plan.threads == 0 || whole >= 8 * int64_t{plan.threads};
+  if (enough || plan.method == Method::tiny) return;
+
+  // A team shares the packing, but meets twice for each block of k.
+  const bool can_share =
+      plan.method == Method::packed || (plan.method == Method::resident && p.m > plan.tiling.mr);
+  plan.as_team = (can_share && cycles_each > cycles_to_wake * plan.threads);
+  if (!plan.as_team) cut_pieces(plan, p, ceil_div(plan.threads, whole));
+}
+
+Blocking block_sweeps(const Plan& plan, const Problem& p, int64_t l2_bytes) {
+  // Fixed, since it decides the order of the sums.
   constexpr int64_t most_k = 16384;
-  constexpr int64_t most_columns = 5 * rows_in_common;
   const int64_t kc = std::min(plan.part_k, most_k);
-  // A second pass, for more rows, should find B in cache.
-  const int64_t cached = round_up(l2_bytes / 8 / (kc * size_of(p.input)) + 1, 12);
-  const int64_t nc =
-      std::min({plan.piece_n, most_columns, p.m > plan.kernels->dot_rows ? cached : most_columns});
-  return {p.m, nc, kc, nc, nc, p.m};
+  const int64_t sum_bytes = plan.kernels->sum_bytes;
+  if (p.m == 1) {
+    const int64_t nc = even_block(plan.piece_n, l1_share_bytes >> __builtin_ctz(sum_bytes), 32);
+    return {1, nc, kc, kc, nc, nc, 1};
+  }
+  // Reading A from the L2 cache would take buffers that B's misses need.
+  const int64_t a_bytes = p.m * kc * sum_bytes;
+  const int64_t dot_k = a_bytes <= l1_share_bytes
+                            ? kc
+                            : even_block(kc, l1_share_bytes * 3 / 2 / (p.m * sum_bytes), 64);
+  // One block of columns is fetched while the one before is multiplied.
+  int64_t nc = 2 * rows_in_common;
+  if (plan.prefetch || dot_k < kc)
+    nc = std::min(nc, round_up(l2_bytes / int64_t{16} / (kc * size_of(p.input)) + 1, 12));
+  nc = std::min(nc, plan.piece_n);
+  return {p.m, nc, kc, dot_k, nc, nc, p.m};
 }
 
 Blocking block_streamed(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   const int64_t input_bytes = size_of(p.input);
-  const int64_t few_rows = p.m <= 16 ? int64_t{16} : int64_t{32};
-  // The sums, this block of B and the next share the cache.
-  const int64_t column_bytes = p.m * plan.kernels->sum_bytes + 2 * few_rows * input_bytes;
+  // One strip reads B fastest in a few long rows, and its sums stay in the L1 cache. With more
+  // strips, loading and storing the sums would cost too much.
+  const bool one_strip = p.m <= plan.tiling.mr;
+  const int64_t rows = (one_strip ? 8 : 128);
+  const int64_t columns =
+      (one_strip ? std::max<int64_t>(l1_share_bytes / plan.kernels->sum_bytes / p.m, 768)
+                 : l2_bytes / 8 / rows / input_bytes);
   const int64_t nc =
-      even_block(plan.piece_n, std::min(int64_t{4096}, l2_bytes * int64_t{50} / 100 / column_bytes),
-                 plan.tiling.nr);
+      even_block(plan.piece_n, std::max<int64_t>(columns, plan.tiling.nr), plan.tiling.nr);
   // Short rows lie together, so more of them make no more streams.
   const int64_t row_bytes = std::max(nc, std::abs(p.b.row_stride)) * input_bytes;
   const int64_t kc =
-      std::max(few_rows, int64_t{32768} / row_bytes / steps_per_prefetch * steps_per_prefetch);
-  return {plan.piece_m, nc, std::min(kc, plan.part_k), nc, nc, plan.piece_m};
+      std::max(rows, int64_t{32768} / row_bytes / steps_per_prefetch * steps_per_prefetch);
+  return {plan.piece_m, nc, std::min(kc, plan.part_k), 0, nc, nc, plan.piece_m};
 }
 
 Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   const Tiling& tiling = plan.tiling;
+  // A B of 256 KiB at most is one block, and its product may be too short for the divisions below.
+  constexpr int64_t small_side = 256;
+  if (!plan.as_team && plan.piece_n <= small_side / 2 && plan.part_k <= small_side &&
+      plan.piece_m <= most_slab_rows) {
+    const int64_t n = plan.piece_n;
+    return {plan.piece_m, n, plan.part_k, 0, n, n, std::min(plan.piece_m, rows_in_common)};
+  }
   const int64_t word_bytes = plan.kernels->sum_bytes;
   const int64_t depth = tiling.kernels->depth;
   const int64_t team = plan.as_team ? plan.threads : 1;
@@ -257,7 +168,7 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
                                                  usual_words, plan.pack_a ? usual_words * 2 : 4096);
   b.kc = plan.method == Method::resident && !plan.pack_a
              ? plan.part_k
-             : even_block(plan.part_k, most_words * depth, steps_per_prefetch * depth);
+             : even_block(plan.part_k, most_words * depth, 16 * depth);
   const int64_t most_nc = std::clamp<int64_t>(block_words * depth / b.kc, tiling.nr, most_slab_n);
 
   // Each thread gets a block of its own, unless that is so narrow that A's traffic would dominate.
@@ -285,8 +196,13 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
 }
 
 SumsIn place_sums(const Plan& plan, const Problem& p) {
-  if (plan.method == Method::dots) return SumsIn::thread;
   const bool of_parts = plan.k_parts > 1;
+  if (sweeps(plan.method)) {
+    // Dots store their sums one by one, so any strides will do, but they have no epilogue.
+    const bool finished =
+        size_of(p.output) == plan.kernels->sum_bytes && keeps_sums({p.alpha, p.beta});
+    return plan.method == Method::dots && (of_parts || finished) ? SumsIn::c : SumsIn::thread;
+  }
   const bool c_takes_sums =
       of_parts || (p.c.col_stride == 1 && size_of(p.output) == plan.kernels->sum_bytes);
   if (plan.blocking.kc >= plan.part_k) return c_takes_sums ? SumsIn::c : SumsIn::thread;
@@ -298,8 +214,7 @@ SumsIn place_sums(const Plan& plan, const Problem& p) {
 ScratchLayout lay_out_scratch(const Plan& plan) {
   const Blocking& b = plan.blocking;
   const int64_t word_bytes = plan.kernels->sum_bytes;
-  const int64_t words =
-      plan.method == Method::packed ? ceil_div(b.kc, plan.tiling.kernels->depth) : b.kc;
+  const int64_t words = plan.method == Method::packed ? words_for(plan.tiling, b.kc) : b.kc;
   ScratchLayout layout;
   if (plan.pack_a) {
     layout.a_row_stride = padded_stride(words * word_bytes);
@@ -314,49 +229,49 @@ ScratchLayout lay_out_scratch(const Plan& plan) {
     layout.sums_row_stride = padded_stride(b.slab_n * word_bytes);
     layout.bytes += b.slab_m * layout.sums_row_stride;
   } else if (plan.sums_in == SumsIn::thread) {
-    layout.sums_row_stride = padded_stride((b.nc + 3) * word_bytes);
+    layout.sums_row_stride = padded_stride(b.nc * word_bytes + cache_line_bytes);
     layout.bytes += (plan.as_team ? plan.threads : 1) * b.mc * layout.sums_row_stride;
   }
   return layout;
 }
 
-}  // namespace
+// Fills in all that follows from the choice.
+void complete(Plan& plan, const Problem& p, const Machine& machine, int threads,
+              bool batch_invariant) {
+  const auto m = static_cast<double>(p.m);
+  const auto n = static_cast<double>(p.n);
+  const double bytes =
+      (m + n) * static_cast<double>(p.k) * size_of(p.input) + m * n * size_of(p.output);
+  const bool nested = plan.method != Method::scale && plan.method != Method::tiny;
+  plan.piece_m = p.m;
+  plan.piece_n = p.n;
+  plan.part_k = p.k;
+  if (nested && !batch_invariant) split_k(plan, p);
+  // The L2 cache delivers about half a line in a cycle.
+  const double cycles = std::max(static_cast<double>(plan.cycles), bytes * 2 / cache_line_bytes);
+  share_work(plan, p, cycles * static_cast<double>(p.batch), threads);
+  if (!nested) return;
 
-Plan make_plan(const Problem& problem, const Machine& machine, int threads, bool batch_invariant) {
-  Plan plan;
-  plan.kernels = &machine.kernels(problem.input);
-  plan.part_k = problem.k;
-  const auto batch = static_cast<double>(problem.batch);
-  const auto m = static_cast<double>(problem.m);
-  const auto n = static_cast<double>(problem.n);
-  const auto k = static_cast<double>(problem.k);
-  // Nothing is faster than the L2 cache delivers.
-  const double bytes = (m * k + k * n) * size_of(problem.input) + m * n * size_of(problem.output);
-  const double memory_cycles = bytes / cache_line_bytes;
-  if (problem.k == 0) {
-    share_work(plan, problem, batch * memory_cycles, threads);
-    return plan;
-  }
-
-  const Problem transposed = problem.transposed();
-  Choice choice = Chooser(problem, machine, batch_invariant).best();
-  const Choice other = Chooser(transposed, machine, batch_invariant).best();
-  plan.transposed = other.cycles < choice.cycles;
-  if (plan.transposed) choice = other;
-  const Problem& p = plan.transposed ? transposed : problem;
-  plan.method = choice.method;
-  plan.pack_a = choice.pack_a;
-  plan.tiling = choice.tiling;
-  plan.prefetch = bytes > static_cast<double>(machine.l2_bytes);
-
-  if (!batch_invariant) split_k(plan, p);
-  share_work(plan, p, batch * std::max(choice.cycles, memory_cycles), threads);
-  plan.blocking = plan.method == Method::dots       ? block_dots(plan, p, machine.l2_bytes)
+  // With one row, the processor's own prefetcher does better.
+  plan.prefetch =
+      (bytes > static_cast<double>(machine.l2_bytes) && !(sweeps(plan.method) && p.m == 1));
+  plan.blocking = sweeps(plan.method)               ? block_sweeps(plan, p, machine.l2_bytes)
                   : plan.method == Method::streamed ? block_streamed(plan, p, machine.l2_bytes)
                                                     : block_tiles(plan, p, machine.l2_bytes);
   plan.sums_in = place_sums(plan, p);
   plan.nest = lay_out_scratch(plan);
   plan.scratch_bytes = plan.parts_bytes + plan.nest.bytes * (plan.as_team ? 1 : plan.threads);
+}
+
+}  // namespace
+
+Plan make_plan(const Problem& problem, const Machine& machine, int threads, bool batch_invariant) {
+  Plan plan{choose(problem, machine, batch_invariant), &machine.kernels(problem.input)};
+  if (plan.transposed) {
+    complete(plan, problem.transposed(), machine, threads, batch_invariant);
+  } else {
+    complete(plan, problem, machine, threads, batch_invariant);
+  }
   return plan;
 }
 

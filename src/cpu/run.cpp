@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
+#include "cpu/nest.hpp"
 #include "cpu/scratch.hpp"
+#include "cpu/tiny.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -60,7 +62,7 @@ class Runner {
   // The parts' sums lie one below the other.
   Matrix part_sums(int64_t index) const {
     const int64_t bytes = plan_.kernels->sum_bytes;
-    return from({scratch_, round_up(p_.n, plan_.kernels->lanes) * bytes, bytes}, index * p_.m, 0);
+    return from({scratch_, round_up(p_.n * bytes, cache_line_bytes), bytes}, index * p_.m, 0);
   }
 
   Piece part(int64_t index) const {
@@ -72,7 +74,7 @@ class Runner {
             from(all.a, 0, first),
             from(all.b, first, 0),
             part_sums(index),
-            {1, 0},
+            keep_sums,
             true};
   }
 
@@ -107,9 +109,27 @@ class Runner {
   std::byte* scratch_;
 };
 
+void run_tiny_batch(const Plan& plan, const Problem& problem) {
+  const int64_t bytes = plan.kernels->sum_bytes;
+  if (problem.batch == 1) return run_tiny(plan.tiny, problem, *plan.kernels, bytes);
+  const int64_t per_task = plan.threads == 1 ? problem.batch : plan.pieces_per_task;
+  parallel_for(ceil_div(problem.batch, per_task), {plan.threads, plan.brief},
+               [&](int64_t task, int /*thread*/) {
+                 for (int64_t i = task * per_task;
+                      i < std::min(problem.batch, (task + 1) * per_task); ++i) {
+                   Problem one = problem;
+                   one.a.byte_offset += i * one.a.batch_stride * bytes;
+                   one.b.byte_offset += i * one.b.batch_stride * bytes;
+                   one.c.byte_offset += i * one.c.batch_stride * bytes;
+                   run_tiny(plan.tiny, one, *plan.kernels, bytes);
+                 }
+               });
+}
+
 }  // namespace
 
 void run(const Plan& plan, const Problem& problem, const Workspace& workspace) {
+  if (plan.method == Method::tiny) return run_tiny_batch(plan, problem);
   const Scratch scratch(static_cast<std::size_t>(plan.scratch_bytes), workspace);
   if (plan.transposed) {
     Runner(plan, problem.transposed(), scratch.data()).run();

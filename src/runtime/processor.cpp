@@ -84,7 +84,7 @@ ProcessorFeatures processor_features() {
   ProcessorFeatures has;
   has.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
              (eax_and_ecx(1, 0).second & bit_F16C) != 0;
-  has.avx512 = has.avx2 && __builtin_cpu_supports("avx512f") &&
+  has.avx512 = has.avx2 && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("avx512f") &&
                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl");
   has.avx512_bf16 = has.avx512 && (eax_and_ecx(7, 1).first & bit_AVX512BF16) != 0;

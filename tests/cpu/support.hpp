@@ -13,6 +13,7 @@
 #include "cpu/machine.hpp"
 #include "cpu/plan.hpp"
 #include "cpu/run.hpp"
+
 #include "verify/trial.hpp"
 
 namespace tilemul::cpu {
@@ -29,7 +30,6 @@ inline void multiply(const Machine& machine, const ConstView& a, const ConstView
                      const Options& options) {
   const Problem problem = make_problem(a, b, c, options);
   if (problem.empty()) return;
-  if (problem.batch == 1 && is_tiny(problem)) return run_tiny(problem, machine);
   run(make_plan(problem, machine, std::max(options.threads, 1), options.batch_invariant), problem,
       options.workspace);
 }

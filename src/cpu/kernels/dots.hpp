@@ -9,38 +9,41 @@ namespace tilemul::cpu {
 template <class S, class BElement, int rows, int cols>
 class DotsOf {
  public:
-  static void run(const Dots& arguments) {
-    const Dots dots = arguments;  // Stores of sums cannot change a copy.
-    for (int64_t j = 0; j < dots.n; j += cols) {
-      // A ragged group repeats its last column.
+  static void run(const Sweep& arguments) {
+    const Sweep dots = arguments;  // Stores of sums cannot change a copy.
+    // Each of a tile's columns comes from its own stretch of B, and so reads one long run of
+    // memory.
+    const int64_t stretch = (dots.n + cols - 1) / cols;
+    for (int64_t j = 0; j < stretch; ++j) {
       const std::byte* b[cols];
       TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
-        b[c] = dots.b.data + (j + c < dots.n ? j + c : dots.n - 1) * dots.b.col_stride;
+        const int64_t col = j + c * stretch;  // Past the end, any column will do.
+        b[c] = dots.b.data + (col < dots.n ? col : j) * dots.b.col_stride;
       }
-      Tile tile;
+      Sums tile;
       TILEMUL_UNROLL for (auto& row : tile) {
         TILEMUL_UNROLL for (auto& sums : row) sums = Vector{};
       }
       int64_t p = 0;
       for (; p + S::lanes <= dots.k; p += S::lanes) {
-        if (dots.prefetch) prefetch(b, p * sizeof(BElement) + cols * dots.b.col_stride);
+        if (dots.ahead_bytes != 0) prefetch(b, p * sizeof(BElement) + dots.ahead_bytes);
         step(tile, dots.a, b, p, S::lanes);
       }
       if (p < dots.k) step(tile, dots.a, b, p, static_cast<int>(dots.k - p));
-      store(tile, dots, j);
+      store(tile, dots, j, stretch);
     }
   }
 
  private:
   using Vector = typename S::Vector;
   static constexpr int group = S::sums_at_once;
-  using Tile = Vector[rows][(cols + group - 1) / group * group];
+  using Sums = Vector[rows][(cols + group - 1) / group * group];
 
   TILEMUL_INLINE static void prefetch(const std::byte* const (&b)[cols], int64_t offset) {
     TILEMUL_UNROLL for (const std::byte* column : b) __builtin_prefetch(column + offset, 0, 2);
   }
 
-  TILEMUL_INLINE static void step(Tile& tile, const Matrix& a, const std::byte* const (&b)[cols],
+  TILEMUL_INLINE static void step(Sums& tile, const Matrix& a, const std::byte* const (&b)[cols],
                                   int64_t p, int count) {
     Vector of_b[cols];
     TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
@@ -54,14 +57,18 @@ class DotsOf {
     }
   }
 
-  TILEMUL_INLINE static void store(const Tile& tile, const Dots& dots, int64_t j) {
-    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-      TILEMUL_UNROLL for (int c = 0; c < cols; c += group) {
-        std::byte* to = dots.sums.data + i * dots.sums.row_stride + (j + c) * dots.sums.col_stride;
-        const int count = S::fit(cols - c, group);
-        Vector sums = S::sum_lanes(&tile[i][c]);
-        if (dots.accumulate) sums += S::load(to, count);
-        S::store(to, sums, count);
+  TILEMUL_INLINE static void store(const Sums& tile, const Sweep& dots, int64_t j,
+                                   int64_t stretch) {
+    TILEMUL_UNROLL for (int first = 0; first < cols; first += group) {
+      Vector sums[rows];
+      TILEMUL_UNROLL for (int i = 0; i < rows; ++i) sums[i] = S::sum_lanes(&tile[i][first]);
+      TILEMUL_UNROLL for (int c = first; c < first + group; ++c) {
+        if (c == cols || j + c * stretch >= dots.n) return;
+        std::byte* to = dots.sums.data + (j + c * stretch) * dots.sums.col_stride;
+        TILEMUL_UNROLL for (int i = 0; i < rows; ++i, to += dots.sums.row_stride) {
+          auto& sum = *reinterpret_cast<typename S::Sum*>(to);
+          sum = dots.accumulate ? sum + sums[i][c - first] : sums[i][c - first];
+        }
       }
     }
   }

@@ -5,6 +5,15 @@
 
 namespace tilemul::cpu {
 
+// A masked store that crosses a cache line is slow even if its mask does not, so short rows are
+// stored from a half or a quarter of a vector.
+template <class S, int fraction, int rows>
+TILEMUL_INLINE void store_short_rows(typename S::Vector (&tile)[rows][1], std::byte* c,
+                                     int64_t row_stride, int count) {
+  TILEMUL_UNROLL for (int i = 0; i < rows; ++i, c += row_stride)
+      S::template store_low<fraction>(c, tile[i][0], count);
+}
+
 // Finishes a tile of complete sums and stores it. Each row's last vector has `last` elements.
 template <class S, class Output, int rows, int vectors>
 TILEMUL_INLINE void store_tile(typename S::Vector (&tile)[rows][vectors], const Epilogue& epilogue,
@@ -25,6 +34,10 @@ TILEMUL_INLINE void store_tile(typename S::Vector (&tile)[rows][vectors], const 
                                      tile[i][v]);
       }
     }
+  }
+  if constexpr (S::free_masks && vectors == 1 && sizeof(Output) == sizeof(Sum)) {
+    if (last <= S::lanes / 4) return store_short_rows<S, 4>(tile, c, row_stride, last);
+    if (last <= S::lanes / 2) return store_short_rows<S, 2>(tile, c, row_stride, last);
   }
   TILEMUL_UNROLL for (int i = 0; i < rows; ++i, c += row_stride) {
     TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {

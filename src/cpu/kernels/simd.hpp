@@ -9,6 +9,7 @@
 //   multiply_add(a, b, sum)     for vectors of float and of double
 //   load(from, count)           `count` elements and then zeros; widens Float16 and BFloat16
 //   store(to, vector, count)    `count` elements; rounds to Float16, and stores 16-bit integers
+//   store_low<fraction>(...)    with free masks only: the same, from a vector's low half or quarter
 #pragma once
 
 #include <cstdint>
@@ -70,6 +71,11 @@ struct Simd {
     } else {
       Isa::store(reinterpret_cast<Element*>(to), vector, count);
     }
+  }
+
+  template <int fraction>
+  TILEMUL_INLINE static void store_low(std::byte* to, Vector vector, int count) {
+    Isa::template store_low<fraction>(reinterpret_cast<T*>(to), vector, count);
   }
 
   // Exchanges ever larger blocks across the diagonal.

@@ -12,7 +12,7 @@ class StripOf {
  public:
   static void run(const Strip& strip) {
     const std::byte* b = strip.b;
-    int64_t ahead = 0;
+    Cursor ahead{strip.ahead.data, 0, strip.ahead.rows};
     for (int64_t j = 0; j < strip.n; j += nr, b += strip.b_panel_stride) {
       const int last = S::fit(strip.n - j - (nr - S::lanes));
       if (S::free_masks || last < S::lanes) {
@@ -23,38 +23,56 @@ class StripOf {
     }
   }
 
+  static void run_one(const Tile& one) {
+    const int last = static_cast<int>(one.n) - (nr - S::lanes);
+    S::free_masks || last < S::lanes ? run_only_tile(one, last) : run_only_tile(one, S::lanes);
+  }
+
  private:
   using S = typename Words::S;
   using Sum = typename S::Sum;
   using Vector = typename S::Vector;
-  using Tile = Vector[rows][vectors];
+  using Sums = Vector[rows][vectors];
   static constexpr int nr = vectors * S::lanes;
 
+  struct Cursor {
+    const std::byte* row;
+    int64_t done_bytes;
+    int64_t rows_left;
+  };
+
+  TILEMUL_INLINE static void run_only_tile(const Tile& one, int last) {
+    Sums tile;
+    clear(tile);
+    const std::byte* a = one.a.data;
+    const std::byte* b = one.b;
+    add_steps(tile, one, a, b, one.steps, last);
+    store_tile<S, Sum>(tile, one.epilogue, one.c, one.c_row_stride, last);
+  }
+
   TILEMUL_INLINE static void run_tile(const Strip& strip, const std::byte* b, int64_t offset,
-                                      int last, int64_t& ahead) {
-    Tile tile;
+                                      int last, Cursor& ahead) {
+    Sums tile;
     start(tile, strip, offset, last);
     if (strip.prefetch_sums) prefetch_sums(strip, offset);
     const std::byte* a = strip.a.data;
-    for (int64_t left = strip.steps; left > 0; left -= steps_per_prefetch) {
-      prefetch(strip.ahead, ahead);
-      int steps = S::fit(left, steps_per_prefetch);
-      do {
-        step(tile, a, strip.a.row_stride, b, last);
-        a += strip.a.col_stride;
-        b += strip.b_row_stride;
-      } while (--steps != 0);
+    for (int64_t left = strip.steps, steps = 0; left > 0; left -= steps) {
+      steps = left;
+      if (ahead.rows_left != 0) {
+        prefetch(strip.ahead, ahead);
+        steps = S::fit(left, steps_per_prefetch);
+      }
+      add_steps(tile, strip, a, b, steps, last);
     }
     store_tile<S, Sum>(tile, strip.epilogue, strip.c + offset, strip.c_row_stride, last);
   }
 
-  TILEMUL_INLINE static void start(Tile& tile, const Strip& strip, int64_t offset, int last) {
-    if (strip.sums == nullptr) {
-      TILEMUL_UNROLL for (auto& row : tile) {
-        TILEMUL_UNROLL for (auto& sums : row) sums = Vector{};
-      }
-      return;
-    }
+  TILEMUL_INLINE static void clear(Sums& tile) {
+    TILEMUL_UNROLL for (auto& row : tile) { TILEMUL_UNROLL for (auto& sums : row) sums = Vector{}; }
+  }
+
+  TILEMUL_INLINE static void start(Sums& tile, const Strip& strip, int64_t offset, int last) {
+    if (strip.sums == nullptr) return clear(tile);
     const std::byte* from = strip.sums + offset;
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i, from += strip.sums_row_stride) {
       TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
@@ -63,7 +81,16 @@ class StripOf {
     }
   }
 
-  TILEMUL_INLINE static void step(Tile& tile, const std::byte* a, int64_t a_row_stride,
+  TILEMUL_INLINE static void add_steps(Sums& tile, const Tile& strides, const std::byte*& a,
+                                       const std::byte*& b, int64_t steps, int last) {
+    do {
+      step(tile, a, strides.a.row_stride, b, last);
+      a += strides.a.col_stride;
+      b += strides.b_row_stride;
+    } while (--steps != 0);
+  }
+
+  TILEMUL_INLINE static void step(Sums& tile, const std::byte* a, int64_t a_row_stride,
                                   const std::byte* b, int last) {
     Vector row_of_b[vectors];
     TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
@@ -78,16 +105,16 @@ class StripOf {
     }
   }
 
-  TILEMUL_INLINE static void prefetch(const Lookahead& ahead, int64_t& done_bytes) {
-    if (ahead.rows == 0) return;
-    const int64_t end = done_bytes + ahead.step_bytes;
-    // Each line is fetched by the step in which it begins.
-    for (int64_t at = (done_bytes + cache_line_bytes - 1) & -cache_line_bytes; at < end;
-         at += cache_line_bytes) {
-      const std::byte* line = ahead.data + at;
-      for (int r = 0; r < ahead.rows; ++r, line += ahead.row_stride) __builtin_prefetch(line, 0, 2);
-    }
-    done_bytes = end;
+  TILEMUL_INLINE static void prefetch(const Lookahead& ahead, Cursor& cursor) {
+    int64_t left = ahead.burst_bytes;
+    do {
+      __builtin_prefetch(cursor.row + cursor.done_bytes, 0, 2);
+      cursor.done_bytes += cache_line_bytes;
+      if (cursor.done_bytes >= ahead.row_bytes) {
+        cursor = {cursor.row + ahead.row_stride, 0, cursor.rows_left - 1};
+        if (cursor.rows_left == 0) return;
+      }
+    } while ((left -= cache_line_bytes) > 0);
   }
 
   TILEMUL_INLINE static void prefetch_sums(const Strip& strip, int64_t offset) {

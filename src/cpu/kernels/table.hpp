@@ -4,6 +4,7 @@
 #include "cpu/kernels/dots.hpp"
 #include "cpu/kernels/finish.hpp"
 #include "cpu/kernels/pack.hpp"
+#include "cpu/kernels/rows.hpp"
 #include "cpu/kernels/strip.hpp"
 
 namespace tilemul::cpu {
@@ -39,6 +40,9 @@ class Table {
     tiles.rows[vectors - 1] = tallest;
     if constexpr (rows <= tallest) {
       tiles.strip[vectors - 1][rows - 1] = StripOf<Words, BElement, rows, vectors>::run;
+      if constexpr (!widening && Words::depth == 1) {
+        tiles.tile[vectors - 1][rows - 1] = StripOf<Words, BElement, rows, vectors>::run_one;
+      }
     }
     if constexpr (rows > 1) {
       add_strips<Words, BElement, vectors, rows - 1>(tiles);
@@ -73,11 +77,13 @@ class Table {
     using Input = typename Words::Input;
     Kernels all{};
     all.lanes = S::lanes;
+    all.log2_lanes = __builtin_ctz(S::lanes);
     all.sum_bytes = sizeof(typename S::Sum);
     all.packed = tile_kernels<Words, typename S::Sum>();
     all.in_place = tile_kernels<Widened<Isa, Input>, Input>();
     all.dot_rows = dot_rows;
     add_dots<S, Input>(all);
+    all.rows = RowsOf<S, Input>::run;
     all.finish_as_input = Finisher<S, Input>::run;
     all.finish_as_sum = Finisher<S, typename S::Sum>::run;
     return all;

@@ -1,0 +1,152 @@
+// Cycles and thresholds were measured on Zen 5 with AVX-512. Integers keep the choice quick, and
+// independent of the caller's rounding mode.
+#include "cpu/choice.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/arithmetic.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+using std::int64_t;
+
+// Up to here, packing a B from memory costs more than it saves.
+constexpr int64_t most_streamed_rows = 96;
+
+// The same for a B in cache.
+constexpr int64_t most_resident_rows = 256;
+
+// Beyond this, tiles win even though they must transpose.
+constexpr int64_t most_dot_rows = 12;
+
+// Longer sides choose as this one does, and no estimate can overflow.
+constexpr int64_t longest_side = 1 << 19;
+
+class Chooser {
+ public:
+  Chooser(const Problem& problem, const Machine& machine, bool batch_invariant)
+      : p_(problem),
+        kernels_(machine.kernels(problem.input)),
+        m_(std::min(problem.m, longest_side)),
+        n_(std::min(problem.n, longest_side)),
+        k_(std::min(problem.k, longest_side)),
+        cached_elements_(machine.l2_bytes >> (1 + __builtin_ctz(size_of(problem.input)))),
+        in_order_(batch_invariant) {}
+
+  Choice best() const {
+    if (in_order_) return by_tiles();
+    if (m_ == 1 && p_.b.col_stride == 1 && n_ >= kernels_.lanes) return by_rows();
+    if (m_ > most_dot_rows || p_.b.row_stride != 1) return by_tiles();
+    const Choice dots = by_dots();
+    if (m_ == 1 && k_ >= kernels_.lanes) return dots;
+    const Choice tiles = by_tiles();
+    return (dots.cycles < tiles.cycles) ? dots : tiles;
+  }
+
+ private:
+  int64_t vectors(int64_t elements) const { return vectors_for(kernels_, elements); }
+  bool is_narrow() const { return !kernels_.in_place.a_is_words; }
+
+  // To copy `lines` lines of `length` elements into vectors, or back.
+  int64_t copy_cycles(int64_t lines, int64_t line_stride, int64_t length, int64_t stride) const {
+    constexpr int64_t call = 40;
+    const int64_t wait = lines * length <= cached_elements_ ? 0 : 4;
+    if (stride == 1) return call + lines * vectors(length) * (2 + wait);
+    if (line_stride != 1 || lines <= 2) return call + lines * length * 2;
+    return call + vectors(lines) * kernels_.lanes * vectors(length) * (4 + wait);
+  }
+
+  int64_t pack_a_cycles() const { return copy_cycles(m_, p_.a.row_stride, k_, p_.a.col_stride); }
+  int64_t pack_b_cycles() const { return copy_cycles(k_, p_.b.row_stride, n_, p_.b.col_stride); }
+  int64_t finish_cycles() const { return copy_cycles(m_, p_.c.row_stride, n_, p_.c.col_stride); }
+
+  Method tile_method() const {
+    // Words of several elements are summed in another way than single ones.
+    const bool same_sums = kernels_.packed.depth == 1;
+    if (p_.b.col_stride != 1 || (in_order_ && !same_sums)) return Method::packed;
+    if (is_narrow() && m_ > (same_sums ? 16 : 8)) return Method::packed;
+    constexpr int64_t surely_in_l1 = 4096;
+    if (k_ * n_ <= surely_in_l1) return Method::resident;
+    if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_) {
+      return m_ <= most_resident_rows ? Method::resident : Method::packed;
+    }
+    return m_ <= most_streamed_rows ? Method::streamed : Method::packed;
+  }
+
+  Tiling tiling_for(Method method, const TileKernels& tiles) const {
+    const Tiling widest = choose_tiling(kernels_, tiles, n_);
+    if (method != Method::streamed || widest.vectors <= 2 || n_ <= 4 * int64_t{widest.nr})
+      return widest;
+    // Each strip reads B again, so a narrower tile pays where it needs fewer.
+    const Tiling taller = tiling_of(kernels_, tiles, widest.vectors - 1);
+    return (ceil_div(m_, taller.mr) < ceil_div(m_, widest.mr)) ? taller : widest;
+  }
+
+  bool must_pack_a(const TileKernels& tiles) const {
+    if (!tiles.a_is_words) return true;
+    if (tiles.depth > 1) return p_.a.col_stride != 1 || p_.k % tiles.depth != 0;
+    // Across k, each step would read another cache line for a few elements.
+    constexpr int64_t few_lines = 64;
+    return (std::abs(p_.a.col_stride) > 16 && m_ > 2 && k_ > few_lines &&
+            (m_ * k_ > cached_elements_ || n_ > 256));
+  }
+
+  Choice by_tiles() const {
+    const Method method = tile_method();
+    const TileKernels& tiles = method == Method::packed ? kernels_.packed : kernels_.in_place;
+    const bool pack_a = must_pack_a(tiles);
+
+    // Two multiply-adds a cycle, but a step of a tile takes a little over their latency.
+    const int64_t products = m_ * vectors(n_);
+    const int64_t count = ceil_div(m_, max_tile_rows) * ceil_div(vectors(n_), max_tile_vectors);
+    const int64_t steps = tiles.depth == 1 ? k_ : k_ / tiles.depth;
+    int64_t cycles = steps * std::max(products, count * 9) / 2 + products + count * 20;
+    if (pack_a) cycles += pack_a_cycles();
+    if (method == Method::packed) cycles += pack_b_cycles();
+    if (p_.c.col_stride != 1 || size_of(p_.output) != kernels_.sum_bytes) cycles += finish_cycles();
+    return {method, false, pack_a, tiling_for(method, tiles), cycles};
+  }
+
+  Choice by_dots() const {
+    // Packing also aligns A's rows, which repays itself where they are read often.
+    const bool pack_a = is_narrow() || p_.a.col_stride != 1 || (m_ > 1 && n_ >= 64);
+    // A row's multiply-add takes 5/8 of a cycle with its loads, and adding its lanes takes 2.
+    const int64_t per_column = vectors(k_) * std::max<int64_t>(8, m_ * 5) / 8 + m_ * 2 + 1;
+    const int64_t cycles = round_up(n_, 4) * per_column;
+    return {Method::dots, false, pack_a, {}, cycles + (pack_a ? pack_a_cycles() : 0)};
+  }
+
+  Choice by_rows() const { return {Method::rows, false, is_narrow(), {}, k_ * vectors(n_)}; }
+
+  const Problem& p_;
+  const Kernels& kernels_;
+  int64_t m_;
+  int64_t n_;
+  int64_t k_;
+  int64_t cached_elements_;  // Half the L2 cache.
+  bool in_order_;
+};
+
+}  // namespace
+
+[[gnu::flatten]] Choice choose(const Problem& p, const Machine& machine, bool batch_invariant) {
+  if (p.k == 0) return {};
+  const Kernels& kernels = machine.kernels(p.input);
+  if (const Tiny way = classify_tiny(p, batch_invariant); way != Tiny::no) {
+    return {.method = Method::tiny,
+            .cycles = 40 + p.m * vectors_for(kernels, p.n) * p.k / 2,
+            .tiny = way};
+  }
+
+  const Choice plain = Chooser(p, machine, batch_invariant).best();
+  const bool ideal_layout = p.a.col_stride == 1 && p.b.col_stride == 1 && p.c.col_stride == 1;
+  if ((p.m == 1 && sweeps(plain.method)) || (ideal_layout && p.n >= kernels.lanes)) return plain;
+  Choice transposed = Chooser(p.transposed(), machine, batch_invariant).best();
+  transposed.transposed = true;
+  // A transposed C is written in short runs, so near a tie the plain way is safer.
+  return (transposed.cycles + transposed.cycles / 32 < plain.cycles) ? transposed : plain;
+}
+
+}  // namespace tilemul::cpu

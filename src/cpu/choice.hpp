@@ -1,0 +1,37 @@
+// Which method multiplies a product, and in which orientation. The shape and strides decide.
+#pragma once
+
+#include <cstdint>
+
+#include "core/problem.hpp"
+#include "cpu/machine.hpp"
+#include "cpu/tiling.hpp"
+#include "cpu/tiny.hpp"
+
+namespace tilemul::cpu {
+
+enum class Method {
+  scale,     // k = 0, so C is only scaled.
+  tiny,      // Tiles or dots, without the loop nest.
+  resident,  // Tiles read B where it lies, which is in cache.
+  streamed,  // The same, from memory: a block at a time, fetched ahead of its use.
+  packed,    // Tiles read blocks of B that were packed to fit the L2 cache.
+  dots,      // Dot products, where A has few rows and both operands run along k.
+  rows,      // A sum of B's rows, where A has one row.
+};
+
+// These read B once and use no tiles. Their sums are not in the order of k.
+constexpr bool sweeps(Method method) { return method == Method::dots || method == Method::rows; }
+
+struct Choice {
+  Method method = Method::scale;
+  bool transposed = false;  // The rest, and any plan, describes C' = B' A'.
+  bool pack_a = false;
+  Tiling tiling{};
+  std::int64_t cycles = 0;  // Roughly, for one matrix whose operands are in cache.
+  Tiny tiny = Tiny::no;
+};
+
+Choice choose(const Problem& problem, const Machine& machine, bool batch_invariant);
+
+}  // namespace tilemul::cpu

@@ -1,0 +1,23 @@
+// Helpers for the kernels' arguments, which the kernels' own header may not define.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/kernels.hpp"
+
+namespace tilemul::cpu {
+
+// The matrix from this row and column on.
+inline Matrix from(const Matrix& x, std::int64_t row, std::int64_t col) {
+  return {x.data + row * x.row_stride + col * x.col_stride, x.row_stride, x.col_stride};
+}
+
+inline Matrix transposed(const Matrix& x) { return {x.data, x.col_stride, x.row_stride}; }
+
+inline constexpr Epilogue keep_sums{1, 0};
+
+inline bool keeps_sums(const Epilogue& epilogue) {
+  return epilogue.alpha == 1 && epilogue.beta == 0;
+}
+
+}  // namespace tilemul::cpu
