@@ -63,15 +63,14 @@ class Run {
 
   Results finish() {
     prepare_cases();
-    const PeerSearch search = find_peers(device_, threads_, plan_.against);
-    peers_ = search.found;
+
     stopwatch_ = make_stopwatch(device_, plan_.lone);
     describe();
     results_.limits =
         measure_limits(device_, threads_, runnable_types(), plan_.rules.options.precision);
     print(format_preamble(results_));
-    if (peers_.empty()) {
-      for (const std::string& why : search.missing) print("no peer " + why + "\n");
+    if (plan_.peers.found.empty()) {
+      for (const std::string& why : plan_.peers.missing) print("no peer " + why + "\n");
     }
     catch_interrupts();
     measure_cases();
@@ -114,7 +113,7 @@ class Run {
     results_.device_name = plan_.device.name;
     results_.arch = plan_.device.arch;
     if (!on_cpu()) results_.driver = gpu::driver_for(device_).version();
-    for (const auto& peer : peers_) results_.peers.push_back(peer->info());
+    for (const auto& peer : plan_.peers.found) results_.peers.push_back(peer->info());
 
     const Options& options = plan_.rules.options;
     auto& method = results_.method;
@@ -177,7 +176,8 @@ class Run {
     std::optional<Error> obstacle = obstacles_[index];
     try {
       if (!obstacle)
-        return race(plan_.cases[index], peers_, plan_.rules, arena_for(index), *stopwatch_);
+        return race(plan_.cases[index], plan_.peers.found, plan_.rules, arena_for(index),
+                    *stopwatch_);
     } catch (const Error& error) {
       obstacle = error;
       // After a fault, a GPU's context fails every later call too.
@@ -218,7 +218,7 @@ class Run {
   Device device_;
   int threads_;
   std::vector<std::optional<Error>> obstacles_;  // Why each case cannot run.
-  Peers peers_;
+
   std::unique_ptr<Stopwatch> stopwatch_;
   std::optional<Arena> arena_;
   Results results_;

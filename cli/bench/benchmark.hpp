@@ -14,7 +14,7 @@ struct Benchmark {
   Rules rules{};
   bool lone = false;
   std::int64_t seed = 0;
-  std::vector<std::string> against{};
+  PeerSearch peers{};
   bool print_table = true;
 };
 

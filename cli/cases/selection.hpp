@@ -39,6 +39,7 @@ class CaseChoice {
 
   // Prints the cases if `--list` asks for that, and says whether it did.
   bool list(const std::vector<Case>& cases) const;
+  bool only_lists() const { return list_; }
 
   std::int64_t seed() const { return seed_; }
 

@@ -57,9 +57,18 @@ bool save(const Results& results, const BenchArguments& arguments,
 ExitCode bench(const BenchArguments& arguments) {
   const Options options = arguments.options.resolve();
   const DeviceInfo device = arguments.device.resolve(arguments.cases.dtypes());
+  const PeerSearch peers =
+      arguments.cases.only_lists()
+          ? PeerSearch{}
+          : find_peers(device.device, options.threads != 0 ? options.threads : get_num_threads(),
+                       arguments.against);
   const std::vector<Case> cases = arguments.cases.resolve(device.device.backend);
-  if (arguments.cases.list(cases)) return success;
   check_output_path("--json", arguments.json);
+  if (arguments.cases.only_lists()) {
+    if (arguments.json != "-") arguments.cases.list(cases);
+    if (!arguments.json.empty()) write_cases_json(arguments.json, cases);
+    return success;
+  }
   check_output_path("--csv", arguments.csv);
   if (!arguments.csv.empty() && arguments.csv == arguments.json) {
     refuse("--json and --csv are both '", arguments.csv, "'; give each its own file");
@@ -72,8 +81,8 @@ ExitCode bench(const BenchArguments& arguments) {
   const Rules rules{options, arguments.rounds != 0 ? arguments.rounds : usual_rounds,
                     static_cast<double>(arguments.turn_ms) * 1e-3};
   const Results results =
-      run_benchmark({device, cases, rules, arguments.lone, arguments.cases.seed(),
-                     arguments.against, arguments.json != "-" && arguments.csv != "-"});
+      run_benchmark({device, cases, rules, arguments.lone, arguments.cases.seed(), peers,
+                     arguments.json != "-" && arguments.csv != "-"});
   if (!save(results, arguments, plotter)) return failed;
 
   const auto is_wrong = [](const Row& row) { return !row.ours.failure.empty(); };

@@ -88,7 +88,7 @@ std::shared_ptr<Peer> make_cblas_peer(const SharedLibrary& library, PeerInfo inf
     fail(ErrorCode::device_unavailable, library.path(),
          " has no cblas_sgemm; name a CBLAS library with 32-bit integers");
   }
-  info.path = library.path();
+  if (info.path.empty()) info.path = library.path();
   return std::make_shared<Cblas>(library, std::move(info));
 }
 

@@ -1,5 +1,7 @@
 #include "peers/host_library.hpp"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <filesystem>
 
@@ -8,12 +10,13 @@
 #endif
 
 #include "core/text.hpp"
+#include "runtime/files.hpp"
 #include "strings.hpp"
 
 namespace tilemul::cli {
 namespace {
 
-std::filesystem::path program_folder() {
+std::filesystem::path program_path() {
   std::string program = "/proc/self/exe";
 #if defined(__APPLE__)
   char buffer[4096];
@@ -21,14 +24,14 @@ std::filesystem::path program_folder() {
   if (_NSGetExecutablePath(buffer, &size) == 0) program = buffer;
 #endif
   std::error_code ignored;
-  return std::filesystem::canonical(program, ignored).parent_path();
+  return std::filesystem::canonical(program, ignored);
 }
 
 std::vector<std::filesystem::path> library_folders() {
   std::vector<std::filesystem::path> folders;
   std::error_code ignored;
   for (const auto& peer :
-       std::filesystem::directory_iterator(program_folder() / "peers", ignored)) {
+       std::filesystem::directory_iterator(program_path().parent_path() / "peers", ignored)) {
     folders.push_back(peer.path() / "lib");
   }
   if (const std::filesystem::path conda = environment("CONDA_PREFIX"); !conda.empty()) {
@@ -38,6 +41,24 @@ std::vector<std::filesystem::path> library_folders() {
   folders.insert(folders.end(), {"/opt/homebrew/opt/openblas/lib", "/opt/homebrew/lib"});
 #endif
   return folders;
+}
+
+// A library from conda may need the newer C++ runtime beside it, and a process can have only one.
+// (`dlmopen` would allow two, but corrupts the heap once both start threads.) Returns if there is
+// none, or if this is already the restarted program.
+void restart_with_runtime_beside(const std::filesystem::path& library) {
+  const std::filesystem::path runtime = library.parent_path() / "libstdc++.so.6";
+  const std::string preloaded = environment("LD_PRELOAD");
+  std::error_code ignored;
+  if (!exists(runtime, ignored) || preloaded.find("libstdc++") != std::string::npos) return;
+  if (runtime.string().find_first_of(" :") != std::string::npos) return;  // The list's separators.
+  std::vector<std::string> words = split(read_file("/proc/self/cmdline").value_or(""), '\0');
+  std::vector<char*> arguments;
+  arguments.reserve(words.size());
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.back() = nullptr;  // In place of the empty word after the last terminator.
+  setenv("LD_PRELOAD", trim(concat(preloaded, " ", runtime.string())).c_str(), 1);
+  execv(program_path().c_str(), arguments.data());
 }
 
 std::vector<long> version_numbers(const std::string& version) {
@@ -75,12 +96,24 @@ SharedLibrary open_host_library(const std::vector<std::string>& files) {
   candidates.insert(candidates.end(), files.begin(), files.end());
   std::string why_not;
   auto library = SharedLibrary::open(candidates, why_not, SharedLibrary::Binding::isolated);
-  if (!library) {
-    std::string ignored;  // It may need a newer C++ runtime than the one this process has.
-    library = SharedLibrary::open(candidates, ignored, SharedLibrary::Binding::separate);
+  if (!library && why_not.find("libstdc++.so.6: version") != std::string::npos) {
+    for (const std::string& candidate : candidates) restart_with_runtime_beside(candidate);
   }
   if (!library) fail(ErrorCode::device_unavailable, why_not);
   return *library;
+}
+
+std::optional<SharedLibrary> open_second_copy(const SharedLibrary& library) {
+  std::error_code error;
+  std::string folder = std::filesystem::temp_directory_path(error) / "tilemul-XXXXXX";
+  if (error || mkdtemp(folder.data()) == nullptr) return std::nullopt;
+  const std::string copy = folder + "/peer.so";
+  std::filesystem::copy_file(library.path(), copy, error);
+  std::string why_not;
+  auto opened =
+      error ? std::nullopt : SharedLibrary::open({copy}, why_not, SharedLibrary::Binding::isolated);
+  std::filesystem::remove_all(folder, error);
+  return opened;
 }
 
 std::string outdated_warning(const std::string& version, const std::string& current) {

@@ -81,23 +81,18 @@ class Blis {
   }
 
   // `wanted` is null for its own choice.
-  std::shared_ptr<Peer> make_peer(const char* wanted) const {
+  std::shared_ptr<Peer> make_peer(const char* wanted, const std::string& path) const {
     const std::string kernels = name_of_id_(start(wanted));
     const std::string warning =
         both(outdated_warning(version_(), "1.0"), kernels == "generic" ? "plain C kernels" : "");
     const std::string name = wanted != nullptr ? "BLIS-" + kernels : "BLIS";
-    return make_cblas_peer(library_, {name, version_(), kernels, "", warning});
-  }
-
-  static void ask_for(const char* wanted) {
-    if (wanted != nullptr) setenv(variable, wanted, 1);
+    return make_cblas_peer(library_, {name, version_(), kernels, path, warning});
   }
 
  private:
-  static constexpr const char* variable = "BLIS_ARCH_TYPE";
-
   int start(const char* wanted) const {
-    ask_for(wanted);
+    constexpr const char* variable = "BLIS_ARCH_TYPE";
+    if (wanted != nullptr) setenv(variable, wanted, 1);
     start_();
     const int id = chosen_id_();
     if (wanted != nullptr) unsetenv(variable);
@@ -121,16 +116,9 @@ Peers blis(const SharedLibrary& library) {
     if (has.avx512 && first.probe("skx") == "skx") suitable.push_back("skx");
     if (has.avx2 && first.probe("zen3") == "zen3") suitable.push_back("zen3");
   }
-  Peers peers{first.make_peer(suitable.empty() ? nullptr : suitable.front())};
-  if (suitable.size() > 1) {
-    Blis::ask_for(suitable.back());  // A separate copy takes the environment as it loads.
-    std::string why_not;
-    const auto copy =
-        SharedLibrary::open({library.path()}, why_not, SharedLibrary::Binding::separate);
-    // Without separate copies, the loader hands back the first, whose kernels are fixed.
-    if (copy && copy->find<void()>("bli_init") != library.find<void()>("bli_init")) {
-      peers.push_back(Blis(*copy).make_peer(suitable.back()));
-    }
+  Peers peers{first.make_peer(suitable.empty() ? nullptr : suitable.front(), library.path())};
+  if (const auto copy = suitable.size() > 1 ? open_second_copy(library) : std::nullopt) {
+    peers.push_back(Blis(*copy).make_peer(suitable.back(), library.path()));
   }
   return peers;
 }

@@ -50,6 +50,7 @@ struct PeerSearch {
 
 // Every peer that is installed for the device, or just those in `against`: names, "none", or files
 // of CBLAS libraries. Throws if one of those does not load. CPU peers will use `threads` threads.
+// The program may start again from `main`, so call this before reading input or printing.
 PeerSearch find_peers(Device device, int threads, const std::vector<std::string>& against = {});
 
 }  // namespace tilemul::cli

@@ -38,14 +38,18 @@ void add_timing(Json& object, const Timing& timing) {
   add_text(object, "skipped", timing.skipped);
 }
 
-Json to_json(const Row& row) {
-  const Case& product = row.product;
+Json to_json(const Case& product) {
   Json object{{"suite", product.suite},   {"dtype", to_string(product.dtype)},
               {"layout", product.layout}, {"m", product.m},
               {"n", product.n},           {"k", product.k}};
   if (product.batch != 1) object["batch"] = product.batch;
   if (product.count != 0) object["count"] = product.count;
   add_text(object, "label", product.label);
+  return object;
+}
+
+Json to_json(const Row& row) {
+  Json object = to_json(row.product);
   add_timing(object, row.ours);
   if (row.ours.counts()) {
     object["largest_error"] = rounded(row.ours.largest_error, 2);
@@ -160,6 +164,12 @@ std::string csv_cells(const Results& results, const Row& row) {
 }
 
 }  // namespace
+
+void write_cases_json(const std::string& path, const std::vector<Case>& cases) {
+  Json file{{"format", "tilemul-cases"}, {"version", format_version}, {"cases", Json::array()}};
+  for (const Case& product : cases) file["cases"].push_back(to_json(product));
+  write_json(path, file);
+}
 
 void write_results_json(const std::string& path, const Results& results) {
   Json file{{"format", format_name},

@@ -7,6 +7,9 @@
 
 namespace tilemul::cli {
 
+// Cases that have not been run.
+void write_cases_json(const std::string& path, const std::vector<Case>& cases);
+
 void write_results_json(const std::string& path, const Results& results);
 
 // Refuses anything but a result file of a version that this program knows.

@@ -20,9 +20,6 @@ void* open_handle(const std::string& name, [[maybe_unused]] SharedLibrary::Bindi
 #if defined(RTLD_DEEPBIND) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
   if (binding == SharedLibrary::Binding::isolated) flags |= RTLD_DEEPBIND;
 #endif
-#if defined(__GLIBC__)
-  if (binding == SharedLibrary::Binding::separate) return dlmopen(LM_ID_NEWLM, name.c_str(), flags);
-#endif
   return dlopen(name.c_str(), flags);
 }
 

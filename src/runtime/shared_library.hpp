@@ -13,7 +13,6 @@ class SharedLibrary {
   enum class Binding {
     normal,
     isolated,  // Prefers its own symbols to the process's, so that two BLAS libraries can coexist.
-    separate,  // A copy of its own, with its own copies of what it links. Needs glibc.
   };
 
   // The first of `candidates` (file names or paths) that loads. Otherwise `why_not` says why.
