@@ -90,7 +90,7 @@ Plan make_plan(const Task& task, const Description& device, const Config& config
   const Task inner = into_workspace(task);
   plan.reserve(p.batch * p.m * p.n * size_of(p.output));
   const auto copy = [&](const Operand& from, const Operand& to, const char* summary) {
-    add_copy(Copy{from, to, p.batch, p.m, p.n}, std::nullopt, p.output, summary, plan);
+    add_copy(Copy{from, to, p.batch, p.m, p.n}, std::nullopt, p.output, summary, device, plan);
   };
   if (p.beta != 0) copy(p.c, inner.problem.c, "c overlaps an input, so copy it aside");
   family_of(config.family).add_steps(inner, device, plan);

@@ -57,7 +57,7 @@ TEST_F(Hopper, SmallIntegersAreExactInF32) {
 
 TEST_F(Hopper, AnyStrides) {
   expect_right_in_each_config(
-      in_each_layout({.m = 150, .n = 140, .k = 130, .input = DType::f16, .a = {.step = 2}, .b = {.reversed = true}, .c = {.step = 3}, .options = {.beta = 1}}), square_tile);
+      in_each_layout({.m = 150, .n = 140, .k = 130, .input = DType::f16, .a = {.step = 2}, .b = {.reversed = true}, .c = {.transposed = true, .padding = 3}, .options = {.beta = 1}}), square_tile);
 }
 
 TEST_F(Hopper, Tf32) {

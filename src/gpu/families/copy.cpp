@@ -10,10 +10,10 @@ namespace tilemul::gpu {
 namespace {
 
 constexpr int threads = 256;
-constexpr int depth = 4;           // Three such blocks have 48 KiB in flight on a compute unit.
+constexpr int resident_blocks = 2;
 constexpr std::uint64_t widest_block = 64;  // Threads. A wider block would idle at a row's ragged end.
 
-CopyJob add_job(const Copy& copy, DType dtype, Launch& launch) {
+CopyJob add_job(const Copy& copy, DType dtype, int depth, Launch& launch) {
   const bool gathers = copy.from.col_stride != 1;
   const std::int64_t words = ceil_div(copy.cols, 16 / size_of(dtype));
   const auto width = static_cast<int>(std::min(std::bit_ceil(static_cast<std::uint64_t>(words)), widest_block));
@@ -27,8 +27,8 @@ CopyJob add_job(const Copy& copy, DType dtype, Launch& launch) {
           .to = strides_of(copy.to),
           .source = source.span,
           .plane_stride = copy.plane_stride,
-          .blocks_x = static_cast<unsigned>(blocks_x),
-          .blocks_y = static_cast<unsigned>(blocks_y),
+          .blocks_x = divisor_of(grid_size(blocks_x)),
+          .blocks_y = divisor_of(grid_size(blocks_y)),
           .blocks = grid_size(blocks_x * blocks_y * copy.batch),
           .width_log2 = std::countr_zero(static_cast<unsigned>(width)),
           .to_aligned = row_alignment(copy.to, dtype) == 16 ? 1 : 0,
@@ -37,9 +37,14 @@ CopyJob add_job(const Copy& copy, DType dtype, Launch& launch) {
 
 }  // namespace
 
-void add_copy(const Copy& first, const std::optional<Copy>& second, DType dtype, const std::string& summary, Plan& plan) {
+void add_copy(const Copy& first, const std::optional<Copy>& second, DType dtype, const std::string& summary, const Description& device, Plan& plan) {
+  // Few elements are spread over the whole device; many need more loads in flight.
+  const auto elements = [](const Copy& copy) { return copy.batch * copy.rows * copy.cols; };
+  const std::int64_t words = (elements(first) + (second ? elements(*second) : 0)) * size_of(dtype) / 16;
+  const int first_wave = resident_blocks * device.compute_units;
+  const int depth = words <= std::int64_t{2} * first_wave * threads ? 1 : 4;
   Launch launch;
-  const CopyParams params{add_job(first, dtype, launch), add_job(second.value_or(first), dtype, launch)};
+  const CopyParams params{add_job(first, dtype, depth, launch), add_job(second.value_or(first), dtype, depth, launch), static_cast<unsigned>(first_wave * (depth == 1 ? 2 : 1))};
   launch.blocks[0] = grid_size(std::int64_t{params.first.blocks} + (second ? params.second.blocks : 0));
   launch.threads = threads;
   launch.overlaps_previous = true;

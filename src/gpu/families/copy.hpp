@@ -22,6 +22,6 @@ struct Copy {
 };
 
 // Appends one launch for both copies. `dtype` is the sources'.
-void add_copy(const Copy& first, const std::optional<Copy>& second, DType dtype, const std::string& summary, Plan& plan);
+void add_copy(const Copy& first, const std::optional<Copy>& second, DType dtype, const std::string& summary, const Description& device, Plan& plan);
 
 }  // namespace tilemul::gpu

@@ -36,6 +36,13 @@ std::uint32_t grid_size(std::int64_t blocks) {
   return static_cast<std::uint32_t>(blocks);
 }
 
+Divisor divisor_of(std::int64_t value) {
+  const auto d = static_cast<std::uint64_t>(value);
+  const auto shift = static_cast<unsigned>(std::bit_width(d - 1));
+  const std::uint64_t multiplier = (((std::uint64_t{1} << shift) - d) << 32) / d + 1;
+  return {static_cast<unsigned>(d), static_cast<unsigned>(multiplier), shift};
+}
+
 Readable readable(const Operand& operand, DType dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols) {
   const std::int64_t skipped_bytes = operand.byte_offset % slot_alignment;
   const auto reach = [](std::int64_t length, std::int64_t stride) { return std::max<std::int64_t>((length - 1) * stride, 0); };

@@ -43,6 +43,9 @@ int row_alignment(const Operand& x, DType dtype);
 // A count of blocks along x. Refuses one that no grid can have.
 std::uint32_t grid_size(std::int64_t blocks);
 
+// `value` is from 1 to 2^31 - 1.
+Divisor divisor_of(std::int64_t value);
+
 // An operand as the kernels' `LineReader` takes it.
 struct Readable {
   Pointer buffer;

@@ -17,41 +17,43 @@ using std::int64_t;
 
 constexpr int64_t longest_piece = int64_t{1} << 30;  // The kernel counts along one in 32 bits.
 
-enum class Access { aligned, shifted, strided };
-
-// How the kernel reads the rows of `lines`, which have `length` elements.
-Access access_of(const Operand& lines, DType dtype, int64_t length) {
-  const int alignment = row_alignment(lines, dtype);
-  if (alignment == 0) return Access::strided;
-  return alignment == 16 && length * size_of(dtype) % 16 == 0 ? Access::aligned : Access::shifted;
-}
+enum class Access { aligned, shifted, elements };
 
 const char* name_of(Access access) {
-  return access == Access::aligned ? "aligned" : access == Access::shifted ? "shifted" : "strided";
+  return access == Access::aligned ? "aligned" : access == Access::shifted ? "shifted" : "elements";
 }
 
-// What the operands' layout decides.
+// How the operands are read. Unaligned lines go by the element, or as shifted words if `shifts`.
 struct Reading {
   int width;  // Elements in 16 bytes.
   bool along_k;
-  Access a;
-  Access b;
+  bool contiguous;
+  Access a = Access::elements;
+  Access b = Access::elements;
 
-  explicit Reading(const Problem& p)
-      : width(16 / size_of(p.input)),
-        along_k(p.n == 1 || std::abs(p.b.row_stride) < std::abs(p.b.col_stride)),
-        a(along_k ? access_of(only_row(p.a), p.input, p.k) : Access::strided),
-        b(along_k ? access_of(p.b.transposed(), p.input, p.k) : access_of(p.b, p.input, p.n)) {}
+  Reading(const Problem& p, bool shifts)
+      : width(16 / size_of(p.input)), along_k(p.n == 1 || std::abs(p.b.row_stride) < std::abs(p.b.col_stride)) {
+    const Operand lines = along_k ? p.b.transposed() : p.b;
+    contiguous = lines.col_stride == 1 && (!along_k || p.a.col_stride == 1);
+    if (!contiguous) return;
+    const auto access_of = [&](const Operand& operand) {
+      const bool whole_words = (along_k ? p.k : p.n) % width == 0;
+      return whole_words && row_alignment(operand, p.input) == 16 ? Access::aligned : Access::shifted;
+    };
+    Operand vector = p.a;
+    vector.row_stride = 0;
+    b = access_of(lines);
+    if (along_k) a = access_of(vector);
+    if (!shifts && uses_shifts()) a = b = Access::elements;
+  }
 
-  bool aligned() const { return b == Access::aligned && (!along_k || a == Access::aligned); }
+  bool uses_shifts() const { return a == Access::shifted || b == Access::shifted; }
+
+  // Reads that a thread has in flight, in 32 registers.
+  int loads() const { return uses_shifts() || (b == Access::elements && width == 8) ? 4 : 8; }
 
   // Per compute unit. Aligned loads leave a thread content with 64 registers; others need more.
-  int resident_threads() const { return aligned() ? 1024 : b == Access::strided || (along_k && a == Access::strided) ? 512 : 768; }
-
-  static Operand only_row(Operand vector) {
-    vector.row_stride = 0;
-    return vector;
-  }
+  int resident_threads() const { return !contiguous ? 512 : b == Access::aligned && !uses_shifts() ? 1024 : 768; }
 };
 
 // A configuration as the kernel sees it.
@@ -78,7 +80,7 @@ double predict_us(const Problem& p, const Reading& reading, const Config& config
   const double bytes = static_cast<double>(p.batch * p.n) * static_cast<double>(p.k * size_of(p.input));
   const double busiest = std::ceil(blocks / device.compute_units) * bytes / blocks;
   const double stream = std::max(bytes / (device.memory_gb_s * 930), busiest / 8e4);
-  return 1.2 + std::max(stream, 0.6 * rounds * waves) + (config.splits > 1 ? Pieces(p, config.splits).predicted_us() : 0);
+  return 1.2 + 0.02 * blocks / device.compute_units + std::max(stream, 0.6 * rounds * waves) + (config.splits > 1 ? Pieces(p, config.splits).predicted_us() : 0);
 }
 
 std::string obstacle(const Task& task, const Description& /*device*/) {
@@ -104,18 +106,20 @@ void propose_splits(const Problem& p, const Reading& reading, Config config, con
   }
 }
 
-void propose(const Task& task, const Description& device, std::vector<Candidate>& out) {
-  const Problem& p = task.problem;
-  const Reading reading(p);
+void propose_reading(const Problem& p, bool shifts, const Description& device, std::vector<Candidate>& out) {
+  const Reading reading(p, shifts);
+  if (shifts != reading.uses_shifts()) return;
   const auto add = [&](int threads, int block_n, int block_k, int depth) {
-    propose_splits(p, reading, {.family = Kernel::gemv, .tile = {1, block_n, block_k, threads / device.lanes}, .stages = depth}, device, out);
+    const Config config{.family = Kernel::gemv, .tile = {1, block_n, block_k, threads / device.lanes}, .stages = depth, .realigned = shifts ? 1 : 0};
+    propose_splits(p, reading, config, device, out);
   };
-  const int loads = reading.aligned() ? 8 : 4;  // In flight. A shifted load takes two words.
-  for (const int threads : {128, 256, 512}) {
-    for (int threads_x = reading.along_k ? 8 : 2; threads_x <= (reading.along_k ? threads : 64); threads_x *= 2) {
+  const int loads = reading.loads();
+  const int narrowest = reading.b == Access::elements ? 16 : reading.along_k ? 8 : 2;
+ for (const int threads : {128, 256, 512}) {
+    for (int threads_x = narrowest; threads_x <= (reading.along_k ? threads : 128); threads_x *= 2) {
       const int run = threads_x * reading.width;
       const int threads_y = threads / threads_x;
-      if (threads_x > 8 && run >= 2 * (reading.along_k ? p.k : p.n)) break;
+      if (threads_x > std::max(narrowest, 8) && run >= 2 * (reading.along_k ? p.k : p.n)) break;
       if (reading.along_k) {
         add(threads, threads_y, run, loads / 2);
         add(threads, threads_y * 2, run, loads / 4);
@@ -128,12 +132,17 @@ void propose(const Task& task, const Description& device, std::vector<Candidate>
   }
 }
 
+void propose(const Task& task, const Description& device, std::vector<Candidate>& out) {
+  propose_reading(task.problem, false, device, out);
+  if (size_of(task.problem.input) == 2) propose_reading(task.problem, true, device, out);
+}
+
 void add_steps(const Task& task, const Description& device, Plan& plan) {
   const Config& config = plan.config;
   const Pieces pieces(task.problem, config.splits);
   const Pointer partials = plan.reserve(config.splits > 1 ? pieces.workspace_bytes() : 0);
   const Problem p = config.splits > 1 ? pieces.first_pass(partials) : task.problem;
-  const Reading reading(p);
+  const Reading reading(p, config.realigned != 0);
   const Block block(config, reading, device);
   const Readable a = readable(p.a, p.input, p.batch, 1, p.k);
   const Readable b = readable(p.b, p.input, p.batch, p.k, p.n);
@@ -148,10 +157,10 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
   launch.overlaps_previous = true;
   launch.buffers = {a.buffer, b.buffer, pointer_to(p.c)};
   launch.set_params(GemvParams{params_of(p), a.span, b.span, piece_length(p, config), pieces.stride(),
-                               static_cast<unsigned>(config.splits), static_cast<unsigned>(blocks_n)});
+                               divisor_of(config.splits), divisor_of(blocks_n), static_cast<unsigned>(device.compute_units * (reading.resident_threads() / block.threads))});
   plan.steps.push_back({instantiate("gemv.cu", {{"INPUT", to_string(p.input)}, {"OUTPUT", to_string(p.output)}, {"ALONG_K", reading.along_k},
                                     {"A_ACCESS", name_of(reading.a)}, {"B_ACCESS", name_of(reading.b)}, {"THREADS", block.threads}, {"THREADS_X", block.threads_x},
-                                    {"OUTPUTS", block.outputs}, {"DEPTH", config.stages}, {"RESIDENT_THREADS", reading.resident_threads()}, {"PREFETCH", 1}, {"TRIGGER", 0}}),
+                                    {"OUTPUTS", block.outputs}, {"DEPTH", config.stages}, {"RESIDENT_THREADS", reading.resident_threads()}, {"CONTIGUOUS", reading.contiguous}}),
                         launch, concat(reading.along_k ? "dot products" : "a weighted sum of rows", ", with ", name_of(reading.b), " loads")});
   if (config.splits > 1) pieces.add_second_pass(partials, plan);
 }

@@ -17,7 +17,7 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t longest_side = int64_t{1} << 30;  // Coordinates have 32 bits.
+constexpr int64_t longest_side = int64_t{1} << 29;  // A line's bytes are counted in 32 bits.
 constexpr int64_t most_units = int64_t{1} << 31;
 
 // Below this, rounding errors are so few that the split method has more than plain f32.
@@ -46,7 +46,7 @@ class Proposer {
     for (int realigned = 0; realigned <= (size.n <= 128 ? 2 : 0); ++realigned) {
       const Config config{.family = Kernel::hopper, .tile = tile, .swapped = swapped, .realigned = realigned};
       const Setup whole(task_, device_, config);
-      if (realigned == 0 || (realigned == 1 ? whole.a : whole.b).route == Route::realigned) propose_teams(whole);
+      if (realigned == (whole.shape.a.realigned ? 1 + int{whole.shape.b.realigned} : 0)) propose_teams(whole);
     }
   }
 
@@ -61,7 +61,7 @@ class Proposer {
     };
     with(1, 1);
     const int units = device_.compute_units;
-    if (!whole.shape.realigns && whole.units > units / 4 && whole.units_m * whole.units_n > 1) with(2, 1);
+    if (!whole.shape.realigns() && whole.units > units / 4 && whole.units_m * whole.units_n > 1) with(2, 1);
     if (task_.batch_invariant || whole.method == Method::planes) return;
 
     const int64_t most = std::min(whole.k_tiles, int64_t{units} * whole.shape.blocks_per_unit() / whole.units);
@@ -109,7 +109,10 @@ std::string obstacle(const Task& task, const Description& device) {
   if (device.sm() != 90) return needs("sm_90, but the device is ", device.arch);
   if (p.input == DType::f64) return needs("f16, bf16 or f32, but the operands are f64");
   if (p.k == 0) return needs("K > 0 and alpha other than 0");
-  if (std::max({p.m, p.n, p.k, 4 * p.batch}) > longest_side) return needs("sides of at most 2^30");
+  if (std::max({p.m, p.n, p.k, 4 * p.batch}) > longest_side) return needs("sides of at most 2^29");
+  if (p.c.col_stride != 1 || std::abs(p.c.row_stride) > longest_side) {
+ return needs("a c whose rows or columns are contiguous, and at most 2^29 apart");
+}
   if (p.input != DType::f32) return "";
   if (task.precision == Precision::fma) return needs("the tensor cores, which precision 'fma' forbids");
   if (task.batch_invariant) return needs("f16 or bf16 to be batch_invariant");
@@ -153,12 +156,12 @@ TensorMap map_of(const Source& source, const OperandShape& tile, const Setup& se
 }
 
 // The height, in units, at which a wave's tiles cover about as many rows as columns.
-unsigned band_of(const Setup& setup) {
+int64_t band_of(const Setup& setup) {
   const Tile& tile = setup.config.tile;
   const double side = std::sqrt(static_cast<double>(setup.blocks) * tile.m * tile.n);
   const int unit_m = tile.m * (setup.teamwork == Teamwork::share_b ? 2 : 1);
   const int64_t bands = std::max<int64_t>(std::llround(static_cast<double>(setup.units_m * unit_m) / side), 1);
-  return static_cast<unsigned>(ceil_div(setup.units_m, bands));
+  return ceil_div(setup.units_m, bands);
 }
 
 KernelSource kernel_of(const Setup& setup, const Problem& p) {
@@ -167,14 +170,14 @@ KernelSource kernel_of(const Setup& setup, const Problem& p) {
   const std::string mma = setup.method == Method::tf32 ? "\"k8.f32.tf32.tf32\"" : concat("\"k16.f32.", input, ".", input, "\"");
   return instantiate("hopper.cu", {{"INPUT", input}, {"OUTPUT", to_string(p.output)}, {"MMA", mma}, {"BLOCK_M", shape.a.rows}, {"BLOCK_N", shape.b.rows},
                                    {"A_K_MAJOR", shape.a.k_major}, {"B_K_MAJOR", shape.b.k_major}, {"C_TRANSPOSED", shape.c_transposed},
-                                   {"READS_C", p.beta != 0}, {"REALIGNS", shape.realigns}, {"PLANES", shape.planes}, {"TRIGGER", 0}});
+                                   {"READS_C", p.beta != 0}, {"A_REALIGNED", shape.a.realigned}, {"B_REALIGNED", shape.b.realigned}, {"PLANES", shape.planes}, {"TRIGGER", 1}});
 }
 
 std::string summary_of(const Setup& setup) {
   constexpr std::array methods{"wgmma", "wgmma in tf32", "wgmma on six products of bf16 planes"};
   constexpr std::array teams{"", ", pairs of blocks share A", ", pairs of blocks share B", ", a cluster adds up the pieces of K"};
   return concat(methods.at(static_cast<int>(setup.method)), setup.config.swapped ? ", operands swapped" : "",
-                teams.at(static_cast<int>(setup.teamwork)), setup.shape.realigns ? ", unaligned lines shifted in shared memory" : "");
+                teams.at(static_cast<int>(setup.teamwork)), setup.shape.realigns() ? ", unaligned lines shifted in shared memory" : "");
 }
 
 // `p` has the C that the kernel writes.
@@ -187,28 +190,33 @@ void add_product(const Setup& setup, const Problem& p, int64_t piece_stride, Poi
   launch.cluster = config.cluster;
   launch.overlaps_previous = true;
   launch.buffers = {pointer_to(p.a), pointer_to(p.b), pointer_to(p.c), marks};
-  int copied_bytes = 0;
-  for (const auto& [source, tile] : {std::pair{setup.a, setup.shape.a}, {setup.b, setup.shape.b}}) {
-    const TensorMap map = source.route == Route::realigned ? TensorMap{.origin = marks} : map_of(source, tile, setup);
-    launch.maps.push_back(map);
-    copied_bytes += static_cast<int>(map.box[1]) * tile.line_bytes() * tile.slabs();
-  }
+  const auto add_map = [&](const Source& source, const OperandShape& tile) {
+    launch.maps.push_back(tile.realigned ? TensorMap{.origin = marks} : map_of(source, tile, setup));
+    return static_cast<int>(launch.maps.back().box[1]) * tile.line_bytes() * tile.slabs();
+  };
+  const int64_t band = band_of(setup);
+  const int64_t last_band = (setup.units_m - 1) / band;
+  const Operand c_lines = config.swapped ? p.c.transposed() : p.c;
   launch.set_params(Params{
       .product = params_of(p),
       .piece_stride = piece_stride,
       .units = static_cast<unsigned>(setup.units),
-      .units_m = static_cast<unsigned>(setup.units_m),
       .units_n = static_cast<unsigned>(setup.units_n),
-      .pieces = static_cast<unsigned>(config.splits),
-      .band = band_of(setup),
-      .k_tiles = static_cast<int>(setup.k_tiles),
+      .last_band = static_cast<unsigned>(last_band),
+      .pieces = divisor_of(config.splits),
+      .matrix_units = divisor_of(setup.units_m * setup.units_n),
+      .band_units = divisor_of(band * setup.units_n),
+      .band_height = divisor_of(band),
+      .last_band_height = divisor_of(setup.units_m - last_band * band),
+      .piece_tiles = static_cast<unsigned>(setup.k_tiles / config.splits),
+      .longer_pieces = static_cast<unsigned>(setup.k_tiles % config.splits),
       .teamwork = setup.teamwork,
       .stages = config.stages,
-      .copied_bytes = copied_bytes,
+      .a_bytes = add_map(setup.a, setup.shape.a),
+      .b_bytes = add_map(setup.b, setup.shape.b),
       .prefetched_tiles = setup.repacked_operands() == 2 || setup.resident == 1 ? 0 : config.stages,
-      .realigns_a = setup.a.route == Route::realigned,
-      .realigns_b = setup.b.route == Route::realigned,
-      .c_aligned = row_alignment(config.swapped ? p.c.transposed() : p.c, p.output) == word_bytes});
+      .c_pitch = static_cast<int>(c_lines.row_stride),
+      .c_aligned = row_alignment(c_lines, p.output) == word_bytes ? 1 : 0});
   plan.steps.push_back({kernel_of(setup, p), launch, summary_of(setup)});
 }
 
@@ -218,7 +226,7 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
   const std::optional<Copy> b = repack(setup.b, setup, plan);
   if (a || b) {
     add_copy(a ? *a : *b, a ? b : std::nullopt, task.problem.input,
-             setup.method == Method::planes ? "split a and b into three planes of bf16" : concat("repack ", a && b ? "both operands" : "an operand", " for the copy engine"), plan);
+             setup.method == Method::planes ? "split a and b into three planes of bf16" : concat("repack ", a && b ? "both operands" : "an operand", " for the copy engine"), device, plan);
   }
 
   const Pieces pieces(task.problem, plan.config.splits);

@@ -78,11 +78,10 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
       b(source_of(problem.b.transposed(), problem.n, problem, method, config.realigned >= 2)),
       through_pieces(config.splits > 1 && config.cluster == 1) {
   const int element_bytes = staged_element_bytes(method);
-  shape = {.a = {config.tile.m, element_bytes, a.k_major},
-           .b = {config.tile.n, element_bytes, b.k_major},
+  shape = {.a = {config.tile.m, element_bytes, a.k_major, a.route == Route::realigned},
+           .b = {config.tile.n, element_bytes, b.k_major, b.route == Route::realigned},
            .output_bytes = through_pieces ? 4 : size_of(problem.output),
            .c_transposed = config.swapped,
-           .realigns = config.realigned != 0,
            .planes = planes_of(method)};
   const int64_t tiles_m = ceil_div(problem.m, config.tile.m);
   const int64_t tiles_n = ceil_div(problem.n, config.tile.n);

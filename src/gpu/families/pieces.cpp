@@ -37,7 +37,7 @@ void Pieces::add_second_pass(Pointer workspace, Plan& plan) const {
   launch.shared_bytes = launch.threads * size_of(sum_type_);
   launch.overlaps_previous = true;
   launch.buffers = {workspace, pointer_to(p.c)};
-  launch.set_params(ReduceParams{params_of(p), stride()});
+  launch.set_params(ReduceParams{params_of(p), stride(), divisor_of(ceil_div(p.n, outputs)), divisor_of(p.m)});
   plan.steps.push_back({instantiate("reduce.cu", {{"SUM", to_string(sum_type_)}, {"OUTPUT", to_string(p.output)}, {"OUTPUTS", outputs}, {"GROUPS", groups}}),
                         launch, concat("add up the ", count_, " pieces of K")});
 }

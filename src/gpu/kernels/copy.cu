@@ -3,6 +3,7 @@
 //
 // A thread takes DEPTH pieces of 16 bytes from the target's rows. Other constants: ELEMENT, THREADS.
 #include "dialect.h"
+#include "divide.h"
 #include "line_reader.h"
 
 namespace tilemul::gpu::copy {
@@ -48,17 +49,19 @@ TM_FUNCTION void store(TM_LOCAL const CopyJob& job, TM_GLOBAL Target* to, Vector
 #endif
 
 template <Access access>
-TM_FUNCTION void copy_block(TM_LOCAL const CopyJob& job, u32 block, u32 t, TM_GLOBAL const Element* from, TM_GLOBAL Target* to) {
+TM_FUNCTION void copy_block(TM_LOCAL const CopyJob& job, u32 block, u32 t, bool early, TM_GLOBAL const Element* from, TM_GLOBAL Target* to) {
   // Neighbouring threads read neighbouring addresses. When gathering, which is mostly transposing,
   // a warp takes 8 rows by 4 pieces, and so both reads and writes whole sectors.
-  constexpr bool gathers = access == Access::strided;
+  constexpr bool gathers = access == Access::elements;
   const int threads_x = gathers ? 4 : 1 << job.width_log2;
   const int threads_y = gathers ? THREADS / 4 : THREADS >> job.width_log2;
   const int x = gathers ? t / 8 % 4 : t & (threads_x - 1);
   const int y = gathers ? t / 32 * 8 + t % 8 : t >> job.width_log2;
-  const Index first_col = (Index(block % job.blocks_x) * threads_x * (gathers ? DEPTH : 1) + x) * width;
-  const Index first_row = Index(block / job.blocks_x % job.blocks_y) * threads_y * (gathers ? 1 : DEPTH) + y;
-  const Index batch = block / job.blocks_x / job.blocks_y;
+  const Division across = divide(block, job.blocks_x);
+  const Division down = divide(across.quotient, job.blocks_y);
+  const Index first_col = (Index(across.remainder) * threads_x * (gathers ? DEPTH : 1) + x) * width;
+  const Index first_row = Index(down.remainder) * threads_y * (gathers ? 1 : DEPTH) + y;
+  const Index batch = down.quotient;
 
   const LineReader<Element, access> reader = {from, job.source, job.from.col};
   Index sources[DEPTH];
@@ -71,7 +74,7 @@ TM_FUNCTION void copy_block(TM_LOCAL const CopyJob& job, u32 block, u32 t, TM_GL
     sources[d] = batch * job.from.batch + row * job.from.row + col * job.from.col;
     targets[d] = batch * job.to.batch + row * job.to.row + col * job.to.col;
     counts[d] = row < job.rows ? count_of(job.cols - col, width) : 0;
-    reader.prefetch(sources[d], counts[d] > 0);
+    reader.prefetch(sources[d], early && counts[d] > 0);
   }
   wait_for_previous_kernel();
 
@@ -98,9 +101,10 @@ TM_KERNEL(tilemul_copy, THREADS, 2, TM_BUFFER(0, const Element, first_from), TM_
   const u32 block = first ? place.block_x : place.block_x - params.first.blocks;
   TM_GLOBAL const Element* from = first ? first_from : second_from;
   TM_GLOBAL Target* to = first ? first_to : second_to;
+  const bool early = place.block_x < params.first_wave;
   if (job.gathers != 0) {
-    copy_block<Access::strided>(job, block, place.thread_index, from, to);
+    copy_block<Access::elements>(job, block, place.thread_index, early, from, to);
   } else {
-    copy_block<Access::shifted>(job, block, place.thread_index, from, to);
+    copy_block<Access::shifted>(job, block, place.thread_index, early, from, to);
   }
 }

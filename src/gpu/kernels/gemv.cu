@@ -6,8 +6,12 @@
 //   ALONG_K: x splits K, and y the outputs,     otherwise: x splits the outputs, and y splits K
 //   of which a thread has OUTPUTS
 //
-// Other constants: INPUT, OUTPUT, THREADS, THREADS_X, RESIDENT_THREADS (per compute unit), A_ACCESS and B_ACCESS.
+// Where lines are read by the element, a thread's lie THREADS_X apart, so that a warp's are adjacent.
+//
+// Other constants: INPUT, OUTPUT, THREADS, THREADS_X, RESIDENT_THREADS (per compute unit), A_ACCESS,
+// B_ACCESS, and CONTIGUOUS, which says that the lines that are read have a stride of 1.
 #include "dialect.h"
+#include "divide.h"
 #include "epilogue.h"
 #include "line_reader.h"
 
@@ -24,6 +28,14 @@ TM_CONSTANT int threads_y = THREADS / THREADS_X;
 TM_CONSTANT int sums_per_thread = ALONG_K ? OUTPUTS : width;
 TM_CONSTANT int block_n = (ALONG_K ? threads_y : THREADS_X) * sums_per_thread;
 
+// Along x: from one of a thread's elements to the next, and from its first to the next thread's.
+TM_CONSTANT bool interleaved = Access::B_ACCESS == Access::elements;
+TM_CONSTANT int element_spacing = interleaved ? THREADS_X : 1;
+TM_CONSTANT int thread_spacing = interleaved ? 1 : width;
+
+// How many elements a thread reads, when `left` remain from its first.
+TM_FUNCTION int own_count(int left) { return count_of((left + element_spacing - 1) / element_spacing, width); }
+
 struct Sums {
   Sum at[sums_per_thread];
 };
@@ -34,20 +46,24 @@ struct Part {
   Index b;
   int k_left;  // From there to the end of the piece of K.
   int n_left;  // And to the last output, or further than a block reaches.
+  bool early;  // Its first loads are worth prefetching: the previous kernel may still be running.
+  int lead;    // From its first element to the 16 bytes that it prefetches.
 };
 
 // For a B whose columns are contiguous: dot products.
 TM_FUNCTION Sums sum_along_k(Part part, VectorReader a, MatrixReader b, Index column_stride) {
   constexpr int step = THREADS_X * width;
-  TM_UNROLL
-  for (int i = 0; i < DEPTH * OUTPUTS; ++i) {
-    const int k = i / OUTPUTS * step;
-    const int j = i % OUTPUTS;
-    if (PREFETCH) b.prefetch(part.b + j * column_stride + k * b.step, k < part.k_left && j < part.n_left);
-    if (PREFETCH && j == 0) a.prefetch(part.a + k * a.step, k < part.k_left);
+  constexpr int step_in_reads = step / element_spacing;
+  if (part.early) {
+    TM_UNROLL
+    for (int i = 0; i < DEPTH * OUTPUTS; ++i) {
+      const int j = i % OUTPUTS;
+      const int k = i / OUTPUTS * step + part.lead;
+      b.prefetch(part.b + j * column_stride + k, k < part.k_left && j < part.n_left);
+      if (j == 0) a.prefetch(part.a + k, k < part.k_left);
+    }
   }
   wait_for_previous_kernel();
-  if (TRIGGER == 1) allow_next_kernel();
 
   Sums sums = {};
   for (; part.k_left > 0; part.k_left -= DEPTH * step) {
@@ -55,18 +71,18 @@ TM_FUNCTION Sums sum_along_k(Part part, VectorReader a, MatrixReader b, Index co
     MatrixReader::Pending b_words[DEPTH][OUTPUTS];
     TM_UNROLL
     for (int d = 0; d < DEPTH; ++d) {
-      const int count = count_of(part.k_left - d * step, width);
+      const int count = own_count(part.k_left - d * step);
       TM_UNROLL
       for (int j = 0; j < OUTPUTS; ++j) {
         b_words[d][j] = b.start(part.b + j * column_stride, j < part.n_left ? count : 0);
       }
       a_words[d] = a.start(part.a, count);
-      part.a += step * a.step;
-      part.b += step * b.step;
+      part.a += step_in_reads * a.step;
+      part.b += step_in_reads * b.step;
     }
     TM_UNROLL
     for (int d = 0; d < DEPTH; ++d) {
-      const int count = count_of(part.k_left - d * step, width);
+      const int count = own_count(part.k_left - d * step);
       const auto x = a.finish(a_words[d], count);
       TM_UNROLL
       for (int j = 0; j < OUTPUTS; ++j) {
@@ -81,14 +97,15 @@ TM_FUNCTION Sums sum_along_k(Part part, VectorReader a, MatrixReader b, Index co
 
 // For a B whose rows are contiguous: a weighted sum of rows.
 TM_FUNCTION Sums sum_along_n(Part part, VectorReader a, MatrixReader b, Index row_stride) {
-  const int count = count_of(part.n_left, width);
-  TM_UNROLL
-  for (int k = 0; k < DEPTH * threads_y; k += threads_y) {
-    if (PREFETCH) b.prefetch(part.b + k * row_stride, k < part.k_left && count > 0);
-    if (PREFETCH) a.prefetch(part.a + k * a.step, k < part.k_left);
+  const int count = own_count(part.n_left);
+  if (part.early) {
+    TM_UNROLL
+    for (int k = 0; k < DEPTH * threads_y; k += threads_y) {
+      b.prefetch(part.b + k * row_stride + part.lead, k < part.k_left && part.lead < part.n_left);
+      a.prefetch(part.a + k * a.step, k < part.k_left);
+    }
   }
   wait_for_previous_kernel();
-  if (TRIGGER == 1) allow_next_kernel();
 
   Sums sums = {};
   for (; part.k_left > 0; part.k_left -= DEPTH * threads_y) {
@@ -130,7 +147,7 @@ TM_FUNCTION void add_up_and_store(TM_LOCAL const GemvParams& p, Place place, Sum
   }
   TM_UNROLL
   for (int i = 0; i < sums_per_thread; ++i) {
-    const int output = first_output + i;
+    const int output = first_output + i * (ALONG_K ? 1 : element_spacing);
     if (sharer % sharers_in_warp != 0) continue;
     if (groups > 1) {
       partials[sharer / sharers_in_warp * block_n + output] = sums.at[i];
@@ -156,27 +173,29 @@ using namespace tilemul::gpu::gemv;
 TM_KERNEL(tilemul_gemv, THREADS, RESIDENT_THREADS / THREADS, TM_BUFFER(0, const Input, a), TM_BUFFER(1, const Input, b),
           TM_BUFFER(2, Output, c), TM_PARAMS(3, GemvParams, params)) {
   const Place place = TM_PLACE;
-  if (TRIGGER == 0) allow_next_kernel();
+  allow_next_kernel();
   const GemvParams p = params;
   const int x = u32(place.thread_index) % THREADS_X;
   const int y = u32(place.thread_index) / THREADS_X;
-  const Index block_col = Index(place.block_x % p.blocks_n) * block_n;
-  const Index piece = place.block_x / p.blocks_n % p.pieces;
-  const Index batch = place.block_x / p.blocks_n / p.pieces;
-  const int first_output = (ALONG_K ? y : x) * sums_per_thread;
-  const int first_k = ALONG_K ? x * width : y;
+  const Division across = divide(place.block_x, p.blocks_n);
+  const Division down = divide(across.quotient, p.pieces);
+  const Index block_col = Index(across.remainder) * block_n;
+  const Index piece = down.remainder;
+  const Index batch = down.quotient;
+  const int first_output = ALONG_K ? y * OUTPUTS : x * thread_spacing;
+  const int first_k = ALONG_K ? x * thread_spacing : y;
   const Index k = piece * p.piece_length + first_k;
   const Index col = block_col + first_output;
   const Strides strides = p.product.b;
   const Part part = {batch * p.product.a.batch + k * p.product.a.col,
                      batch * strides.batch + k * strides.row + col * strides.col,
-                     int(least(p.product.k - k, p.piece_length - first_k)), count_of(p.product.n - col, block_n)};
+                     int(least(p.product.k - k, p.piece_length - first_k)), count_of(p.product.n - col, block_n), CONTIGUOUS && place.block_x < p.first_wave, x * (width - thread_spacing)};
 
-  // A step of 1 that the compiler can see saves a multiplication per load.
-  const bool a_strided = !ALONG_K || Access::A_ACCESS == Access::strided;
-  const bool b_strided = Access::B_ACCESS == Access::strided;
-  const VectorReader vector = {a, p.a, a_strided ? p.product.a.col : 1};
-  const MatrixReader matrix = {b, p.b, !b_strided ? 1 : ALONG_K ? strides.row : strides.col};
+  // Steps that the compiler can see become part of the loads' instructions.
+  const Index a_step = !ALONG_K ? p.product.a.col : (CONTIGUOUS ? 1 : p.product.a.col) * element_spacing;
+  const Index b_step = (CONTIGUOUS ? 1 : ALONG_K ? strides.row : strides.col) * element_spacing;
+  const VectorReader vector = {a, p.a, a_step};
+  const MatrixReader matrix = {b, p.b, b_step};
   const Sums sums = ALONG_K ? sum_along_k(part, vector, matrix, strides.col) : sum_along_n(part, vector, matrix, strides.row);
   add_up_and_store(p, place, sums, ALONG_K ? x : y, first_output, p.product.n - block_col,
                    c + batch * p.product.c.batch + piece * p.piece_stride + block_col * p.product.c.col);

@@ -4,7 +4,7 @@
 // before it consume: each multiplies 64 rows of the tile and stores them.
 //
 // Constants: INPUT, OUTPUT, MMA (such as "k16.f32.f16.f16"), BLOCK_M, BLOCK_N, A_K_MAJOR,
-// B_K_MAJOR, C_TRANSPOSED, READS_C, REALIGNS and PLANES; hopper/layout.h explains them.
+// B_K_MAJOR, C_TRANSPOSED, READS_C, A_REALIGNED, B_REALIGNED and PLANES; hopper/layout.h explains them.
 #include "hopper/operand.h"
 #include "hopper/store.h"
 
@@ -13,54 +13,30 @@
 
 namespace tilemul::gpu::hopper {
 
-// Runs while the stream's previous kernel still does. L2 is where that kernel's writes go, so it
-// cannot be left with stale data.
-TM_FUNCTION void prefetch(const Params& p, const Operands& operands, const Job& job, int thread, bool leads) {
-#pragma unroll 1
-  for (int k_tile = 0; k_tile < least(job.k_tiles, p.prefetched_tiles); ++k_tile) {
-    const auto one = [&](const auto& operand) {
-      if (operand.is_realigned()) {
-        operand.template copy_words<true>(job, k_tile, Stage{}, thread);
-      } else if (leads) {
-        operand.prefetch(job, k_tile);
-      }
-    };
-    one(operands.a);
-    one(operands.b);
-  }
-}
-
-// One thread leads, and drives the copy engine. The others are only needed for unaligned lines.
-TM_FUNCTION void produce(const Params& p, const Operands& operands, bool leads) {
-  const int thread = threadIdx.x % warpgroup_threads;
+// Fills stages with the given operands until the block's work is done. Each has a loader.
+template <class MakeLoaders>
+TM_FUNCTION void produce(const Params& p, const MakeLoaders& make_loaders) {
   Schedule schedule(p);
   Job job = schedule.job();
-  prefetch(p, operands, job, thread, leads);
-  wait_for_previous_kernel();
-#if TRIGGER == 1
-  allow_next_kernel();
-#endif
+  // This runs while the stream's previous kernel still does. L2 is where that kernel's writes go,
+  // so it cannot be left with stale data.
+  auto ahead = make_loaders(job);
+#pragma unroll 1
+  for (int left = least(job.k_tiles, p.prefetched_tiles); left > 0; --left) ahead.prefetch_next();
+
   Stage stage;
-  for (;; job = schedule.job()) {
+  for (bool first = true;; first = false, job = schedule.job()) {
+    auto loaders = make_loaders(job);
+    if (first) wait_for_previous_kernel();
 #pragma unroll 1
     for (int step = 0; step < job.k_tiles * planes; ++step, stage.advance(p)) {
       stage.empty().wait(stage.parity ^ 1);
-      if (leads) stage.full().arrive_and_expect(p.copied_bytes);
-      const auto fill = [&](const auto& operand) {
-        if (operand.is_realigned()) {
-          operand.template copy_words<false>(job, step, stage, thread);
-        } else if (leads) {
-          operand.load(job, step / planes, step % planes, stage);
-        }
-      };
-      fill(operands.a);
-      fill(operands.b);
-      if constexpr (REALIGNS) stage.full().arrive_after_copies();
+      loaders.load_next(stage, step);
     }
     schedule.advance();
     if (schedule.done()) break;
   }
-  if constexpr (REALIGNS) wait_for_copies();
+  if constexpr (realigns) wait_for_copies();
   // A block must outlast its partner's arrivals at its barriers.
 #pragma unroll 1
   for (int i = 0; works_in_pairs(p) && i < p.stages; ++i, stage.advance(p)) {
@@ -68,36 +44,78 @@ TM_FUNCTION void produce(const Params& p, const Operands& operands, bool leads) 
   }
 }
 
-// Starts `sums (+)= A * B` over one tile of K, with A and B from the two stages.
-TM_FUNCTION void multiply(Sums& sums, Stage with_a, Stage with_b, int first_row, bool accumulate) {
+// When lines are realigned, all threads copy A, and B too unless one of them leaves it to the engine.
+template <class LoaderB>
+struct BothLoaders {
+  WordLoader<OperandA> a;
+  LoaderB b;
+  bool loads_b;
+
+  TM_FUNCTION void prefetch_next() {
+    a.prefetch_next();
+    if (loads_b) b.prefetch_next();
+  }
+
+  TM_FUNCTION void load_next(Stage stage, int step) {
+    a.load_next(stage, step);
+    if (loads_b) b.load_next(stage, step);
+  }
+};
+
+TM_FUNCTION void run_producer(const Params& p, const OperandA& a, const OperandB& b, int warp) {
+#if B_REALIGNED && A_REALIGNED
+  produce(p, [&](const Job& job) { return BothLoaders<WordLoader<OperandB>>{{a, job}, {b, job}, true}; });
+#elif A_REALIGNED
+  const bool leads = warp == 0 && elect_one();
+  produce(p, [&](const Job& job) { return BothLoaders<BoxLoader<OperandB>>{{a, job}, {b, job}, leads}; });
+#else
+  if (warp == 0 && elect_one()) produce(p, [&](const Job& job) { return BoxLoader(a, job); });
+  if (warp == 1 && elect_one()) produce(p, [&](const Job& job) { return BoxLoader(b, job); });
+#endif
+}
+
+// A consumer's view of the stages.
+class Multiplier {
+ public:
+  TM_FUNCTION explicit Multiplier(int warpgroup) : a_(OperandA::descriptor(warpgroup * mma_m)), b_(OperandB::descriptor(0)) {}
+
+  // Starts `sums (+)= A * B` over one tile of K, with A and B from the two stages.
+  TM_FUNCTION void start(Sums& sums, Stage with_a, Stage with_b, bool accumulate) const {
 #pragma unroll
-  for (int i = 0; i < k_tile_bytes / 32; ++i) {
-    u64 a = Operand<true>::descriptor(with_a, first_row) + i * Operand<true>::descriptor_step;
-    u64 b = Operand<false>::descriptor(with_b, 0) + i * Operand<false>::descriptor_step;
-    u32 adds = accumulate || i > 0;
-    if constexpr (sizeof(Input) == 2) {
-      TM_WGMMA(BLOCK_N, MMA, TM_TRANSPOSES(A_K_MAJOR, B_K_MAJOR), sums, a, b, adds);
-    } else {
-      TM_WGMMA(BLOCK_N, MMA, "", sums, a, b, adds);
+    for (int i = 0; i < k_tile_bytes / 32; ++i) {
+      u64 a = moved_descriptor(a_, with_a.index * stage_bytes + i * OperandA::instruction_bytes);
+      u64 b = moved_descriptor(b_, with_b.index * stage_bytes + i * OperandB::instruction_bytes);
+      u32 adds = accumulate || i > 0;
+      if constexpr (sizeof(Input) == 2) {
+        TM_WGMMA(BLOCK_N, MMA, TM_TRANSPOSES(A_K_MAJOR, B_K_MAJOR), sums, a, b, adds);
+      } else {
+        TM_WGMMA(BLOCK_N, MMA, "", sums, a, b, adds);
+      }
     }
   }
-}
+
+ private:
+  u64 a_;
+  u64 b_;
+};
 
 // Sums a job's K in order. One tile's instructions run while the next one's are issued, and while
 // `meanwhile` does; it is told when the tile is the last.
 template <class Meanwhile>
-TM_FUNCTION void sum_in_order(const Params& p, const Operands& operands, const Job& job, int first_row,
+TM_FUNCTION void sum_in_order(const Params& p, const OperandA& a, const OperandB& b, const Job& job, const Multiplier& multiplier,
                               Stage& stage, Sums& sums, const Meanwhile& meanwhile) {
+  const Realigner a_lines(a, job);
+  const Realigner b_lines(b, job);
   const auto start_tile = [&](bool accumulate) {
     stage.full().wait(stage.parity);
-    if constexpr (REALIGNS) {
-      if (operands.a.is_realigned()) operands.a.realign(job, stage);
-      if (operands.b.is_realigned()) operands.b.realign(job, stage);
+    if constexpr (realigns) {
+      a_lines.run(stage);
+      b_lines.run(stage);
       publish_to_tensor_cores();
       sync_first<consumer_threads>();  // Every line of the stage is in place.
     }
     wgmma_fence();
-    multiply(sums, stage, stage, first_row, accumulate);
+    multiplier.start(sums, stage, stage, accumulate);
     wgmma_commit();
   };
   start_tile(false);
@@ -119,7 +137,7 @@ TM_FUNCTION void sum_in_order(const Params& p, const Operands& operands, const J
 // For f32 that was split as x = x0 + x1 + x2, with a stage for each plane. Of the nine products, the
 // three left out are below 2^-25 of the whole. The tensor cores truncate, so they take the small
 // products first, and only sum one tile of K; plain f32 additions sum the tiles.
-TM_FUNCTION void sum_planes(const Params& p, const Job& job, int first_row, Stage& stage, Sums& sums) {
+TM_FUNCTION void sum_planes(const Params& p, const Job& job, const Multiplier& multiplier, Stage& stage, Sums& sums) {
   Sums tile_sums;
 #pragma unroll
   for (f32& sum : sums) sum = 0;
@@ -132,12 +150,12 @@ TM_FUNCTION void sum_planes(const Params& p, const Job& job, int first_row, Stag
       stage.advance(p);
     }
     wgmma_fence();
-    multiply(tile_sums, plane[0], plane[2], first_row, false);
-    multiply(tile_sums, plane[2], plane[0], first_row, true);
-    multiply(tile_sums, plane[1], plane[1], first_row, true);
-    multiply(tile_sums, plane[0], plane[1], first_row, true);
-    multiply(tile_sums, plane[1], plane[0], first_row, true);
-    multiply(tile_sums, plane[0], plane[0], first_row, true);
+    multiplier.start(tile_sums, plane[0], plane[2], false);
+    multiplier.start(tile_sums, plane[2], plane[0], true);
+    multiplier.start(tile_sums, plane[1], plane[1], true);
+    multiplier.start(tile_sums, plane[0], plane[1], true);
+    multiplier.start(tile_sums, plane[1], plane[0], true);
+    multiplier.start(tile_sums, plane[0], plane[0], true);
     wgmma_commit();
     wgmma_wait<0>();
     pin(tile_sums);
@@ -164,7 +182,7 @@ TM_FUNCTION bool mark_if_unfit(const Params& p, const Job& job, const Sums& sums
 }
 
 template <bool stages_c>
-TM_FUNCTION void consume(const Params& p, const Operands& operands, int warpgroup, Output* c, u8* marks) {
+TM_FUNCTION void consume(const Params& p, const OperandA& a, const OperandB& b, int warpgroup, Output* c, u8* marks) {
   StagedStore<Output> staged;
   const auto store_staged = [&](bool all) {
     if constexpr (stages_c) {
@@ -174,31 +192,38 @@ TM_FUNCTION void consume(const Params& p, const Operands& operands, int warpgrou
       }
     }
   };
+  const Multiplier multiplier(warpgroup);
+  const bool splits = planes == 1 && p.teamwork == Teamwork::split_k;
   Schedule schedule(p);
-  Job job = schedule.job();
-  wait_for_previous_kernel();
-  for (Stage stage;; job = schedule.job()) {
+  Stage stage;
+  bool first = true;
+  do {
+    const Job job = schedule.job();
+    schedule.advance();
+    Patch patch = splits ? Patch::of(p, c, job, 0, block_m) : Patch::of(p, c, job, Fragment{}.first_row_of_warp(), warp_m);
+    constexpr int spare_registers_up_to = shape.consumers() * shape.blocks_per_unit() == 4 ? 32 : 192;
+    if constexpr (block_n <= spare_registers_up_to) patch.settle();
+    if (first) {
+      wait_for_previous_kernel();
+      allow_next_kernel();
+    }
+    first = false;
+
     Sums sums;
     if constexpr (planes == 1) {
-      sum_in_order(p, operands, job, warpgroup * mma_m, stage, sums, store_staged);
+      sum_in_order(p, a, b, job, multiplier, stage, sums, store_staged);
     } else {
-      sum_planes(p, job, warpgroup * mma_m, stage, sums);
+      sum_planes(p, job, multiplier, stage, sums);
+      if (mark_if_unfit(p, job, sums, marks)) continue;
     }
-    if (planes == 1 && p.teamwork == Teamwork::split_k) {
-      return ClusterSum::store(p, Patch::of(p, c, job, 0, block_m), sums);
+    if (splits) return ClusterSum::store(p, patch, job.piece, sums);
+    finish_sums(p, patch, sums);
+    if constexpr (stages_c) {
+      staged.take(patch, sums);
+    } else {
+      store_directly(p, patch, sums);
     }
-    schedule.advance();
-    if (planes == 1 || !mark_if_unfit(p, job, sums, marks)) {
-      const Patch warp = Patch::of(p, c, job, Fragment{}.first_row_of_warp(), warp_m);
-      finish_sums(p, warp, sums);
-      if constexpr (stages_c) {
-        staged.take(warp, sums);
-      } else {
-        store_directly(p, warp, sums);
-      }
-    }
-    if (schedule.done()) break;
-  }
+  } while (!schedule.done());
   store_staged(true);
 }
 
@@ -207,33 +232,26 @@ TM_FUNCTION void consume(const Params& p, const Operands& operands, int warpgrou
 using namespace tilemul::gpu;
 using namespace tilemul::gpu::hopper;
 
-TM_KERNEL(tilemul_hopper, shape.threads(), shape.blocks_per_unit(), const Input* a, const Input* b, Output* c, u8* marks,
+TM_KERNEL(tilemul_hopper, shape.threads(), shape.blocks_per_unit(), const Input* a_data, const Input* b_data, Output* c, u8* marks,
           const __grid_constant__ Params p, const __grid_constant__ TensorMap a_map,
           const __grid_constant__ TensorMap b_map) {
   // Three warpgroups start with 168 registers a thread, and 40 + 232 + 232 is the same in all.
-  constexpr bool moves_registers = shape.consumers() == 2 && shape.blocks_per_unit() == 1 && !REALIGNS;
-  const Operands operands{{p, a, a_map}, {p, b, b_map}};
+  constexpr bool moves_registers = shape.consumers() == 2 && shape.blocks_per_unit() == 1 && !realigns;
+  const OperandA a{p, a_data, a_map};
+  const OperandB b{p, b_data, b_map};
   // A shuffle tells the compiler that the whole warp agrees.
   const int warp = __shfl_sync(0xffffffff, threadIdx.x / lanes, 0);
-  const bool leading_warp = warp == consumer_threads / lanes;
-  if (leading_warp && elect_one()) {
-    if (!operands.a.is_realigned()) prefetch_map(a_map);
-    if (!operands.b.is_realigned()) prefetch_map(b_map);
-  }
-#if TRIGGER == 0
-  allow_next_kernel();
-#endif
-  init_barriers(p);
+  const int producer_warp = warp - consumer_threads / lanes;
+  if (!A_REALIGNED && producer_warp == 0 && elect_one()) prefetch_map(a_map);
+  if (!B_REALIGNED && producer_warp == 1 && elect_one()) prefetch_map(b_map);
+  if (TRIGGER == 0) allow_next_kernel();
+  init_barriers(p, warp);
 
-  if (warp >= consumer_threads / lanes) {
+  if (producer_warp >= 0) {
     if constexpr (moves_registers) give_up_registers<40>();
-    if constexpr (REALIGNS) {
-      produce(p, operands, leading_warp && elect_one());
-    } else if (leading_warp && elect_one()) {
-      produce(p, operands, true);
-    }
+    run_producer(p, a, b, producer_warp);
   } else {
     if constexpr (moves_registers) claim_registers<232>();
-    consume<shape.stages_c()>(p, operands, warp / (warpgroup_threads / lanes), c, marks);
+    consume<shape.stages_c()>(p, a, b, warp / (warpgroup_threads / lanes), c, marks);
   }
 }

@@ -7,9 +7,9 @@
 namespace tilemul::gpu {
 
 enum class Access {
-  aligned,  // Lines are contiguous, and whole 16-byte words.
-  shifted,  // Lines are contiguous. They are read as the words that they touch.
-  strided,  // One element at a time.
+  aligned,   // Lines are contiguous, and whole 16-byte words.
+  shifted,   // Lines are contiguous. They are read as the words that they touch.
+  elements,  // One at a time.
 };
 
 // Reading has two halves, so that a thread can start all its loads before it waits for any.
@@ -22,20 +22,26 @@ struct LineReader {
     Vector<u32, 4> low;
     Vector<u32, 4> high;
     int shift;  // In bytes.
+    T elements[width];
   };
 
   TM_GLOBAL const T* data;
   Span span;
-  Index step;  // From one element of a line to the next.
+  Index step;  // From one of a read's elements to the next. 1 unless they are read one at a time.
 
   // Starts to read `count` elements, from 0 to `width`, at `offset` from the origin.
   TM_FUNCTION Pending start(Index offset, int count) const {
     Pending pending = {};
     const Index first = span.origin + offset;
     const int skip = first & (width - 1);
-    if (access == Access::aligned) {
+    if (access == Access::elements) {
+      TM_UNROLL
+      for (int i = 0; i < width; ++i) {
+        if (i < count) pending.elements[i] = data[first + i * step];
+      }
+    } else if (access == Access::aligned) {
       if (count > 0) pending.low = word_at(first);
-    } else if (access == Access::strided || is_near_end(first)) {
+    } else if (is_near_end(first)) {
       pending.low = bit_cast<Vector<u32, 4>>(gather(first, count));
     } else {
       // A word that holds an element cannot fault.
@@ -48,8 +54,13 @@ struct LineReader {
 
   // Elements from `count` on are zero.
   TM_FUNCTION Values finish(Pending pending, int count) const {
-    if (access != Access::shifted) return bit_cast<Values>(pending.low);
-    Values values = bit_cast<Values>(shift_bytes<sizeof(T)>(pending.low, pending.high, pending.shift));
+    Values values = bit_cast<Values>(pending.low);
+    if (access == Access::elements) {
+      TM_UNROLL
+      for (int i = 0; i < width; ++i) values.at[i] = pending.elements[i];
+    }
+    if (access != Access::shifted) return values;
+    values = bit_cast<Values>(shift_bytes<sizeof(T)>(pending.low, pending.high, pending.shift));
     if (count < width) {
       TM_UNROLL
       for (int i = 0; i < width; ++i) values.at[i] = i < count ? values.at[i] : T{};
@@ -73,7 +84,7 @@ struct LineReader {
     Values values = {};
     TM_UNROLL
     for (int i = 0; i < width; ++i) {
-      if (i < count) values.at[i] = data[first + i * (access == Access::strided ? step : 1)];
+      if (i < count) values.at[i] = data[first + i];
     }
     return values;
   }

@@ -16,6 +16,14 @@ struct Strides {
   Index batch;
 };
 
+// Divides a number below 2^31 with a multiplication and a shift. A division would take a hundred
+// cycles at the start of a kernel, where nothing hides them.
+struct Divisor {
+  unsigned value;
+  unsigned multiplier;
+  unsigned shift;
+};
+
 // A number in the type of either kind of sum. Metal has no `double`, so that one travels as bits.
 struct Scalar {
   Index f64_bits;
@@ -49,14 +57,17 @@ struct GemvParams {
   Span b;
   Index piece_length;  // Of K.
   Index piece_stride;  // Each piece goes to its own C.
-  unsigned pieces;
-  unsigned blocks_n;
+  Divisor pieces;
+  Divisor blocks_n;
+  unsigned first_wave;  // Blocks that may start while the previous kernel still runs.
 };
 
 // C = alpha * (the sum of the pieces) + beta * C. The pieces have the place of A, and k counts them.
 struct ReduceParams {
   ProductParams product;
   Index piece_stride;
+  Divisor blocks_n;
+  Divisor rows;
 };
 
 // One matrix, or batch, to copy.
@@ -67,8 +78,8 @@ struct CopyJob {
   Strides to;
   Span source;
   Index plane_stride;  // Of the target, where values are split.
-  unsigned blocks_x;   // Along a row.
-  unsigned blocks_y;
+  Divisor blocks_x;  // Along a row.
+  Divisor blocks_y;
   unsigned blocks;
   int width_log2;      // Of a block, in threads.
   int to_aligned;      // The target's rows are contiguous and start on 16 bytes.
@@ -78,6 +89,7 @@ struct CopyJob {
 struct CopyParams {
   CopyJob first;
   CopyJob second;
+  unsigned first_wave;
 };
 
 }  // namespace tilemul::gpu

@@ -4,6 +4,7 @@
 //
 // Other constants: SUM and OUTPUT.
 #include "dialect.h"
+#include "divide.h"
 #include "epilogue.h"
 
 using namespace tilemul::gpu;
@@ -13,10 +14,11 @@ TM_KERNEL(tilemul_reduce, OUTPUTS* GROUPS, 1, TM_BUFFER(0, const SUM, pieces), T
   const Place place = TM_PLACE;
   allow_next_kernel();
   const ProductParams p = params.product;
-  const u32 blocks_n = (p.n + OUTPUTS - 1) / OUTPUTS;
-  const Index col = Index(place.block_x % blocks_n) * OUTPUTS + place.thread_index % OUTPUTS;
-  const Index row = place.block_x / blocks_n % u32(p.m);
-  const Index batch = place.block_x / blocks_n / u32(p.m);
+  const Division across = divide(place.block_x, params.blocks_n);
+  const Division down = divide(across.quotient, params.rows);
+  const Index col = Index(across.remainder) * OUTPUTS + place.thread_index % OUTPUTS;
+  const Index row = down.remainder;
+  const Index batch = down.quotient;
   const int group = place.thread_index / OUTPUTS;
   TM_GLOBAL const SUM* from = pieces + batch * p.a.batch + row * p.a.row + col;
   wait_for_previous_kernel();

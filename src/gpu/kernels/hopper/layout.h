@@ -29,6 +29,7 @@ struct OperandShape {
   int rows;  // Of A, or columns of B.
   int element_bytes;
   bool k_major;
+  bool realigned;  // Its lines may start anywhere.
 
   constexpr int block_k() const { return k_tile_bytes / element_bytes; }
 
@@ -44,6 +45,9 @@ struct OperandShape {
   constexpr int slab_bytes() const { return slab_lines() * line_bytes(); }
   constexpr int lines() const { return slabs() * slab_lines(); }
   constexpr int bytes() const { return slabs() * slab_bytes(); }
+
+  // A line that starts inside a word ends in one more word, its overhang.
+  constexpr int overhang_bytes() const { return realigned ? lines() * word_bytes : 0; }
 };
 
 // What is fixed when the kernel is compiled. Shared memory holds
@@ -56,11 +60,11 @@ struct Shape {
   OperandShape b;
   int output_bytes;
   bool c_transposed;  // C's rows, not its columns, are adjacent in memory.
-  bool realigns;      // An operand's lines may start anywhere.
   int planes;         // 3 for f32 that is split into bf16, else 1.
 
   static constexpr int atom_bytes = 1024;  // Eight lines of the widest swizzle.
 
+  constexpr bool realigns() const { return a.realigned || b.realigned; }
   constexpr int consumers() const { return a.rows / mma_m; }
   constexpr int consumer_threads() const { return consumers() * warpgroup_threads; }
   constexpr int consumer_warps() const { return a.rows / warp_m; }
@@ -68,7 +72,7 @@ struct Shape {
 
   // Two blocks have 128 registers a thread with one consumer, and 80 with two.
   constexpr int blocks_per_unit() const {
-    const int widest = consumers() == 1 ? (realigns ? 64 : 128) : (realigns ? 32 : 64);
+    const int widest = consumers() == 1 ? (realigns() ? 64 : 128) : (realigns() ? 32 : 64);
     return planes == 1 && b.rows <= widest ? 2 : 1;
   }
 
@@ -86,11 +90,9 @@ struct Shape {
   constexpr int partial_run() const { return c_transposed ? a.rows : b.rows; }
   constexpr int partial_pitch() const { return partial_run() + (c_transposed ? 4 : 8); }
 
-  // A line that starts inside a word ends in one more word, its overhang.
   constexpr int overhang_offset() const { return a.bytes() + b.bytes(); }
   constexpr int stage_bytes() const {
-    const int overhangs = realigns ? (a.lines() + b.lines()) * word_bytes : 0;
-    return round_up_to(overhang_offset() + overhangs, atom_bytes);
+    return round_up_to(overhang_offset() + a.overhang_bytes() + b.overhang_bytes(), atom_bytes);
   }
 
   constexpr int staging_offset() const { return atom_bytes; }
@@ -117,21 +119,26 @@ struct Params {
   ProductParams product;
   Index piece_stride;  // Where pieces of K are not summed in a cluster, each goes to its own C.
 
-  // Work comes in units: a tile or a pair of tiles, for one piece of K.
+  // Work comes in units: a tile or a pair of tiles, for one piece of K. They are numbered down
+  // bands of rows, which keeps a wave's A and B in L2.
   unsigned units;
-  unsigned units_m;
   unsigned units_n;
-  unsigned pieces;
-  unsigned band;  // Units are numbered down bands of this height, which keeps a wave's A and B in L2.
-  int k_tiles;
+  unsigned last_band;
+  Divisor pieces;
+  Divisor matrix_units;
+  Divisor band_units;
+  Divisor band_height;
+  Divisor last_band_height;
+  unsigned piece_tiles;    // Tiles of K in a piece,
+  unsigned longer_pieces;  // and how many pieces have one more.
 
   Teamwork teamwork;
   int stages;
-  int copied_bytes;      // What the copy engine brings to each stage.
+  int a_bytes;  // What the copy engine brings to each stage.
+  int b_bytes;
   int prefetched_tiles;  // Of K, into L2, while the previous kernel is still running.
-  bool realigns_a;
-  bool realigns_b;
-  bool c_aligned;  // C's lines are contiguous and start on words.
+  int c_pitch;           // From one of C's contiguous lines to the next.
+  int c_aligned;         // They start on words.
 };
 
 }  // namespace tilemul::gpu::hopper

@@ -1,4 +1,7 @@
 // An operand's way into a stage of the Hopper kernel, and from there to the tensor cores.
+//
+// One warp runs each of these loops, at about four cycles an instruction, and a narrow tile of K
+// takes the tensor cores 128 cycles. So all that can be is worked out once per job.
 #pragma once
 
 #include "hopper/pipeline.h"
@@ -9,9 +12,10 @@ namespace tilemul::gpu::hopper {
 
 // A, or the transpose of B: either way, rows of the tile by k.
 template <bool is_a>
-class Operand {
+struct Operand {
   static constexpr OperandShape tile = is_a ? shape.a : shape.b;
   static constexpr bool k_major = tile.k_major;
+  static constexpr bool realigned = tile.realigned;
   static constexpr int slabs = tile.slabs();
   static constexpr int slab_lines = tile.slab_lines();
   static constexpr int slab_bytes = tile.slab_bytes();
@@ -20,148 +24,220 @@ class Operand {
   static constexpr int line_length = tile.line_length();
   static constexpr int line_words = line_bytes / word_bytes;
   static constexpr int offset = is_a ? 0 : shape.a.bytes();
-  static constexpr int overhang_offset = shape.overhang_offset() + (is_a ? 0 : shape.a.lines() * word_bytes);
+  static constexpr int overhang_offset = shape.overhang_offset() + (is_a ? 0 : shape.a.overhang_bytes());
+  static constexpr Teamwork sharing = is_a ? Teamwork::share_a : Teamwork::share_b;
 
- public:
-  TM_FUNCTION Operand(const Params& p, const Input* data, const TensorMap& map) : p_(p), data_(data), map_(map) {}
+  const Params& p;
+  const Input* data;
+  const TensorMap& map;
 
-  TM_FUNCTION bool is_realigned() const { return REALIGNS && (is_a ? p_.realigns_a : p_.realigns_b); }
+  TM_FUNCTION const Strides& strides() const { return is_a ? p.product.a : p.product.b; }
+  TM_FUNCTION int rows() const { return is_a ? p.product.m : p.product.n; }
+  TM_FUNCTION int copied_bytes() const { return is_a ? p.a_bytes : p.b_bytes; }
 
-  // For the 64 rows from `first_row`, or for all of B.
-  static TM_FUNCTION u64 descriptor(Stage stage, int first_row) {
-    const u32 address = shared_address(stage.offset() + offset + first_row * k_tile_bytes);
-    return wgmma_descriptor(address, k_major ? 16 : slab_bytes, 8 * line_bytes, line_bytes);
+  // The job's first element: its place in a line, its line, and its matrix or plane.
+  TM_FUNCTION Coordinates origin(const Job& job) const {
+    const int row = is_a ? job.row : job.col;
+    const int k = job.first_k_tile * block_k;
+    const int matrix = strides().batch == 0 ? 0 : job.batch * planes;
+    return k_major ? Coordinates{k, row, matrix} : Coordinates{row, k, matrix};
   }
-
-  // What moves a descriptor on to the next instruction's part of K.
-  static constexpr int descriptor_step = (k_major ? 32 : 16 * line_bytes) / 16;
-
-  // One thread of the producer asks the copy engine for a tile of K. The blocks of a pair take
-  // turns to load the operand that they share.
-  TM_FUNCTION void load(const Job& job, int k_tile, int plane, Stage stage) const {
-    const bool shared = p_.teamwork == (is_a ? Teamwork::share_a : Teamwork::share_b);
-    if (shared && (k_tile + plane + blockIdx.x) % 2 == 1) return;
-#pragma unroll
-    for (int slab = 0; slab < slabs; ++slab) {
-      const u32 to = shared_address(stage.offset() + offset + slab * slab_bytes);
-      if (shared) {
-        load_box_to_pair(to, map_, box(job, k_tile, plane, slab), stage.full());
-      } else {
-        load_box(to, map_, box(job, k_tile, plane, slab), stage.full());
-      }
-    }
-  }
-
-  TM_FUNCTION void prefetch(const Job& job, int k_tile) const {
-#pragma unroll
-    for (int slab = 0; slab < slabs; ++slab) prefetch_box(map_, box(job, k_tile, 0, slab));
-  }
-
-  // The copy engine takes only lines that start on a word. For others, the producer's threads copy
-  // the words that a line touches, and the consumers then shift it into place:
-  //
-  //   in memory   | . . . a b c d e | f g h i j k l m | n o p . . . . . |
-  //   copied      | . . . a b c d e | f g h i j k l m |  overhang: | n o p . . . . . |
-  //   realigned   | a b c d e f g h | i j k l m n o p |
-  //
-  // Copies stop at a line's last element and fill up with zeros. The bytes before its first element
-  // share a word with it, so reading them cannot fault.
-  template <bool only_to_l2>
-  TM_FUNCTION void copy_words(const Job& job, int k_tile, Stage stage, int thread) const {
-    constexpr int lines_per_pass = warpgroup_threads / line_words;
-    const int word = thread % line_words;
-    const int first_line = thread / line_words;
-    const Coordinates origin = box(job, k_tile, 0, 0);
-    const int lines_left = (k_major ? rows() : int(p_.product.k)) - origin.y;
-    const int length_left = least((k_major ? int(p_.product.k) : rows()) - origin.x, 1024);
-    const char* start = line_start(job, origin.y + first_line) + origin.x * Index(sizeof(Input));
-    const int before = word * word_bytes - shift_of(start);  // Bytes of the line before this word.
-#pragma unroll
-    for (int slab = 0; slab < slabs; ++slab) {
-      const int bytes_left = length_left * int(sizeof(Input)) - slab * line_bytes - before;
-#pragma unroll
-      for (int pass = 0; pass < slab_lines / lines_per_pass; ++pass) {
-        const int line = first_line + pass * lines_per_pass;
-        const char* from = start + before + slab * line_bytes + pass * lines_per_pass * line_stride_bytes();
-        const int available = line < lines_left ? bytes_left : 0;
-        if constexpr (only_to_l2) {
-          if (available > 0 && word % 2 == 0) prefetch_to_l2(from);
-        } else {
-          const int index = slab * slab_lines + line;
-          copy_word(stage.offset() + word_offset(index, word), from, available);
-          if (word == line_words - 1) {
-            copy_word(stage.offset() + overhang_offset + index * word_bytes, from + word_bytes, available - word_bytes);
-          }
-        }
-      }
-    }
-  }
-
-  // All consumer threads call this once the stage is full. A line stays within one warp.
-  TM_FUNCTION void realign(const Job& job, Stage stage) const {
-    constexpr int lines_per_pass = consumer_threads / line_words;
-    constexpr int passes = (lines + lines_per_pass - 1) / lines_per_pass;
-    const int word = threadIdx.x % line_words;
-    const int first_line = threadIdx.x / line_words;
-    // Tiles, slabs and passes are all whole words apart, so a thread's lines share one shift.
-    const int shift = shift_of(line_start(job, first_line));
-    const auto at = [&](int place) { return shared_at<u32>(stage.offset() + place); };
-
-    Vector<u32, 4> words[passes];
-#pragma unroll
-    for (int pass = 0; pass < passes; ++pass) {
-      const int line = first_line + pass * lines_per_pass;
-      if (lines % lines_per_pass != 0 && line >= lines) break;
-      const int next = word == line_words - 1 ? overhang_offset + line * word_bytes : word_offset(line, word + 1);
-      words[pass] = shift_bytes<sizeof(Input)>(load_shared<4>(at(word_offset(line, word))), load_shared<4>(at(next)), shift);
-    }
-    __syncwarp();  // The neighbour has read this thread's words.
-#pragma unroll
-    for (int pass = 0; pass < passes; ++pass) {
-      const int line = first_line + pass * lines_per_pass;
-      if (lines % lines_per_pass != 0 && line >= lines) break;
-      store_shared(at(word_offset(line, word)), words[pass]);
-    }
-  }
-
- private:
-  TM_FUNCTION const Strides& strides() const { return is_a ? p_.product.a : p_.product.b; }
-  TM_FUNCTION int rows() const { return is_a ? p_.product.m : p_.product.n; }
 
   TM_FUNCTION Index line_stride_bytes() const {
     return (is_a == k_major ? strides().row : strides().col) * Index(sizeof(Input));
   }
 
   TM_FUNCTION const char* line_start(const Job& job, int line) const {
-    return reinterpret_cast<const char*>(data_ + job.batch * strides().batch) + line * line_stride_bytes();
-  }
-
-  static TM_FUNCTION int shift_of(const char* address) { return reinterpret_cast<u64>(address) % word_bytes; }
-
-  TM_FUNCTION Coordinates box(const Job& job, int k_tile, int plane, int slab) const {
-    const int row = is_a ? job.row : job.col;
-    const int k = (job.first_k_tile + k_tile) * block_k;
-    const int matrix = (strides().batch == 0 ? 0 : job.batch * planes) + plane;
-    return k_major ? Coordinates{k, row, matrix} : Coordinates{row + slab * line_length, k, matrix};
+    return reinterpret_cast<const char*>(data + job.batch * strides().batch) + line * line_stride_bytes();
   }
 
   // The swizzle: each 128 bytes move their words by their own index.
-  static TM_FUNCTION int word_offset(int line, int word) {
+  static TM_FUNCTION int word_offset(u32 line, u32 word) {
     return offset + line * line_bytes + (word ^ (line * line_bytes / 128 % line_words)) * word_bytes;
   }
 
-  static TM_FUNCTION void copy_word(int to, const char* from, int bytes_available) {
-    copy_async_or_zeros(shared_address(to), from, greatest(0, least(bytes_available, int{word_bytes})));
+  // For the 64 rows from `first_row`, or for all of B, in the first stage.
+  static TM_FUNCTION u64 descriptor(int first_row) {
+    const u32 address = shared_address(stages_offset + offset + first_row * k_tile_bytes);
+    return wgmma_descriptor(address, k_major ? 16 : slab_bytes, 8 * line_bytes, line_bytes);
   }
 
-  const Params& p_;
-  const Input* data_;
-  const TensorMap& map_;
+  // From one instruction's part of K to the next one's.
+  static constexpr int instruction_bytes = k_major ? 32 : 16 * line_bytes;
 };
 
-struct Operands {
-  Operand<true> a;
-  Operand<false> b;
+// Walks a job's K with the copy engine. One thread does this.
+template <class Operand>
+class BoxLoader {
+ public:
+  TM_FUNCTION BoxLoader(const Operand& operand, const Job& job) : operand_(operand), at_(operand.origin(job)) {}
+
+  TM_FUNCTION void prefetch_next() {
+#pragma unroll
+    for (int slab = 0; slab < Operand::slabs; ++slab) prefetch_box(operand_.map, box(slab, 0));
+    advance();
+  }
+
+  // The blocks of a pair take turns to load the operand that they share.
+  TM_FUNCTION void load_next(Stage stage, int step) {
+    const int plane = step % planes;
+    const u32 to = shared_address(stage.offset() + Operand::offset);
+    stage.full().arrive_and_expect(operand_.copied_bytes());
+    if (operand_.p.teamwork != Operand::sharing) {
+#pragma unroll
+      for (int slab = 0; slab < Operand::slabs; ++slab) {
+        load_box(to + slab * Operand::slab_bytes, operand_.map, box(slab, plane), stage.full());
+      }
+    } else if ((step + blockIdx.x) % 2 == 0) {
+#pragma unroll
+      for (int slab = 0; slab < Operand::slabs; ++slab) {
+        load_box_to_pair(to + slab * Operand::slab_bytes, operand_.map, box(slab, plane), stage.full());
+      }
+    }
+    if (plane == planes - 1) advance();
+  }
+
+ private:
+  TM_FUNCTION Coordinates box(int slab, int plane) const { return {at_.x + slab * Operand::line_length, at_.y, at_.z + plane}; }
+  TM_FUNCTION void advance() { (Operand::k_major ? at_.x : at_.y) += block_k; }
+
+  const Operand& operand_;
+  Coordinates at_;
 };
+
+// The copy engine takes only lines that start on a word. For others, all the producer's threads
+// copy the words that a line touches, and the consumers then shift it into place:
+//
+//   in memory   | . . . a b c d e | f g h i j k l m | n o p . . . . . |
+//   copied      | . . . a b c d e | f g h i j k l m |  overhang: | n o p . . . . . |
+//   realigned   | a b c d e f g h | i j k l m n o p |
+//
+// Copies stop at a line's last element and fill up with zeros. The bytes before its first element
+// share a word with it, so reading them cannot fault.
+template <class Operand>
+class WordLoader {
+  static constexpr int lines_per_pass = warpgroup_threads / Operand::line_words;
+  static constexpr int passes = Operand::slab_lines / lines_per_pass;
+  static_assert(Operand::slab_lines <= warpgroup_threads, "a thread copies one overhang per slab");
+
+  // A word of a line, and how much of the operand lies beyond it.
+  struct Cursor {
+    const char* word;
+    int bytes_left;
+    int lines_left;
+  };
+
+ public:
+  TM_FUNCTION WordLoader(const Operand& operand, const Job& job)
+      : line_stride_(operand.line_stride_bytes()),
+        thread_(threadIdx.x % warpgroup_threads),
+        body_(cursor(operand, job, thread_ / Operand::line_words, thread_ % Operand::line_words)),
+        overhang_(cursor(operand, job, thread_, Operand::line_words)) {}
+
+  TM_FUNCTION void prefetch_next() {
+#pragma unroll
+    for (int i = 0; i < Operand::slabs * passes; ++i) {
+      const int line = i % passes * lines_per_pass;
+      const int skipped = i / passes * Operand::line_bytes;
+      const bool inside = line < body_.lines_left && skipped < body_.bytes_left;
+      if (inside && thread_ % 2 == 0) prefetch_to_l2(body_.word + skipped + line * line_stride_);
+    }
+    advance(body_);
+  }
+
+  TM_FUNCTION void load_next(Stage stage, int /*step*/) {
+    const int body = stage.offset() + Operand::word_offset(thread_ / Operand::line_words, thread_ % Operand::line_words);
+    const int overhang = stage.offset() + Operand::overhang_offset + thread_ * word_bytes;
+#pragma unroll
+    for (int slab = 0; slab < Operand::slabs; ++slab) {
+#pragma unroll
+      for (int line = 0; line < Operand::slab_lines; line += lines_per_pass) {
+        copy(body + slab * Operand::slab_bytes + line * Operand::line_bytes, body_, slab, line);
+      }
+      if (thread_ < Operand::slab_lines) copy(overhang + slab * Operand::slab_lines * word_bytes, overhang_, slab, 0);
+    }
+    stage.full().arrive_after_copies();
+    advance(body_);
+    advance(overhang_);
+  }
+
+ private:
+  static TM_FUNCTION Cursor cursor(const Operand& operand, const Job& job, int line, int word) {
+    const Coordinates origin = operand.origin(job);
+    const int k = operand.p.product.k;
+    const char* start = operand.line_start(job, origin.y + line) + origin.x * Index(sizeof(Input));
+    const int before = word * word_bytes - reinterpret_cast<u64>(start) % word_bytes;
+    return {start + before, ((Operand::k_major ? k : operand.rows()) - origin.x) * int(sizeof(Input)) - before,
+            (Operand::k_major ? operand.rows() : k) - origin.y - line};
+  }
+
+  TM_FUNCTION void advance(Cursor& at) const {
+    if constexpr (Operand::k_major) {
+      at = {at.word + k_tile_bytes, at.bytes_left - k_tile_bytes, at.lines_left};
+    } else {
+      at = {at.word + block_k * line_stride_, at.bytes_left, at.lines_left - block_k};
+    }
+  }
+
+  TM_FUNCTION void copy(int to, const Cursor& from, int slab, int line) const {
+    const int skipped = slab * Operand::line_bytes;
+    const int bytes = greatest(0, least(from.bytes_left - skipped, int{word_bytes}));
+    copy_async_or_zeros(shared_address(to), from.word + skipped + line * line_stride_, line < from.lines_left ? bytes : 0);
+  }
+
+  Index line_stride_;
+  u32 thread_;
+  Cursor body_;
+  Cursor overhang_;
+};
+
+// The consumers' half of that. A line stays within one warp.
+template <class Operand>
+class Realigner {
+  static constexpr int lines_per_pass = consumer_threads / Operand::line_words;
+  static constexpr int passes = (Operand::lines + lines_per_pass - 1) / lines_per_pass;
+  static constexpr int pass_bytes = lines_per_pass * Operand::line_bytes;
+
+ public:
+  TM_FUNCTION Realigner(const Operand& operand, const Job& job) : line_(threadIdx.x / Operand::line_words) {
+    const u32 word = threadIdx.x % Operand::line_words;
+    const bool last = word == Operand::line_words - 1;
+    own_ = Operand::word_offset(line_, word);
+    next_ = last ? Operand::overhang_offset + line_ * word_bytes : Operand::word_offset(line_, word + 1);
+    next_step_ = last ? lines_per_pass * word_bytes : pass_bytes;
+    // Tiles, slabs and passes are all whole words apart, so a thread's lines share one shift.
+    shift_ = reinterpret_cast<u64>(operand.line_start(job, line_)) % word_bytes;
+  }
+
+  TM_FUNCTION void run(Stage stage) const {
+    if constexpr (!Operand::realigned) return;
+    const auto at = [&](int place) { return shared_at<u32>(stage.offset() + place); };
+    Vector<u32, 4> words[passes];
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+      if (!has_line(pass)) break;
+      words[pass] = shift_bytes<sizeof(Input)>(load_shared<4>(at(own_ + pass * pass_bytes)), load_shared<4>(at(next_ + pass * next_step_)), shift_);
+    }
+    __syncwarp();  // The neighbour has read this thread's words.
+#pragma unroll
+    for (int pass = 0; pass < passes; ++pass) {
+      if (has_line(pass)) store_shared(at(own_ + pass * pass_bytes), words[pass]);
+    }
+  }
+
+ private:
+  TM_FUNCTION bool has_line(int pass) const {
+    return (pass + 1) * lines_per_pass <= Operand::lines || line_ + pass * lines_per_pass < Operand::lines;
+  }
+
+  int line_;
+  int own_;
+  int next_;
+  int next_step_;
+  int shift_;
+};
+
+using OperandA = Operand<true>;
+using OperandB = Operand<false>;
 
 }  // namespace tilemul::gpu::hopper

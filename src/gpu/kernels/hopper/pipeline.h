@@ -2,6 +2,7 @@
 // ring of stages between them.
 #pragma once
 
+#include "divide.h"
 #include "hopper/layout.h"
 #include "hopper/ptx.h"
 
@@ -12,12 +13,13 @@ namespace tilemul::gpu::hopper {
 using Input = INPUT;
 using Output = OUTPUT;
 
-constexpr Shape shape{{BLOCK_M, sizeof(Input), A_K_MAJOR}, {BLOCK_N, sizeof(Input), B_K_MAJOR},
-                      sizeof(Output), C_TRANSPOSED, REALIGNS, PLANES};
+constexpr Shape shape{{BLOCK_M, sizeof(Input), A_K_MAJOR, A_REALIGNED}, {BLOCK_N, sizeof(Input), B_K_MAJOR, B_REALIGNED},
+                      sizeof(Output), C_TRANSPOSED, PLANES};
 constexpr int block_m = BLOCK_M;
 constexpr int block_n = BLOCK_N;
 constexpr int block_k = shape.a.block_k();
 constexpr int planes = PLANES;
+constexpr bool realigns = shape.realigns();
 constexpr int consumer_threads = shape.consumer_threads();
 constexpr int stage_bytes = shape.stage_bytes();
 constexpr int stages_offset = shape.stages_offset();
@@ -52,23 +54,16 @@ class Schedule {
   TM_FUNCTION void advance() { unit_ += gridDim.x >> works_in_pairs(p_); }
 
   TM_FUNCTION Job job() const {
-    const u32 piece = unit_ % p_.pieces;
-    const u32 tile = unit_ / p_.pieces;
-    const u32 per_matrix = p_.units_m * p_.units_n;
-    const u32 in_matrix = tile % per_matrix;
-    const u32 band = in_matrix / (p_.band * p_.units_n);
-    const u32 in_band = in_matrix % (p_.band * p_.units_n);
-    const u32 height = least(p_.band, p_.units_m - band * p_.band);
-    u32 m = band * p_.band + in_band % height;
-    u32 n = in_band / height;
+    const auto [tile, piece] = divide(unit_, p_.pieces);
+    const auto [batch, in_matrix] = divide(tile, p_.matrix_units);
+    const auto [band, in_band] = divide(in_matrix, p_.band_units);
+    auto [n, m] = divide(in_band, band == p_.last_band ? p_.last_band_height : p_.band_height);
+    m += band * p_.band_height.value;
     if (band % 2 == 1) n = p_.units_n - 1 - n;  // Starts on the B that the last band ended on.
     if (p_.teamwork == Teamwork::share_b) m = 2 * m + blockIdx.x % 2;
     if (p_.teamwork == Teamwork::share_a) n = 2 * n + blockIdx.x % 2;
-
-    const u32 length = p_.k_tiles / p_.pieces;
-    const u32 longer = p_.k_tiles % p_.pieces;
-    return {int(tile / per_matrix), int(m * block_m), int(n * block_n), int(piece),
-            int(piece * length + least(piece, longer)), int(length + (piece < longer))};
+    return {int(batch), int(m * block_m), int(n * block_n), int(piece),
+            int(piece * p_.piece_tiles + least(piece, p_.longer_pieces)), int(p_.piece_tiles + (piece < p_.longer_pieces))};
   }
 
  private:
@@ -95,22 +90,21 @@ struct Stage {
 
   // Each consumer warp calls this once it has waited for its instructions on the stage.
   TM_FUNCTION void release(const Params& p) const {
-    const u32 lane = threadIdx.x % lanes;
-    if (works_in_pairs(p)) {
-      if (lane < 2) empty().arrive_in_block(lane);
-    } else if (lane == 0) {
-      empty().arrive();
-    }
+    if (!elect_one()) return;
+    empty().arrive();
+    if (works_in_pairs(p)) empty().arrive_in_block(blockIdx.x % 2 ^ 1);
   }
 };
-static_assert(16 * max_stages <= shape.staging_offset() && max_stages <= lanes);
+static_assert(16 * max_stages <= shape.staging_offset());
 
 // All threads call this first.
-TM_FUNCTION void init_barriers(const Params& p) {
-  if (threadIdx.x < p.stages) {
-    const Stage stage{int(threadIdx.x)};
-    stage.full().init(REALIGNS ? 1 + warpgroup_threads : 1);
-    stage.empty().init(block_m / warp_m << works_in_pairs(p));
+TM_FUNCTION void init_barriers(const Params& p, int warp) {
+  if (elect_one()) {
+#pragma unroll 1
+    for (Stage stage{warp}; stage.index < p.stages; stage.index += shape.threads() / lanes) {
+      stage.full().init((A_REALIGNED ? warpgroup_threads : 1) + (B_REALIGNED ? warpgroup_threads : 1));
+      stage.empty().init(block_m / warp_m << works_in_pairs(p));
+    }
     publish_barriers();
   }
   __syncthreads();

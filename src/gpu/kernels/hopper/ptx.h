@@ -25,6 +25,15 @@ TM_FUNCTION u32 thread_now() {
   return thread;
 }
 
+// Makes the compiler work a value out by here, where the thread would only wait, and not later.
+TM_FUNCTION void settle(int& value) { asm volatile("" : "+r"(value)); }
+
+template <class T>
+TM_FUNCTION void settle(T*& pointer) {
+  asm volatile("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+}
+
 // The same place in another block of the cluster.
 TM_FUNCTION u32 in_block(u32 address, u32 rank) {
   u32 remote;

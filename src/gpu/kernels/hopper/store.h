@@ -6,66 +6,67 @@
 
 #include "epilogue.h"
 #include "hopper/pipeline.h"
+#include "shift.h"
 
 namespace tilemul::gpu::hopper {
 
 using Sums = f32[block_n / 2];
 
-// Where a thread's sums belong.
+// How far `sums[i]` is from `sums[0]`.
+constexpr int row_of(int i) { return 8 * (i / 2 % 2); }
+constexpr int col_of(int i) { return 8 * (i / 4) + i % 2; }
+
+// Where a thread's `sums[0]` belongs.
 struct Fragment {
   u32 thread = thread_now();
 
-  TM_FUNCTION int row(int i) const { return thread % lanes / 4 + 8 * (i / 2 % 2); }
-  TM_FUNCTION int col(int i) const { return 8 * (i / 4) + thread % 4 * 2 + i % 2; }
+  TM_FUNCTION int first_row() const { return thread % lanes / 4; }
+  TM_FUNCTION int first_col() const { return thread % 4 * 2; }
   TM_FUNCTION int first_row_of_warp() const { return thread / lanes * warp_m; }
 };
 
-// A part of C. Its lines are its rows, or its columns if C is transposed.
+// A part of C. Its lines are contiguous: they are its rows, or its columns if C is transposed.
 struct Patch {
   Output* origin;
   int rows;  // That lie inside C. May be negative.
   int cols;
 
   TM_FUNCTION static Patch of(const Params& p, Output* c, const Job& job, int first_row, int height) {
-    const Strides& s = p.product.c;
-    const int row = job.row + first_row;
-    return {c + job.batch * s.batch + job.piece * p.piece_stride + row * s.row + job.col * s.col,
-            least(height, int(p.product.m) - row), least(int{block_n}, int(p.product.n) - job.col)};
+    const Patch matrix{c + job.batch * p.product.c.batch + job.piece * p.piece_stride, int(p.product.m), int(p.product.n)};
+    const Patch rest = matrix.from(p, job.row + first_row, job.col);
+    return {rest.origin, least(rest.rows, height), least(rest.cols, int{block_n})};
   }
 
-  TM_FUNCTION bool holds(int row, int col) const { return row < rows && col < cols; }
-  TM_FUNCTION Output* at(const Params& p, int row, int col) const {
-    return origin + row * p.product.c.row + col * p.product.c.col;
+  TM_FUNCTION void settle() {
+    gpu::settle(origin);
+    gpu::settle(rows);
+    gpu::settle(cols);
   }
+
+  TM_FUNCTION Patch from(const Params& p, int row, int col) const { return {at(p, row, col), rows - row, cols - col}; }
+  TM_FUNCTION bool holds(int row, int col) const { return row < rows && col < cols; }
+  TM_FUNCTION Output* at(const Params& p, int row, int col) const { return C_TRANSPOSED ? line(p, col) + row : line(p, row) + col; }
 
   TM_FUNCTION int lines() const { return C_TRANSPOSED ? cols : rows; }
   TM_FUNCTION int run() const { return C_TRANSPOSED ? rows : cols; }
-  TM_FUNCTION Output* line(const Params& p, int index) const {
-    return C_TRANSPOSED ? at(p, 0, index) : at(p, index, 0);
-  }
-  TM_FUNCTION Output* in_line(const Params& p, int index, int place) const {
-    return C_TRANSPOSED ? at(p, place, index) : at(p, index, place);
-  }
+  TM_FUNCTION Output* line(const Params& p, int index) const { return origin + Index(index) * p.c_pitch; }
 };
 
-// Applies the epilogue but for the rounding. All of the old C is read before any is written, so
-// that the loads overlap.
+// Applies the epilogue but for the rounding. The old C is read before any of it is written, so that
+// the loads overlap.
 TM_FUNCTION void finish_sums(const Params& p, const Patch& warp, Sums& sums) {
   const Epilogue<f32, Output> epilogue(p.product);
   if constexpr (READS_C) {
-    const Fragment own;
-    const Output* columns = warp.at(p, own.row(0), own.col(0));
-    const int rows_left = warp.rows - own.row(0);
-    const int cols_left = warp.cols - own.col(0);
+    const Fragment fragment;
+    Patch own = warp.from(p, fragment.first_row(), fragment.first_col());
 #pragma unroll
     for (int i = 0; i < block_n / 2; ++i) {
-      const int row = 8 * (i / 2 % 2);
-      const bool inside = row < rows_left && 8 * (i / 4) + i % 2 < cols_left;
-      const Output old = inside ? columns[row * p.product.c.row + i % 2 * p.product.c.col] : Output{};
-      sums[i] = epilogue.finish(sums[i], old);
-      if (i % 4 == 3) columns += 8 * p.product.c.col;
+      // More than 64 loads in flight would spill. This changes nothing, but makes the next ones wait.
+      if (i == 64) own.rows = least(own.rows, bit_cast<int>(sums[i - 1]) & 1 | warp_m);
+      const bool inside = own.holds(row_of(i), col_of(i));
+      sums[i] = epilogue.finish(sums[i], inside ? *own.at(p, row_of(i), col_of(i)) : Output{});
     }
-  } else {
+  } else if (epilogue.alpha != 1) {
 #pragma unroll
     for (f32& sum : sums) sum = epilogue.finish(sum);
   }
@@ -73,20 +74,20 @@ TM_FUNCTION void finish_sums(const Params& p, const Patch& warp, Sums& sums) {
 
 // The first way: straight from registers.
 TM_FUNCTION void store_directly(const Params& p, const Patch& warp, const Sums& sums) {
-  const Fragment own;
+  const Fragment fragment;
+  const Patch own = warp.from(p, fragment.first_row(), fragment.first_col());
   if (!C_TRANSPOSED && p.c_aligned && warp.cols % 2 == 0) {
 #pragma unroll
     for (int i = 0; i < block_n / 2; i += 2) {
-      if (!warp.holds(own.row(i), own.col(i))) continue;
-      store_global(warp.line(p, own.row(i)) + own.col(i),
-                   Vector<Output, 2>{narrow<Output>(sums[i]), narrow<Output>(sums[i + 1])});
+      const Vector<Output, 2> pair{narrow<Output>(sums[i]), narrow<Output>(sums[i + 1])};
+      if (own.holds(row_of(i), col_of(i))) store_global(own.at(p, row_of(i), col_of(i)), pair);
     }
     return;
   }
 #pragma unroll
   for (int i = 0; i < block_n / 2; ++i) {
-    if (!warp.holds(own.row(i), own.col(i))) continue;
-    *warp.at(p, own.row(i), own.col(i)) = narrow<Output>(sums[i]);
+    const Output value = narrow<Output>(sums[i]);
+    if (own.holds(row_of(i), col_of(i))) *own.at(p, row_of(i), col_of(i)) = value;
   }
 }
 
@@ -103,6 +104,7 @@ class StagedStore {
   static constexpr int staging_offset = shape.staging_offset();
   static constexpr int staging_bytes = shape.staging_bytes();
   static constexpr int word_length = word_bytes / 2;
+  static constexpr int line_words = run / word_length;
 
  public:
   TM_FUNCTION bool has_work() const { return rest_.cols > 0; }
@@ -122,9 +124,9 @@ class StagedStore {
     if (p.c_aligned && chunk.run() % word_length == 0) {
       store_words(p, chunk, staging, lane);
     } else {
-      store_elements(p, chunk, staging, lane);
+      store_unaligned(p, chunk, staging, lane);
     }
-    rest_ = {rest_.at(p, 0, chunk_n), rest_.rows, rest_.cols - chunk_n};
+    rest_ = rest_.from(p, 0, chunk_n);
     // Registers cannot be indexed, so the chunks move up.
 #pragma unroll
     for (int i = 0; i < (chunks - 1) * chunk_pairs; ++i) pairs_[i] = pairs_[i + chunk_pairs];
@@ -144,7 +146,6 @@ class StagedStore {
   }
 
   static TM_FUNCTION void store_words(const Params& p, const Patch& chunk, int staging, u32 lane) {
-    constexpr int line_words = run / word_length;
     const int place = lane % line_words * word_length;
 #pragma unroll
     for (int first = 0; first < lines; first += lanes / line_words) {
@@ -154,16 +155,23 @@ class StagedStore {
     }
   }
 
-  // A warp's lanes lie along a line, so unaligned lines still leave in few transactions.
-  static TM_FUNCTION void store_elements(const Params& p, const Patch& chunk, int staging, u32 lane) {
-    constexpr int line_lanes = least(run, int{lanes});
-    const int place = lane % line_lanes;
-#pragma unroll 4
-    for (int line = lane / line_lanes; line < chunk.lines(); line += lanes / line_lanes) {
+  // A line leaves as the whole words that it covers in memory, and a head and a tail of elements.
+  static TM_FUNCTION void store_unaligned(const Params& p, const Patch& chunk, int staging, u32 lane) {
+    const int word = lane % line_words;
+#pragma unroll 2
+    for (int line = lane / line_words; line < chunk.lines(); line += lanes / line_words) {
+      const Output* from = shared_at<Output>(staging + line * pitch_bytes);
+      Output* to = chunk.line(p, line);
+      const int head = -u32(reinterpret_cast<u64>(to)) % word_bytes / 2;
+      const int tail = head + (greatest(chunk.run() - head, 0) & -word_length);
+      const u32* words = reinterpret_cast<const u32*>(from) + 4 * word;
+      const auto values = shift_bytes<2>(load_shared<4>(words), load_shared<4>(words + 4), 2 * head);
+      const int place = head + word * word_length;
+      if (place < tail) store_global(reinterpret_cast<u32*>(to + place), values);
 #pragma unroll
-      for (int first = 0; first < run; first += line_lanes) {
-        const Output value = shared_at<Output>(staging + line * pitch_bytes)[first + place];
-        if (first + place < chunk.run()) *chunk.in_line(p, line, first + place) = value;
+      for (int i = 0; i < word_length; i += line_words) {
+        if (word + i < least(head, chunk.run())) to[word + i] = from[word + i];
+        if (tail + word + i < chunk.run()) to[tail + word + i] = from[tail + word + i];
       }
     }
   }
@@ -182,14 +190,14 @@ class ClusterSum {
   static constexpr int blocks = block_n >= 64 ? 2 : 4;
 
  public:
-  static TM_FUNCTION void store(const Params& p, const Patch& tile, const Sums& sums) {
+  static TM_FUNCTION void store(const Params& p, const Patch& tile, int rank, const Sums& sums) {
     sync_first<consumer_threads>();  // No warp is still reading the stages.
     publish(sums);
     publish_to_cluster();
     cluster_sync();
-    const int step = p.pieces * consumer_threads;
+    const int step = p.pieces.value * consumer_threads;
     const int end = tile.lines() * line_quads;
-    for (int first = blockIdx.x % p.pieces * consumer_threads + threadIdx.x; first < end; first += quads * step) {
+    for (int first = rank * consumer_threads + threadIdx.x; first < end; first += quads * step) {
       Vector<f32, 4> totals[quads];
       add_up(p, first, step, end, totals);
 #pragma unroll
@@ -202,16 +210,15 @@ class ClusterSum {
 
  private:
   static TM_FUNCTION void publish(const Sums& sums) {
-    const Fragment own;
-    f32* partials = shared_at<f32>(stages_offset);
+    const Fragment fragment;
+    const auto place = [](int row, int col) { return C_TRANSPOSED ? col * pitch + row : row * pitch + col; };
+    f32* own = shared_at<f32>(stages_offset) + place(fragment.first_row_of_warp() + fragment.first_row(), fragment.first_col());
 #pragma unroll
-    for (int i = 0; i < block_n / 2; i += 2) {
-      const int row = own.first_row_of_warp() + own.row(i);
+    for (int i = 0; i < block_n / 2; i += C_TRANSPOSED ? 1 : 2) {
       if constexpr (C_TRANSPOSED) {
-        partials[own.col(i) * pitch + row] = sums[i];
-        partials[own.col(i + 1) * pitch + row] = sums[i + 1];
+        own[place(row_of(i), col_of(i))] = sums[i];
       } else {
-        store_shared(partials + row * pitch + own.col(i), Vector<f32, 2>{sums[i], sums[i + 1]});
+        store_shared(own + place(row_of(i), col_of(i)), Vector<f32, 2>{sums[i], sums[i + 1]});
       }
     }
   }
@@ -219,14 +226,14 @@ class ClusterSum {
   static TM_FUNCTION void add_up(const Params& p, int first, int step, int end, Vector<f32, 4> (&totals)[quads]) {
 #pragma unroll
     for (auto& total : totals) total = {};
-    for (u32 first_block = 0; first_block < p.pieces; first_block += blocks) {
+    for (u32 first_block = 0; first_block < p.pieces.value; first_block += blocks) {
       Vector<f32, 4> parts[blocks][quads] = {};
 #pragma unroll
       for (int i = 0; i < blocks * quads; ++i) {
         const u32 block = first_block + i / quads;
         const u32 quad = first + i % quads * step;
         const int place = quad / line_quads * pitch + quad % line_quads * 4;
-        if (block < p.pieces && quad < end) {
+        if (block < p.pieces.value && quad < end) {
           parts[i / quads][i % quads] = load_from_block(shared_address(stages_offset + 4 * place), block);
         }
       }
@@ -238,7 +245,8 @@ class ClusterSum {
   }
 
   static TM_FUNCTION void store_quad(const Params& p, const Patch& tile, u32 quad, Vector<f32, 4> sums) {
-    const Epilogue<f32, Output> epilogue(p.product);
+    Epilogue<f32, Output> epilogue(p.product);
+    epilogue.reads_c = READS_C;
     const int line = quad / line_quads;
     const int place = quad % line_quads * 4;
     if (!READS_C && p.c_aligned && place + 4 <= tile.run()) {
@@ -249,7 +257,7 @@ class ClusterSum {
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (place + i < tile.run()) epilogue.store(tile.in_line(p, line, place + i), sums.at[i]);
+      if (place + i < tile.run()) epilogue.store(tile.line(p, line) + place + i, sums.at[i]);
     }
   }
 };

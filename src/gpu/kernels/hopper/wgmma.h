@@ -51,10 +51,15 @@
 
 namespace tilemul::gpu {
 
-// Describes a swizzled operand in shared memory. Adding `bytes / 16` moves it by `bytes`.
+// Describes a swizzled operand in shared memory.
 TM_FUNCTION u64 wgmma_descriptor(u32 address, int leading_bytes, int stride_bytes, int swizzle_bytes) {
   const u64 swizzle = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : 3;
   return (address & 0x3ffff) / 16 | u64(leading_bytes / 16) << 16 | u64(stride_bytes / 16) << 32 | swizzle << 62;
+}
+
+// The sum cannot carry out of the address, so half of the descriptor stays a constant.
+TM_FUNCTION u64 moved_descriptor(u64 descriptor, int bytes) {
+  return descriptor >> 32 << 32 | (u32(descriptor) + u32(bytes) / 16);
 }
 
 // Orders earlier accesses to the accumulators before the instructions that follow.
