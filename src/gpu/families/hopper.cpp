@@ -39,6 +39,7 @@ class Proposer {
     const Method method = method_of(task_);
     if (method == Method::planes && (size.m != 128 || size.n != 128 || swapped)) return;
     const Problem& p = task_.problem;
+    if (p.beta != 0 && size.n > 192) return;  // The old C needs registers too.
     const auto [m, n] = swapped ? std::pair{p.n, p.m} : std::pair{p.m, p.n};
     if ((size.m > mma_m && m <= mma_m) || (size.n > 16 && 2 * n <= size.n)) return;
 
@@ -237,6 +238,7 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
   p.b = setup.b.operand.transposed();
   add_product(setup, p, setup.through_pieces ? pieces.stride() : 0, extra, plan);
   if (setup.through_pieces) pieces.add_second_pass(extra, plan);
+  if (setup.method == Method::planes) add_marked_portable_step(task, device, extra, plan);
 }
 
 }  // namespace

@@ -201,8 +201,7 @@ TM_FUNCTION void consume(const Params& p, const OperandA& a, const OperandB& b, 
     const Job job = schedule.job();
     schedule.advance();
     Patch patch = splits ? Patch::of(p, c, job, 0, block_m) : Patch::of(p, c, job, Fragment{}.first_row_of_warp(), warp_m);
-    constexpr int spare_registers_up_to = shape.consumers() * shape.blocks_per_unit() == 4 ? 32 : 192;
-    if constexpr (block_n <= spare_registers_up_to) patch.settle();
+    if constexpr (block_n <= 192) patch.settle();
     if (first) {
       wait_for_previous_kernel();
       allow_next_kernel();

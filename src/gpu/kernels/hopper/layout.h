@@ -72,7 +72,7 @@ struct Shape {
 
   // Two blocks have 128 registers a thread with one consumer, and 80 with two.
   constexpr int blocks_per_unit() const {
-    const int widest = consumers() == 1 ? (realigns() ? 64 : 128) : (realigns() ? 32 : 64);
+    const int widest = consumers() == 2 ? 32 : realigns() ? 64 : 128;
     return planes == 1 && b.rows <= widest ? 2 : 1;
   }
 

@@ -58,11 +58,9 @@ TM_FUNCTION void finish_sums(const Params& p, const Patch& warp, Sums& sums) {
   const Epilogue<f32, Output> epilogue(p.product);
   if constexpr (READS_C) {
     const Fragment fragment;
-    Patch own = warp.from(p, fragment.first_row(), fragment.first_col());
+    const Patch own = warp.from(p, fragment.first_row(), fragment.first_col());
 #pragma unroll
     for (int i = 0; i < block_n / 2; ++i) {
-      // More than 64 loads in flight would spill. This changes nothing, but makes the next ones wait.
-      if (i == 64) own.rows = least(own.rows, bit_cast<int>(sums[i - 1]) & 1 | warp_m);
       const bool inside = own.holds(row_of(i), col_of(i));
       sums[i] = epilogue.finish(sums[i], inside ? *own.at(p, row_of(i), col_of(i)) : Output{});
     }
