@@ -3,7 +3,6 @@
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tilemul)
 
 nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
-  src/broadcast.cpp
   src/dlpack.cpp
   src/module.cpp
   src/numpy.cpp

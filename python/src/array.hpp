@@ -4,10 +4,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
-#include <cstdint>
-#include <span>
 #include <string>
 
+#include "api/broadcast.hpp"
 #include "core/text.hpp"
 #include "tilemul/tilemul.hpp"
 
@@ -15,24 +14,13 @@ namespace tilemul::python {
 
 namespace nb = nanobind;
 
-using Shape = std::span<const std::int64_t>;
-
 class Library;
 
 // The shape and strides point into `object` or `lease`.
-struct Array {
+struct Array : Tensor {
   const Library* library = nullptr;
   nb::object object{};
   nb::ndarray<nb::ro> lease{};  // A DLPack export, which lasts as long as this does.
-  DType dtype = DType::f32;
-  Device device{};
-  void* data = nullptr;
-  Shape shape{};
-  const std::int64_t* strides = nullptr;
-  int stride_shift = 0;  // NumPy's strides count bytes, DLPack's elements.
-
-  int axes() const { return static_cast<int>(shape.size()); }
-  std::int64_t stride(int axis) const { return strides[axis] >> stride_shift; }
 };
 
 // What a product needs from an array library. `name` is the argument's, for messages.

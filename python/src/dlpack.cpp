@@ -132,7 +132,7 @@ class DlpackLibrary final : public Library {
   }
 
   Array described(nb::object object, const char* name, bool writable) const {
-    Array array{.library = this, .object = std::move(object)};
+    Array array{{}, this, std::move(object)};
     nb::dlpack::dltensor tensor;
     if (api_ == nullptr) {
       const auto& lease = array.lease = leased(array.object, name, writable);

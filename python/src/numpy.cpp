@@ -101,14 +101,13 @@ class NumPy final : public Library {
 
   Array described(nb::object object, DType dtype) const {
     PyArrayObject* array = as_array(object);
-    return {.library = this,
-            .object = std::move(object),
-            .dtype = dtype,
-            .data = PyArray_DATA(array),
-            .shape = {reinterpret_cast<const std::int64_t*>(PyArray_DIMS(array)),
-                      static_cast<std::size_t>(PyArray_NDIM(array))},
-            .strides = reinterpret_cast<const std::int64_t*>(PyArray_STRIDES(array)),
-            .stride_shift = std::countr_zero(static_cast<unsigned>(size_of(dtype)))};
+    const Tensor tensor{.dtype = dtype,
+                        .data = PyArray_DATA(array),
+                        .shape = {reinterpret_cast<const std::int64_t*>(PyArray_DIMS(array)),
+                                  static_cast<std::size_t>(PyArray_NDIM(array))},
+                        .strides = reinterpret_cast<const std::int64_t*>(PyArray_STRIDES(array)),
+                        .stride_shift = std::countr_zero(static_cast<unsigned>(size_of(dtype)))};
+    return {tensor, this, std::move(object)};
   }
 };
 

@@ -8,7 +8,6 @@
 
 #include "array.hpp"
 #include "bindings.hpp"
-#include "broadcast.hpp"
 
 namespace tilemul::python {
 namespace {

@@ -37,6 +37,7 @@ class Site:
             ),
             "SKBUILD_BUILD_DIR": "build",
             "CCACHE_BASEDIR": self.folder,
+            "CXX": os.environ.get("CXX", "c++"),
             "TMPDIR": self.folder,
         }
         self.run("python", "-m", *arguments, env=environment, timeout=1200)
@@ -93,6 +94,6 @@ def test_a_git_url_with_the_cuda_extra(site):
     for command in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
         run("git", *author, *command, cwd=site.source)
     linux = sys.platform == "linux"
-    site.build("pip", "install", f"tilemul{'[cuda]' * linux} @ git+{site.source.as_uri()}")
+    site.build("pip", "install", f"tilemul{'[cuda]' * linux} @ git+file://localhost{site.source}")
     site.check_library()
     assert not linux or list(site.bin.parent.glob("lib/*/site-packages/nvidia/*/lib/libnvrtc.so.*"))

@@ -2,11 +2,29 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
+#include <span>
+#include <string>
 #include <vector>
 
-#include "array.hpp"
+#include "tilemul/view.hpp"
 
-namespace tilemul::python {
+namespace tilemul {
+
+using Shape = std::span<const std::int64_t>;
+
+// An array with any number of axes. It owns neither its elements nor its shape and strides.
+struct Tensor {
+  DType dtype = DType::f32;
+  Device device{};
+  void* data = nullptr;
+  Shape shape{};
+  const std::int64_t* strides = nullptr;
+  int stride_shift = 0;  // 0 if `strides` counts elements, log2 of their size if it counts bytes.
+
+  int axes() const { return static_cast<int>(shape.size()); }
+  std::int64_t stride(int axis) const { return strides[axis] >> stride_shift; }
+};
 
 // "(2, 3)", as Python prints it.
 std::string to_string(Shape shape);
@@ -27,7 +45,7 @@ class ResultShape {
 class Calls {
  public:
   // `c` has the `ResultShape` of the others.
-  Calls(const Array& a, const Array& b, const Array& c);
+  Calls(const Tensor& a, const Tensor& b, const Tensor& c);
 
   std::int64_t count() const { return count_; }
 
@@ -70,6 +88,6 @@ class Calls {
 };
 
 // Whether two arrays may share a byte. Never false when they do.
-bool may_overlap(const Array& x, const Array& y);
+bool may_overlap(const Tensor& x, const Tensor& y);
 
-}  // namespace tilemul::python
+}  // namespace tilemul

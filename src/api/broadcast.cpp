@@ -1,9 +1,12 @@
-#include "broadcast.hpp"
+#include "api/broadcast.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
-namespace tilemul::python {
+#include "core/text.hpp"
+
+namespace tilemul {
 namespace {
 
 using std::int64_t;
@@ -15,13 +18,13 @@ int64_t length_from_end(Shape batch, std::size_t back) {
   return back < batch.size() ? batch[batch.size() - 1 - back] : 1;
 }
 
-int64_t batch_stride_from_end(const Array& x, int back) {
+int64_t batch_stride_from_end(const Tensor& x, int back) {
   const int axis = x.axes() - 3 - back;
   return axis < 0 || x.shape[axis] == 1 ? 0 : x.stride(axis);
 }
 
 // The last axes as a matrix. A vector is a row or a column, and their product has neither axis.
-View matrix_of(const Array& x, bool has_rows, bool has_cols) {
+View matrix_of(const Tensor& x, bool has_rows, bool has_cols) {
   View view{.dtype = x.dtype, .device = x.device, .data = x.data, .rows = 1, .cols = 1};
   int axis = x.axes();
   if (has_cols) {
@@ -37,7 +40,7 @@ View matrix_of(const Array& x, bool has_rows, bool has_cols) {
   refuse("matmul: a has shape ", to_string(a), " and b has shape ", to_string(b), "; ", cure);
 }
 
-std::pair<const char*, const char*> extent_of(const Array& x) {
+std::pair<const char*, const char*> extent_of(const Tensor& x) {
   const auto* begin = static_cast<const char*>(x.data);
   const char* end = begin + size_of(x.dtype);
   for (int axis = 0; axis < x.axes(); ++axis) {
@@ -76,7 +79,7 @@ ResultShape::ResultShape(Shape a, Shape b) {
   if (b.size() > 1) lengths_[axes_++] = b.back();
 }
 
-Calls::Calls(const Array& a, const Array& b, const Array& c)
+Calls::Calls(const Tensor& a, const Tensor& b, const Tensor& c)
     : a_(matrix_of(a, a.axes() > 1, true)),
       b_(matrix_of(b, true, b.axes() > 1)),
       c_(matrix_of(c, a.axes() > 1, b.axes() > 1)) {
@@ -115,10 +118,10 @@ void Calls::add(Axis axis) {
   count_ *= axis.length;
 }
 
-bool may_overlap(const Array& x, const Array& y) {
+bool may_overlap(const Tensor& x, const Tensor& y) {
   const auto [x_begin, x_end] = extent_of(x);
   const auto [y_begin, y_end] = extent_of(y);
   return x_begin < y_end && y_begin < x_end;
 }
 
-}  // namespace tilemul::python
+}  // namespace tilemul
