@@ -4,6 +4,7 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/tilemul)
 
 nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
   src/dlpack.cpp
+  src/mma.cpp
   src/module.cpp
   src/numpy.cpp
   src/product.cpp

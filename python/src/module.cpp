@@ -71,6 +71,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   import_numpy();
   nb::register_exception_translator(translate);
   bind_machine(module);
+  bind_mma(module);
   bind_products(module);
 }
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilemul import _core
+from tilemul import _core, mma
 from tilemul._core import get_num_threads, matmul, set_num_threads
 
 with contextlib.suppress(ImportError):  # threadpoolctl is missing, or older than 3.2.
@@ -26,6 +26,7 @@ __all__ = [
     "explain",
     "get_num_threads",
     "matmul",
+    "mma",
     "set_num_threads",
 ]
 __version__: str = _core.version()

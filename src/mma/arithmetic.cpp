@@ -168,6 +168,21 @@ double fused_chain(Terms a, Terms b, double c) {
   return total;
 }
 
+double nvidia_fma(double a, double b, double c) {
+  constexpr std::uint64_t quiet_bit = std::uint64_t{1} << (f64.fraction_bits - 1);
+  constexpr std::uint64_t invalid = ~(quiet_bit - 1);
+  for (const double input : {b, c, a}) {
+    if (std::isnan(input)) return std::bit_cast<double>(std::bit_cast<std::uint64_t>(input) | quiet_bit);
+  }
+  const double result = std::fma(a, b, c);
+  return std::isnan(result) ? std::bit_cast<double>(invalid) : result;
+}
+
+double nvidia_f64(Terms a, Terms b, double c) {
+  for (std::size_t k = 0; k < a.size(); ++k) c = nvidia_fma(a[k].value, b[k].value, c);
+  return c;
+}
+
 double x86_pairs(Terms a, Terms b, double c) {
   double total = flush_subnormal(c);
   for (std::size_t k = a.size(); k-- > 0;) {
@@ -208,7 +223,9 @@ std::uint64_t accumulate(const Arithmetic& arithmetic, const Format& sum, Terms 
     case Rule::fused_chain:
       return encode(
           sum, (sum == f64 ? fused_chain<double> : fused_chain<float>)(a, b, decode(sum, c).value));
-    case Rule::x86_pairs:
+    case Rule::nvidia_f64:
+ return encode(sum, nvidia_f64(a, b, decode(sum, c).value));
+ case Rule::x86_pairs:
       return encode(sum, x86_pairs(a, b, decode(sum, c).value));
     case Rule::nvidia_via_f16:
       return via_f16(arithmetic, sum, a, b, c);

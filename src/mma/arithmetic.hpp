@@ -16,6 +16,7 @@ enum class Rule {
   x86_pairs,    // The same from the last product to the first, without subnormals.
   nvidia,       // Terms are truncated below the largest exponent, then summed exactly.
   nvidia_via_f16,
+  nvidia_f64,  // A fused chain, with NVIDIA's choice among NaNs.
   rdna3,
   rdna4,
   cdna3,

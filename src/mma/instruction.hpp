@@ -49,6 +49,13 @@ struct Instruction {
   int a_registers() const { return a.layout.registers() + (index ? 1 : 0); }
   int a_words() const { return lanes() * a_registers(); }
 
+  // With the same layouts, but summing in f64 and rounding once.
+  Instruction idealised() const {
+    Instruction other = *this;
+    other.arithmetic = {};
+    return other;
+  }
+
   // A sparse instruction counts the zeros that it skips.
   std::int64_t operations() const { return std::int64_t{2} * m() * n() * k() * products(); }
 };

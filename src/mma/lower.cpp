@@ -14,11 +14,6 @@ namespace {
 
 constexpr int side = 8;
 
-bool can_lower(const Instruction& instruction) {
-  return instruction.family == Family::mma_sync && instruction.a.format.bits == 16 &&
-         !instruction.index;
-}
-
 class Lowering {
  public:
   Lowering(const Instruction& instruction, const LoweringInputs& inputs)
@@ -149,10 +144,15 @@ std::vector<std::string> register_names(char operand, const Layout& layout) {
 
 }  // namespace
 
+std::vector<const Instruction*> lowerable_instructions() {
+  std::vector<const Instruction*> all = instructions("sm_80");
+  std::erase_if(all, [](const Instruction* one) { return one->a.format.bits != 16 || one->index; });
+  return all;
+}
+
 const Instruction& lowerable_instruction(std::string_view name) {
   std::string names;
-  for (const Instruction* instruction : instructions("sm_80")) {
-    if (!can_lower(*instruction)) continue;
+  for (const Instruction* instruction : lowerable_instructions()) {
     if (instruction->name == name) return *instruction;
     names.append(names.empty() ? "" : ", ").append(instruction->name);
   }
@@ -162,6 +162,10 @@ const Instruction& lowerable_instruction(std::string_view name) {
 std::vector<std::string> lowered_statements(const Instruction& instruction,
                                             const LoweringInputs& inputs) {
   return Lowering(instruction, inputs).lines;
+}
+
+std::string lowered_name(const Instruction& instruction) {
+  return concat("mma_m16n8k", instruction.k(), "_", instruction.c.format.name, "_", instruction.a.format.name);
 }
 
 std::string lower(std::string_view name) {
@@ -176,8 +180,7 @@ std::string lower(std::string_view name) {
   std::string text =
       concat("#include <metal_stdlib>\n\n// ", name, ", on the bits of NVIDIA's registers.\n",
              "// All 32 lanes of a SIMD-group call it together. `scratch` is ", scratch_words,
-             " words of their own.\nstatic inline void mma_m16n8k", instruction.k(), "_",
-             instruction.c.format.name, "_", instruction.a.format.name,
+             " words of their own.\nstatic inline void ", lowered_name(instruction),
              "(\n    uint lane, threadgroup uint* scratch");
   for (const auto* registers : {&inputs.a, &inputs.b, &inputs.c, &outputs}) {
     for (const std::string& reg : *registers) {

@@ -22,6 +22,8 @@ struct LoweringInputs {
   std::string prefix;  // Starts every name that the statements declare.
 };
 
+std::vector<const Instruction*> lowerable_instructions();
+
 // Throws an error that lists the instructions that can be lowered.
 const Instruction& lowerable_instruction(std::string_view name);
 
@@ -29,7 +31,10 @@ const Instruction& lowerable_instruction(std::string_view name);
 std::vector<std::string> lowered_statements(const Instruction& instruction,
                                             const LoweringInputs& inputs);
 
-// A Metal file with one function, named such as `mma_m16n8k16_f32_bf16`.
+// Such as `mma_m16n8k16_f32_bf16`.
+std::string lowered_name(const Instruction& instruction);
+
+// A Metal file with that one function.
 std::string lower(std::string_view name);
 
 }  // namespace tilemul::mma

@@ -61,7 +61,7 @@ Arithmetic tensor_core(int sm, const Types& types) {
 
 Arithmetic arithmetic_of(int sm, Family family, const Types& types) {
   if (types.c == s32) return {Rule::wide_sum, Evidence::specified};
-  if (types.c == f64) return {Rule::fused_chain, Evidence::unconfirmed};
+  if (types.c == f64) return {Rule::nvidia_f64, Evidence::unconfirmed};
   Arithmetic arithmetic = tensor_core(sm, types);
   if (types.a.bits != 8) return arithmetic;
   if (sm == 89 || family == Family::wgmma) {
@@ -200,7 +200,7 @@ std::vector<Instruction> nvidia_instructions(int sm) {
   }
   for (const Format& format : {f32, f64}) {
     all.push_back(lanewise(concat("fma.rn.", format.name), Family::ptx_fma, warp,
-                           {format, format, format}, {Rule::fused_chain, Evidence::specified}));
+                           {format, format, format}, {format == f64 ? Rule::nvidia_f64 : Rule::fused_chain, Evidence::specified}));
   }
   if (sm == 90) {
     for (Instruction& instruction : all) instruction.arithmetic.evidence = Evidence::verified;

@@ -13,6 +13,7 @@ namespace tilemul::peak {
 
 struct Comparison {
   const mma::Instruction* instruction = nullptr;
+  bool lowered = false;  // It ran on Metal.
   std::int64_t results = 0;
   std::int64_t differing = 0;  // In any bit.
   std::string failure{};       // The first result that is wrong, or why there are none.
@@ -34,7 +35,15 @@ Words run_on_gpu(gpu::Driver& driver, const mma::Instruction& instruction,
 // An exact model must give the bits of `d`, and any other must come within its slack.
 Comparison compare(const mma::Instruction& instruction, const Operands& operands, const Words& d);
 
-// Compares every instruction of a GPU, on all cores. Empty for a device that the catalogue lacks.
+// For a lowering, which keeps the layout and not the bits: `d` must be within 0.01 + 0.4 % of the
+// exact result.
+Comparison compare_lowered(const mma::Instruction& instruction, const Operands& operands, const Words& d);
+
+// Runs an NVIDIA instruction's lowering on Metal, in `blocks` threadgroups, and compares.
+Comparison check_lowering(gpu::Driver& driver, const mma::Instruction& instruction, int blocks = 64);
+
+// Compares every instruction of a GPU, and on Metal every lowering, on all cores.
+// Empty for a device that the catalogue lacks.
 std::vector<Comparison> check_models(Device device);
 
 }  // namespace tilemul::peak

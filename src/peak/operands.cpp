@@ -114,7 +114,8 @@ Recipe hostile_recipe(const mma::Instruction& instruction, std::int64_t index, R
 class CaseMaker {
  public:
   explicit CaseMaker(const mma::Instruction& instruction)
-      : instruction_(idealised(instruction)),
+      : instruction_(instruction.idealised()),  // Cases must not depend on the model they test.
+
         a_(instruction.a.layout, instruction.a_registers()),
         b_(instruction.b.layout),
         c_(instruction.c.layout) {}
@@ -139,11 +140,7 @@ class CaseMaker {
   Operands made;
 
  private:
-  // The cases must not depend on the model that they test.
-  static mma::Instruction idealised(mma::Instruction instruction) {
-    instruction.arithmetic = {};
-    return instruction;
-  }
+  
 
   void draw_index(const mma::Layout& layout, std::span<std::uint32_t> a, Random& random) const {
     const mma::Packing packing(layout, instruction_.a_registers());
@@ -176,7 +173,9 @@ class CaseMaker {
 Operands ordinary_operands(const mma::Instruction& instruction, int cases) {
   CaseMaker maker(instruction);
   Random random(1);
-  for (int i = 0; i < cases; ++i) maker.add({.a = {.exponent = -1}, .b = {.exponent = -1}}, random);
+  const Format& input = instruction.a.format;
+  const Distribution values{input.is_integer() ? 0 : std::max(-2, input.min_exponent() + 1)};
+  for (int i = 0; i < cases; ++i) maker.add({values, values, values}, random);
   return std::move(maker.made);
 }
 

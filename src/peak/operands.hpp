@@ -17,7 +17,8 @@ struct Operands {
   Words c;
 };
 
-// Values of order one with random signs and fractions, which draw the power that real data does.
+// Random signs and fractions, which draw the power that real data does. Floats of 8 bits and more
+// are between 1/8 and 1 in size.
 Operands ordinary_operands(const mma::Instruction& instruction, int cases);
 
 inline constexpr std::int64_t hostile_kinds = 8;

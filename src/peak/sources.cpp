@@ -1,6 +1,7 @@
 #include "peak/sources.hpp"
 
 #include "core/text.hpp"
+#include "mma/lower.hpp"
 
 namespace tilemul::peak {
 namespace {
@@ -201,6 +202,21 @@ gpu::KernelSource rate_source(const Instruction& instruction) {
 
 gpu::KernelSource once_source(const Instruction& instruction) {
   return instruction_probe("once", instruction, instruction.lanes(), {});
+}
+
+gpu::KernelSource lowered_source(const Instruction& instruction) {
+  std::string call = mma::lowered_name(instruction) + "(lane, scratch";
+  for (const auto& [name, operand] : {std::pair{'a', &instruction.a}, {'b', &instruction.b}, {'c', &instruction.c}, {'d', &instruction.c}}) {
+    for (int i = 0; i < words_of(*operand); ++i) call += concat(", ", name, "[", i, "]");
+  }
+  gpu::KernelSource source = probe("lowered", {{"TM_THREADS", lowered_threads},
+                                               {"TM_A_WORDS", words_of(instruction.a)},
+                                               {"TM_B_WORDS", words_of(instruction.b)},
+                                               {"TM_C_WORDS", words_of(instruction.c)},
+                                               {"TM_SCRATCH_WORDS", mma::scratch_words},
+                                               {"TM_CALL", call + ")"}});
+  source.text.insert(0, mma::lower(instruction.name));
+  return source;
 }
 
 gpu::KernelSource read_source() {

@@ -10,6 +10,9 @@ namespace tilemul::peak {
 // Two warps for each of a multiprocessor's four tensor cores, or two groups for `wgmma`.
 inline constexpr int probe_threads = 256;
 
+// Several SIMD-groups, so that one that strays from its own scratch memory spoils a neighbour's.
+inline constexpr int lowered_threads = 128;
+
 // Of 16 bytes each, that a thread of the memory probe has in flight.
 inline constexpr int read_loads = 8;
 
@@ -19,5 +22,8 @@ int probe_shared_bytes(const mma::Instruction& instruction);
 gpu::KernelSource rate_source(const mma::Instruction& instruction);
 gpu::KernelSource once_source(const mma::Instruction& instruction);
 gpu::KernelSource read_source();
+
+// For Metal, with NVIDIA's instruction lowered.
+gpu::KernelSource lowered_source(const mma::Instruction& instruction);
 
 }  // namespace tilemul::peak

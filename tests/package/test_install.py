@@ -71,7 +71,7 @@ def test_only_what_the_headers_declare_is_exported(prefix):
     headers = "".join(path.read_text() for path in (prefix / "include/tilemul").iterdir())
     declared = set(re.findall(r"(?<!define )TILEMUL_API[^(;{]*?(\w+)(?:\(| \{| :)", headers))
     listed = run("nm", "-DC", "--defined-only", next(prefix.glob("**/libtilemul.so"))).stdout
-    symbol = r"\w+ \w (?:[a-z ]+ for )?(?:tilemul::)?(\w+)"
+    symbol = r"\w+ \w (?:[a-z ]+ for )?(?:tilemul::)?(?:mma::)?(\w+)"
     assert {re.match(symbol, line)[1] for line in listed.splitlines()} == declared
 
 

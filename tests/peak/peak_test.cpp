@@ -1,0 +1,149 @@
+#include "peak/peak.hpp"
+
+#include <gtest/gtest.h>
+
+#include <fstream>
+#include <iostream>
+
+#include "core/text.hpp"
+#include "gpu/on_gpu.hpp"
+#include "mma/catalogue.hpp"
+#include "peak/chains.hpp"
+#include "peak/compare.hpp"
+
+namespace tilemul::peak {
+namespace {
+
+using mma::Instruction;
+
+Words modelled(const Instruction& instruction, const Operands& operands) {
+  Words d(operands.c.size());
+  mma::execute(instruction, operands.a, operands.b, operands.c, d);
+  return d;
+}
+
+// What a rate probe leaves after that many steps of one instruction.
+Words walked(const Instruction& instruction, const Operands& operands, int steps) {
+  const std::size_t b_words = instruction.b.layout.words();
+  Words sums = operands.c;
+  std::uint32_t noise = 0;
+  for (int step = 0; step < steps; ++step) {
+    noise = noise * noise_multiplier + 1;
+    mma::execute(instruction, operands.a, std::span(operands.b).subspan((noise >> 31) * b_words, b_words), sums, sums);
+  }
+  return sums;
+}
+
+TEST(Probes, NoticeASkippedStep) {
+  for (const auto& [name, arch] : {std::pair{"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", "sm_90"},
+                                   {"v_wmma_i32_16x16x16_iu4", "gfx1100"},
+                                   {"v_mfma_f32_16x16x32_f16", "gfx950"}}) {
+    const Instruction& instruction = mma::instruction_named(name, arch);
+    const Operands operands = chain_operands(instruction, {});
+    EXPECT_NO_THROW(check_chains(instruction, {}, 41, operands, walked(instruction, operands, 41)));
+    EXPECT_THROW(check_chains(instruction, {}, 41, operands, walked(instruction, operands, 40)), Error);
+  }
+}
+
+void expect_a_rate_or_a_lack(const Rate& rate, std::string_view name) {
+  EXPECT_EQ(rate.failure.empty(), !rate.absent) << name << ": " << rate.failure;
+  EXPECT_EQ(rate.sustained > 0, !rate.absent) << name;
+  EXPECT_GE(rate.burst, rate.sustained) << name;
+}
+
+// Each probe holds its sums against the model, so this also tests the models on this processor.
+TEST(Probes, PassTheirOwnChecksOnTheCpu) {
+  Machine machine = machine_of(Device::cpu());
+  for (const char* arch : {"avx2", "avx512", "neon"}) {
+    machine.arch = arch;
+    for (const Instruction* instruction : mma::instructions(arch)) {
+      expect_a_rate_or_a_lack(instruction_rate(machine, *instruction, 1e-3), instruction->name);
+    }
+  }
+  expect_a_rate_or_a_lack(memory_rate(machine, 1e-3), "memory");
+}
+
+TEST(Limits, ComeFromTheLargestDenseInstruction) {
+  EXPECT_EQ(limiting_instructions("sm_90", DType::bf16)[0]->name, "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16");
+  EXPECT_EQ(limiting_instructions("sm_89", DType::f32)[0]->name, "fma.rn.f32");
+  EXPECT_EQ(limiting_instructions("gfx950", DType::f16)[0]->k(), 32);
+  EXPECT_EQ(limiting_instructions("avx512", DType::f16)[0]->name, "vfmadd231ps");
+  EXPECT_TRUE(limiting_instructions("metal", DType::f64).empty());
+}
+
+TEST(Comparison, HoldsAnExactModelToEveryBitAndAnotherToItsLayout) {
+  const char* name = "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32";
+  for (const char* arch : {"sm_90", "sm_120"}) {
+    const Instruction& instruction = mma::instruction_named(name, arch);
+    const Operands operands = comparison_operands(instruction, 1);
+    Words d = modelled(instruction, operands);
+    EXPECT_EQ(compare(instruction, operands, d).failure, "");
+    d[5] ^= 1;
+    EXPECT_EQ(compare(instruction, operands, d).differing, 1);
+    EXPECT_EQ(compare(instruction, operands, d).failure.empty(), !instruction.arithmetic.is_exact());
+    std::swap(d[0], d[4]);
+    EXPECT_NE(compare(instruction, operands, d).failure, "");
+  }
+}
+
+// The recording has a line for each instruction: its name, then for each kind of hostile case a
+// digest of the registers that an H100 returned. The narrowest `wgmma` stands for the widest.
+template <class Run>
+std::vector<std::string> recording(const Run& run) {
+  constexpr int cases = 8 * hostile_kinds;
+  std::vector<std::string> lines;
+  for (const Instruction* listed : mma::instructions("sm_90")) {
+    std::string line = listed->name;
+    if (listed->n() == 256) line.replace(line.find("n256"), 4, "n8");
+    const Instruction& instruction = mma::instruction_named(line, "sm_90");
+    const Words d = run(instruction, hostile_operands(instruction, 0, cases));
+    std::vector<std::uint32_t> digests(hostile_kinds);
+    for (std::size_t i = 0; i < d.size(); ++i) {
+      std::uint32_t& digest = digests[i * cases / d.size() % hostile_kinds];
+      digest = (std::rotl(digest, 13) ^ d[i]) * noise_multiplier;
+    }
+    for (const std::uint32_t digest : digests) line += concat(" ", std::hex, digest);
+    lines.push_back(line);
+  }
+  return lines;
+}
+
+TEST(Comparison, TheModelsReproduceAnH100Recording) {
+  std::ifstream file(TILEMUL_RECORDING);
+  for (const std::string& line : recording(modelled)) {
+    std::string recorded;
+    std::getline(file, recorded);
+    EXPECT_EQ(line, recorded);
+  }
+}
+
+// Makes h100_recording.txt anew, on an H100, with --gtest_also_run_disabled_tests.
+TEST(Comparison, DISABLED_PrintsARecording) {
+  gpu::Driver& driver = gpu::driver_for(Device::cuda());
+  ASSERT_EQ(driver.description().arch, "sm_90");
+  const auto run = [&](const Instruction& instruction, const Operands& operands) {
+    return run_on_gpu(driver, instruction, operands);
+  };
+  for (const std::string& line : recording(run)) std::cout << line << '\n';
+}
+
+TEST_F(OnGpu, EveryInstructionAgreesWithItsModel) {
+  const Machine machine = machine_of(device());
+  if (!mma::is_known(machine.arch)) GTEST_SKIP() << "the catalogue lacks " << machine.arch;
+  const std::vector<Comparison> comparisons = check_models(machine.device);
+  EXPECT_GE(comparisons.size(), mma::instructions(machine.arch).size());
+  for (const Comparison& one : comparisons) EXPECT_EQ(one.failure, "") << one.summary();
+}
+
+TEST_F(OnGpu, EveryProbePassesItsOwnCheck) {
+  const Machine machine = machine_of(device());
+  if (!mma::is_known(machine.arch)) GTEST_SKIP() << "the catalogue lacks " << machine.arch;
+  compile_probes(machine, mma::instructions(machine.arch));
+  for (const Instruction* instruction : mma::instructions(machine.arch)) {
+    expect_a_rate_or_a_lack(instruction_rate(machine, *instruction, 1e-3), instruction->name);
+  }
+  expect_a_rate_or_a_lack(memory_rate(machine, 1e-3), "memory");
+}
+
+}  // namespace
+}  // namespace tilemul::peak

@@ -1,0 +1,93 @@
+"""`tilemul peak`, and what the makers' compilers make of its probes."""
+
+import json
+import re
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from workbench import BUILD, FULL, need, run
+
+PROGRAM = BUILD / "tilemul"
+
+
+def emit(arch, folder):
+    """The probes of instructions, each with its instruction's name."""
+    paths = run(PROGRAM, "peak", "--arch", arch, "--emit", folder).stdout.splitlines()
+    assert paths.pop().startswith(str(folder / "memory."))
+    return [(path, (folder / path).read_text()) for path in paths]
+
+
+def issues_per_step(source):
+    chains, repeats = (re.search(rf"TM_{name} (\d+)", source)[1] for name in ("CHAINS", "REPEATS"))
+    return int(chains) * int(repeats)
+
+
+def name_of(source):
+    return source.splitlines()[0].removeprefix("// ")
+
+
+@pytest.mark.parametrize(
+    ("arch", "count"), [("gfx1100", 6), ("gfx1103", 6), ("gfx1201", 22), ("gfx950", 7), ("gfx942", 19)]
+)
+def test_amd_probes_hold_their_instruction(arch, count, tmp_path):
+    clang = need(shutil.which("clang-22"), "clang-22")
+    objdump = need(shutil.which("llvm-objdump-22"), "llvm-22")
+    flags = "-x hip -std=c++17 -O3 --offload-device-only --no-gpu-bundle-output -nogpulib -nogpuinc"
+
+    def disassemble(path):
+        target = [f"--offload-arch={arch}", "-I", tmp_path / "include"]
+        run(clang, *flags.split(), *target, path, "-o", f"{path}.co")
+        return run(objdump, "-d", f"{path}.co").stdout
+
+    probes = emit(arch, tmp_path)
+    assert len(probes) == count
+    with ThreadPoolExecutor(4) as pool:
+        listings = list(pool.map(disassemble, [path for path, _ in probes]))
+    for (_, source), listing in zip(probes, listings, strict=True):
+        mnemonic, *modifiers = name_of(source).split()
+        found = re.findall(r"^\s*(v_(?:wmma|swmmac|mfma)\w+)(.*?)//", listing, re.MULTILINE)
+        assert [name for name, _ in found] == [mnemonic] * issues_per_step(source)
+        assert all(re.findall(r"(?:cbsz|blgp):\d", rest) == modifiers for _, rest in found)
+        assert "scratch_" not in listing
+    assert "load" in disassemble(tmp_path / "memory.hip")
+
+
+# Hopper has no fp8 `mma.sync`: each one becomes two of f16.
+@pytest.mark.parametrize("arch", ["sm_90a", *(["sm_75", "sm_80", "sm_89", "sm_120"] if FULL else [])])
+def test_nvidia_probes_keep_their_work_in_the_loop(arch, tmp_path):
+    if not (shutil.which("nvcc") and shutil.which("nvdisasm")):
+        pytest.skip("needs the CUDA toolkit")
+    for path, source in emit(arch, tmp_path)[:: 1 if FULL else 14]:
+        target = [f"-arch={arch}", "-I", tmp_path / "include"]
+        assert "C75" not in run("nvcc", "-cubin", *target, path, "-o", f"{path}.cubin").stderr
+        listing = run("nvdisasm", "-c", f"{path}.cubin").stdout
+        loops = re.findall(r"^(\.L_x_\d+):\n((?:(?!^\.L_x).)*?)BRA(?:\.U)? [^`\n]*`\(\1\)", listing, re.M | re.S)
+        issues = max(len(re.findall(r" [A-Z]+MMA\.| [FD]FMA ", body)) for _, body in loops)
+        halved = arch == "sm_90a" and re.match(r"mma.*e\dm\d", name_of(source))
+        assert issues == issues_per_step(source) * (2 if halved else 1), name_of(source)
+
+
+def test_measures_the_cpu(tmp_path):
+    report = tmp_path / "peak.json"
+    table = run(PROGRAM, "peak", "--device", "cpu", "--ms", 1, "--json", report).stdout
+    results = json.loads(report.read_text())
+    for row in results["instructions"]:
+        assert "skipped" in row or row["burst"] >= row["sustained"] > 0
+        assert row["name"] in table
+    assert results["memory"]["unit"] == "GB/s"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--arch", "gfx1", "--emit", "out"], "unknown architecture 'gfx1'; use one of sm_70"),
+        (["--arch", "neon", "--emit", "out"], "part of the program"),
+        (["--arch", "sm_90", "--device", "cpu"], "cannot run on cpu"),
+        (["--device", "cpu", "nothing"], "unknown instruction 'nothing'"),
+    ],
+)
+def test_refusals(arguments, message, tmp_path):
+    assert message in run(PROGRAM, "peak", *arguments, status=2, cwd=tmp_path).stderr
+    assert not list(tmp_path.iterdir())
