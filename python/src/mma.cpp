@@ -19,7 +19,8 @@ using Flat = nb::ndarray<Element, nb::c_contig, nb::device::cpu>;
 
 nb::list list_names(std::string_view arch) {
   nb::list names;
-  for (const mma::Instruction* instruction : mma::instructions(arch)) names.append(instruction->name);
+  for (const mma::Instruction* instruction : mma::instructions(arch))
+    names.append(instruction->name);
   return names;
 }
 
@@ -29,12 +30,14 @@ nb::dict describe(std::string_view name, std::string_view arch) {
   nb::dict facts;
   facts["shape"] = nb::make_tuple(instruction.m(), instruction.n(), instruction.k());
   facts["products"] = instruction.products();
-  facts["types"] = nb::make_tuple(instruction.a.format.name, instruction.b.format.name, instruction.c.format.name);
+  facts["types"] = nb::make_tuple(instruction.a.format.name, instruction.b.format.name,
+                                  instruction.c.format.name);
   facts["sparse"] = instruction.index.has_value();
   facts["model"] = to_string(instruction.arithmetic.evidence);
-  facts["registers"] = nb::make_tuple(nb::make_tuple(instruction.lanes(), instruction.a_registers()),
-                                      nb::make_tuple(b.lanes(), b.registers()),
-                                      nb::make_tuple(instruction.lanes(), instruction.c.layout.registers()));
+  facts["registers"] =
+      nb::make_tuple(nb::make_tuple(instruction.lanes(), instruction.a_registers()),
+                     nb::make_tuple(b.lanes(), b.registers()),
+                     nb::make_tuple(instruction.lanes(), instruction.c.layout.registers()));
   return facts;
 }
 
@@ -57,7 +60,8 @@ nb::dict layout(std::string_view name, std::string_view arch) {
   operands["a"] = places(instruction.a.layout);
   operands["b"] = places(instruction.b.layout);
   operands["c"] = operands["d"] = places(instruction.c.layout);
-  if (instruction.index) operands["index"] = places(*instruction.index, instruction.a.layout.registers());
+  if (instruction.index)
+    operands["index"] = places(*instruction.index, instruction.a.layout.registers());
   return operands;
 }
 
@@ -65,15 +69,18 @@ void execute(std::string_view name, std::string_view arch, const Flat<const std:
              const Flat<const std::uint32_t>& b, const Flat<std::uint32_t>& sums) {
   const nb::gil_scoped_release unlocked;
   const std::span d(sums.data(), sums.size());
-  mma::execute(mma::instruction_named(name, arch), {a.data(), a.size()}, {b.data(), b.size()}, d, d);
+  mma::execute(mma::instruction_named(name, arch), {a.data(), a.size()}, {b.data(), b.size()}, d,
+               d);
 }
 
-nb::object replay(nb::handle left, nb::handle right, std::string_view arch, std::string_view out_dtype) {
+nb::object replay(nb::handle left, nb::handle right, std::string_view arch,
+                  std::string_view out_dtype) {
   const Array a = library_of(left).input(left, "a");
   const Array b = library_of(right).input(right, "b");
   const ResultShape shape(a.shape, b.shape);
   const Array& like = a.library == &numpy_library() ? b : a;
-  Array c = like.library->empty(like, shape.shape(), out_dtype.empty() ? a.dtype : parse_dtype(out_dtype));
+  Array c = like.library->empty(like, shape.shape(),
+                                out_dtype.empty() ? a.dtype : parse_dtype(out_dtype));
   const Calls calls(a, b, c);
   {
     const nb::gil_scoped_release unlocked;

@@ -12,6 +12,6 @@ target_sources(tilemul_objects PRIVATE
   tokens.cpp
 )
 
-# The replay's loops need the vectoriser's full cost model.
+# The replay's short loops must be unrolled.
 set_source_files_properties(replay.cpp TARGET_DIRECTORY tilemul_objects
                             PROPERTIES COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-O3>)

@@ -43,7 +43,8 @@ struct Arithmetic {
 std::string_view to_string(Evidence evidence);
 std::string_view meaning(Evidence evidence);
 
-// `a` and `b` are equally long. `c` and the result are bits of the format `sum`.
+// `a` and `b` are as long as a row of the instruction's A.
+// `c` and the result are bits of the format `sum`.
 std::uint64_t accumulate(const Arithmetic& arithmetic, const Format& sum, std::span<const Number> a,
                          std::span<const Number> b, std::uint64_t c);
 

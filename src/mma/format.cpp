@@ -34,12 +34,13 @@ Number decode(const Format& format, std::uint64_t bits) {
   }
   if (format.encoding == Encoding::no_infinity && magnitude == ones(format.bits - 1)) return nan;
   if (format.encoding == Encoding::fnuz && bits == format.sign_bit()) return nan;
-  if (magnitude == 0) return {sign * 0.0, zero_exponent};
+  if (magnitude == 0) return {sign * 0.0, 0};
 
   const int exponent = std::max(static_cast<int>(field), 1) - format.bias();
   const std::uint64_t hidden_bit = field != 0 ? std::uint64_t{1} << format.fraction_bits : 0;
   const auto significand = static_cast<double>(static_cast<std::int64_t>(hidden_bit | fraction));
-  return {sign * significand * power_of_two(exponent - format.fraction_bits), exponent};
+  return {sign * significand * power_of_two(exponent - format.fraction_bits),
+          power_of_two(exponent)};
 }
 
 std::uint64_t encode(const Format& format, double value, Rounding rounding) {

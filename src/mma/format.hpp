@@ -49,13 +49,10 @@ inline constexpr Format u8{"u8", 8, 0, 0, Encoding::unsigned_integer};
 inline constexpr Format s4{"s4", 4, 0, 0, Encoding::signed_integer};
 inline constexpr Format u4{"u4", 4, 0, 0, Encoding::unsigned_integer};
 
-// So low that a product with a zero never has the largest exponent of a sum.
-inline constexpr int zero_exponent = -4096;
-
 // A double holds every value of every format, and every product of two that are narrower than f64.
 struct Number {
   double value = 0;
-  int exponent = zero_exponent;  // As stored: a subnormal has its format's lowest.
+  double scale = 0;  // Two to the stored exponent, which for a subnormal is the lowest. 0 for zero.
 };
 
 enum class Rounding { nearest_even, toward_zero };

@@ -165,7 +165,8 @@ std::vector<std::string> lowered_statements(const Instruction& instruction,
 }
 
 std::string lowered_name(const Instruction& instruction) {
-  return concat("mma_m16n8k", instruction.k(), "_", instruction.c.format.name, "_", instruction.a.format.name);
+  return concat("mma_m16n8k", instruction.k(), "_", instruction.c.format.name, "_",
+                instruction.a.format.name);
 }
 
 std::string lower(std::string_view name) {

@@ -199,8 +199,9 @@ std::vector<Instruction> nvidia_instructions(int sm) {
     if (instruction.a.format == u8 || instruction.b.format == u8) instruction.is_variant = true;
   }
   for (const Format& format : {f32, f64}) {
-    all.push_back(lanewise(concat("fma.rn.", format.name), Family::ptx_fma, warp,
-                           {format, format, format}, {format == f64 ? Rule::nvidia_f64 : Rule::fused_chain, Evidence::specified}));
+    all.push_back(
+        lanewise(concat("fma.rn.", format.name), Family::ptx_fma, warp, {format, format, format},
+                 {format == f64 ? Rule::nvidia_f64 : Rule::fused_chain, Evidence::specified}));
   }
   if (sm == 90) {
     for (Instruction& instruction : all) instruction.arithmetic.evidence = Evidence::verified;

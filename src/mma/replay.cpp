@@ -4,11 +4,11 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <vector>
 
 #include "core/arithmetic.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
+#include "mma/adders.hpp"
 #include "mma/catalogue.hpp"
 #include "runtime/thread_pool.hpp"
 
@@ -19,204 +19,166 @@ using std::int64_t;
 
 constexpr int mma_k = 16;
 
-// Columns of B that are summed side by side. Every loop over them is written for the compiler to
-// vectorise with the baseline's instructions.
-constexpr int panel_width = 32;
-
-template <class T>
-using Lanes = std::array<T, panel_width>;
+// Each value is decoded once for 64 products, and the sums and a step's B stay in the first cache.
+constexpr int tile_rows = 64;
+constexpr int tile_cols = 64;
+constexpr int tile_pairs = tile_cols / 2;
 
 const Format& format_of(DType dtype) {
   if (dtype == DType::f32) return f32;
   return dtype == DType::f16 ? f16 : bf16;
 }
 
-// Lines of K values in groups of `width`, as [group][k][line], padded with zeros. A value is its
-// significand, below 2 in size, times two to its exponent.
-struct Packed {
-  Packed(int64_t lines, int group_width, int64_t k)
-      : width(group_width),
-        depth(round_up(k, mma_k)),
-        significands(round_up(lines, width) * depth),
-        exponents(significands.size(), zero_exponent),
-        finite(round_up(lines, width), 1) {}
+// One instruction's worth of a row of A or a column of B.
+using Line = std::array<Number, mma_k>;
 
-  int64_t index(int64_t line, int64_t k) const {
-    return (line / width * depth + k) * width + line % width;
-  }
+bool is_finite(const Line& line) {
+  return std::all_of(line.begin(), line.end(), [](Number x) { return std::isfinite(x.value); });
+}
 
-  void set_line(int64_t line, const Format& format, const std::uint16_t* from, int64_t stride,
-                int64_t count) {
-    finite[line] = 1;
-    for (int64_t k = 0, at = index(line, 0); k < count; ++k, at += width) {
-      const Number number = decode(format, from[k * stride]);
-      const double scale = number.value == 0 ? 1 : power_of_two(-number.exponent);
-      significands[at] = static_cast<float>(number.value * scale);
-      exponents[at] = static_cast<std::int16_t>(number.exponent);
-      if (!std::isfinite(number.value)) finite[line] = 0;
-    }
-  }
-
-  std::array<Number, mma_k> block(int64_t line, int64_t first_k) const {
-    std::array<Number, mma_k> numbers;
-    for (int64_t k = 0, at = index(line, first_k); k < mma_k; ++k, at += width) {
-      const double scale = significands[at] == 0 ? 1 : power_of_two(exponents[at]);
-      numbers[k] = {significands[at] * scale, exponents[at]};
-    }
-    return numbers;
-  }
-
-  int width;
-  int64_t depth;
-  std::vector<float> significands;
-  std::vector<std::int16_t> exponents;
-  std::vector<char> finite;
-};
-
-// NVIDIA's rule for one row of A and one panel of B, as long as every sum is zero or a normal f32.
-class PanelSums {
+// One tile of C. Its rows take the vectorised way through the adder while every input is finite and
+// every sum is zero or a normal f32, and else the instruction's full model.
+class Tile {
  public:
-  PanelSums(const Arithmetic& arithmetic, const Packed& a, const Packed& b, int64_t row,
-            int64_t first_col)
-      : arithmetic_(arithmetic) {
-    exponents_.fill(zero_exponent);
-    for (int64_t k = 0; k < a.depth; k += arithmetic.block) {
-      const int64_t in_a = a.index(row, k);
-      const int64_t in_b = b.index(first_col, k);
-      add_block(&a.significands[in_a], &a.exponents[in_a], &b.significands[in_b],
-                &b.exponents[in_b]);
-    }
-  }
-
-  bool stayed_normal(int j) const { return abnormal_[j] == 0; }
-
-  std::uint64_t bits(int j) const {
-    return significands_[j] == 0 ? 0 : encode(f32, significands_[j] * power_of_two(exponents_[j]));
-  }
-
- private:
-  static constexpr int bias = f32.bias();
-  static constexpr int fraction_bits = f32.fraction_bits;
-
-  // Truncates significand * 2^shift. A significand is below 4, so any shift below -1 gives zero.
-  static std::int32_t units(float significand, std::int16_t shift) {
-    const auto field = static_cast<std::uint16_t>(std::max<std::int16_t>(shift, -2) + bias);
-    return static_cast<std::int32_t>(significand *
-                                     std::bit_cast<float>(std::uint32_t{field} << fraction_bits));
-  }
-
-  void add_block(const float* a, const std::int16_t* a_exponents, const float* b,
-                 const std::int16_t* b_exponents) {
-    const int block = arithmetic_.block;
-    const auto lowest = static_cast<std::int16_t>(arithmetic_.lowest_exponent);
-    Lanes<std::int16_t> unit;
-    for (int j = 0; j < panel_width; ++j) unit[j] = std::max(exponents_[j], lowest);
-    for (int k = 0; k < block; ++k) {
-      for (int j = 0; j < panel_width; ++j) {
-        unit[j] =
-            std::max<std::int16_t>(unit[j], a_exponents[k] + b_exponents[k * panel_width + j]);
-      }
-    }
-    for (std::int16_t& exponent : unit) exponent -= arithmetic_.aligned_bits;
-
-    Lanes<std::int32_t> products{};  // Sixteen terms below 2^27 just fit.
-    for (int k = 0; k < block; ++k) {
-      for (int j = 0; j < panel_width; ++j) {
-        const int at = k * panel_width + j;
-        products[j] += units(a[k] * b[at], a_exponents[k] + b_exponents[at] - unit[j]);
-      }
-    }
-    add_to_sums(products, unit);
-  }
-
-  void add_to_sums(const Lanes<std::int32_t>& products, const Lanes<std::int16_t>& unit) {
-    constexpr std::uint64_t f32_digits = ~std::uint64_t{0} << (f64.fraction_bits - fraction_bits);
-    constexpr std::uint32_t exponent_field = 0xffU << fraction_bits;
-    for (int j = 0; j < panel_width; ++j) {
-      const double exact =
-          static_cast<double>(products[j]) + units(significands_[j], exponents_[j] - unit[j]);
-      const auto total = std::bit_cast<std::uint32_t>(static_cast<float>(
-          std::bit_cast<double>(std::bit_cast<std::uint64_t>(exact) & f32_digits)));
-      const std::int32_t field = (total & exponent_field) >> fraction_bits;
-      const std::int32_t nonzero = field != 0 ? -1 : 0;
-      const std::int32_t exponent = field - bias + unit[j];
-      significands_[j] =
-          std::bit_cast<float>(((total & ~exponent_field) | bias << fraction_bits) & nonzero);
-      // Clamped, so that a sum that has overflowed cannot run out of 16 bits.
-      exponents_[j] = (std::min(exponent, bias) & nonzero) | (zero_exponent & ~nonzero);
-      abnormal_[j] |= nonzero & (exponent > bias || exponent < f32.min_exponent() ? -1 : 0);
-    }
-  }
-
-  const Arithmetic& arithmetic_;
-  Lanes<float> significands_{};
-  Lanes<std::int16_t> exponents_{};
-  Lanes<std::int32_t> abnormal_{};
-};
-
-class Replay {
- public:
-  Replay(const Problem& problem, const Instruction& instruction)
+  Tile(const Problem& problem, const Instruction& instruction, int64_t batch, int64_t first_row,
+       int64_t first_col)
       : problem_(problem),
         instruction_(instruction),
-        team_{default_threads()},
-        a_(problem.m, 1, problem.k),
-        b_(problem.n, panel_width, problem.k) {}
+        batch_(batch),
+        first_row_(first_row),
+        first_col_(first_col),
+        rows_(std::min<int64_t>(tile_rows, problem.m - first_row)),
+        cols_(std::min<int64_t>(tile_cols, problem.n - first_col)) {}
 
-  void run(int64_t batch) {
-    pack(a_, problem_.a, problem_.m, batch);
-    pack(b_, problem_.b.transposed(), problem_.n, batch);
-    // Neighbouring tasks share a panel, which stays in the cache.
-    parallel_for(ceil_div(problem_.n, panel_width) * problem_.m, team_, [&](int64_t task, int) {
-      multiply(batch, task % problem_.m, task / problem_.m * panel_width);
-    });
+  void multiply() {
+    for (int64_t k = 0; k < problem_.k; k += mma_k) {
+      const bool b_is_finite = load_b(k);
+      for (int row = 0; row < rows_; ++row) {
+        const Line a = read_line(problem_.a, first_row_ + row, k);
+        if (!b_is_finite || !is_finite(a) || !add_quickly(a, sums_[row]))
+          add_in_full(a, sums_[row]);
+      }
+    }
+  }
+
+  void store() const {
+    static_assert(std::endian::native == std::endian::little);
+    const tilemul::Operand& c = problem_.c;
+    const int bytes = size_of(problem_.output);
+    for (int row = 0; row < rows_; ++row) {
+      for (int col = 0; col < cols_; ++col) {
+        const int64_t at = batch_ * c.batch_stride + (first_row_ + row) * c.row_stride +
+                           (first_col_ + col) * c.col_stride;
+        const std::uint64_t bits = encode(format_of(problem_.output), sums_[row][col / 2][col % 2]);
+        std::memcpy(static_cast<char*>(c.address()) + at * bytes, &bits, bytes);
+      }
+    }
   }
 
  private:
-  void pack(Packed& packed, const tilemul::Operand& from, int64_t lines, int64_t batch) const {
-    if (problem_.k == 0 || (batch > 0 && from.batch_stride == 0)) return;
-    const auto* matrix =
-        static_cast<const std::uint16_t*>(from.address()) + batch * from.batch_stride;
-    parallel_for(lines, team_, [&](int64_t line, int) {
-      packed.set_line(line, instruction_.a.format, matrix + line * from.row_stride, from.col_stride,
-                      problem_.k);
-    });
+  using RowSums = std::array<Pair, tile_pairs>;
+
+  // Zeros follow the last k.
+  Line read_line(const tilemul::Operand& from, int64_t index, int64_t first_k) const {
+    const auto* values = static_cast<const std::uint16_t*>(from.address()) +
+                         batch_ * from.batch_stride + index * from.row_stride;
+    Line line{};
+    for (int64_t k = first_k; k < std::min(first_k + mma_k, problem_.k); ++k) {
+      line[k - first_k] = as_read(instruction_.arithmetic,
+                                  decode(instruction_.a.format, values[k * from.col_stride]));
+    }
+    return line;
   }
 
-  std::uint64_t modelled_sum(int64_t row, int64_t col) const {
-    std::uint64_t sum = 0;
-    for (int64_t k = 0; k < a_.depth; k += mma_k) {
-      sum = accumulate(instruction_.arithmetic, f32, a_.block(row, k), b_.block(col, k), sum);
+  // Returns whether all of it is finite.
+  bool load_b(int64_t first_k) {
+    bool finite = true;
+    for (int col = 0; col < cols_; ++col) {
+      const Line line = read_line(problem_.b.transposed(), first_col_ + col, first_k);
+      finite = finite && is_finite(line);
+      for (int k = 0; k < mma_k; ++k) {
+        b_[col / 2][k].value[col % 2] = line[k].value;
+        b_[col / 2][k].scale[col % 2] = line[k].scale;
+      }
     }
-    return sum;
+    return finite;
   }
 
-  void multiply(int64_t batch, int64_t row, int64_t first_col) const {
-    std::optional<PanelSums> sums;
-    if (instruction_.arithmetic.rule == Rule::nvidia && a_.finite[row] != 0) {
-      sums.emplace(instruction_.arithmetic, a_, b_, row, first_col);
-    }
-    for (int j = 0; j < std::min<int64_t>(panel_width, problem_.n - first_col); ++j) {
-      const int64_t col = first_col + j;
-      const bool is_done = sums && sums->stayed_normal(j) && b_.finite[col] != 0;
-      store(batch, row, col, is_done ? sums->bits(j) : modelled_sum(row, col));
+  void add_in_full(const Line& a, RowSums& sums) const {
+    for (int col = 0; col < cols_; ++col) {
+      Line b;
+      for (int k = 0; k < mma_k; ++k)
+        b[k] = {b_[col / 2][k].value[col % 2], b_[col / 2][k].scale[col % 2]};
+      const std::uint64_t sum = encode(f32, sums[col / 2][col % 2]);
+      sums[col / 2][col % 2] =
+          decode(f32, accumulate(instruction_.arithmetic, f32, a, b, sum)).value;
     }
   }
 
-  void store(int64_t batch, int64_t row, int64_t col, std::uint64_t sum) const {
-    const tilemul::Operand& c = problem_.c;
-    const int64_t at = batch * c.batch_stride + row * c.row_stride + col * c.col_stride;
-    const int bytes = size_of(problem_.output);
-    const std::uint64_t bits = encode(format_of(problem_.output), decode(f32, sum).value);
-    static_assert(std::endian::native == std::endian::little);
-    std::memcpy(static_cast<char*>(c.address()) + at * bytes, &bits, bytes);
+  // The rule and the length of a step are constants of the loop.
+  bool add_quickly(const Line& a, RowSums& sums) const {
+    switch (instruction_.arithmetic.rule) {
+      case Rule::rdna3:
+        return add_in_steps<Rule::rdna3, 2>(a, sums);
+      case Rule::rdna4:
+        return add_in_steps<Rule::rdna4, 4>(a, sums);
+      case Rule::cdna3:
+        return add_in_steps<Rule::cdna3, 8>(a, sums);
+      default:
+        return instruction_.arithmetic.block == 8 ? add_in_steps<Rule::nvidia, 8>(a, sums)
+                                                  : add_in_steps<Rule::nvidia, 16>(a, sums);
+    }
+  }
+
+  // Returns false, with the sums as they were, if one of them leaves the normal range.
+  template <Rule rule, int block>
+  [[gnu::flatten]] bool add_in_steps(const Line& a, RowSums& sums) const {
+    Arithmetic arithmetic = instruction_.arithmetic;
+    arithmetic.rule = rule;
+    const int pairs = (cols_ + 1) / 2;
+    RowSums next = sums;
+    PairBits abnormal{};
+    const auto is_abnormal = [](Pair x) {
+      const Pair size = x == 0 ? both(1) : magnitude(x);
+      return std::bit_cast<PairBits>(size < smallest_normal_f32) |
+             ~std::bit_cast<PairBits>(size < 0x1p127);
+    };
+    for (int pair = 0; pair < pairs; ++pair) abnormal |= is_abnormal(sums[pair]);
+    if ((abnormal[0] | abnormal[1]) != 0) return false;
+    for (int first = 0; first < mma_k; first += block) {
+      for (int pair = 0; pair < pairs; ++pair) {
+        std::array<Term, block> terms;
+        for (int i = 0; i < block; ++i) {
+          const Term& b = b_[pair][first + i];
+          terms[i] = {a[first + i].value * b.value, a[first + i].scale * b.scale};
+        }
+        const Pair total = aligned_total(arithmetic, terms, {next[pair], leading_bit(next[pair])});
+        abnormal |= is_abnormal(total);
+        next[pair] = to_f32_digits(total, rule != Rule::nvidia);
+      }
+    }
+    if ((abnormal[0] | abnormal[1]) != 0) return false;
+    sums = next;
+    return true;
+  }
+
+  // Rounds to nearest even or toward zero. A zero is positive.
+  static Pair to_f32_digits(Pair x, bool nearest) {
+    constexpr int dropped = f64.fraction_bits - f32.fraction_bits;
+    PairBits bits = bits_of(x == 0 ? both(0) : x);
+    if (nearest) bits += (bits >> dropped & 1) + ((1 << (dropped - 1)) - 1);
+    return std::bit_cast<Pair>(bits >> dropped << dropped);
   }
 
   const Problem& problem_;
   const Instruction& instruction_;
-  Team team_;
-  Packed a_;
-  Packed b_;
+  int64_t batch_;
+  int64_t first_row_;
+  int64_t first_col_;
+  int rows_;
+  int cols_;
+  std::array<std::array<Term, mma_k>, tile_pairs> b_{};
+  std::array<RowSums, tile_rows> sums_{};
 };
 
 const Instruction* find_replayed(std::string_view arch, const Format& input) {
@@ -253,8 +215,14 @@ void replay(std::string_view arch, const ConstView& a, const ConstView& b, const
   if (problem.empty()) return;
   if (output_overlaps_input(problem))
     refuse("replay: c overlaps a or b; give it memory of its own");
-  Replay replay(problem, instruction);
-  for (int64_t batch = 0; batch < problem.batch; ++batch) replay.run(batch);
+  const int64_t across = ceil_div(problem.n, tile_cols);
+  const int64_t tiles = ceil_div(problem.m, tile_rows) * across;
+  parallel_for(problem.batch * tiles, {default_threads()}, [&](int64_t task, int /*thread*/) {
+    Tile tile(problem, instruction, task / tiles, task % tiles / across * tile_rows,
+              task % across * tile_cols);
+    tile.multiply();
+    tile.store();
+  });
 }
 
 }  // namespace tilemul::mma

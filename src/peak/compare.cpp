@@ -26,8 +26,8 @@ bool is_tolerable(const mma::Instruction& instruction, std::uint64_t found,
 }
 
 template <class IsTolerable>
-Comparison compare_with(const mma::Instruction& instruction, const Operands& operands, const Words& d,
-                        const IsTolerable& tolerable) {
+Comparison compare_with(const mma::Instruction& instruction, const Operands& operands,
+                        const Words& d, const IsTolerable& tolerable) {
   Words model(d.size());
   mma::execute(instruction, operands.a, operands.b, operands.c, model);
   const mma::Packing packing(instruction.c.layout);
@@ -49,7 +49,8 @@ Comparison compare_with(const mma::Instruction& instruction, const Operands& ope
 }
 
 // Launches a kernel that takes A, B, C and D, with one thread for each lane of each case.
-Words run_cases(gpu::Driver& driver, const gpu::KernelSource& source, gpu::Launch launch, const Operands& operands) {
+Words run_cases(gpu::Driver& driver, const gpu::KernelSource& source, gpu::Launch launch,
+                const Operands& operands) {
   const DeviceWords a(driver, operands.a);
   const DeviceWords b(driver, operands.b);
   const DeviceWords c(driver, operands.c);
@@ -87,7 +88,8 @@ Operands comparison_operands(const mma::Instruction& instruction, std::int64_t r
                                            : ordinary_operands(instruction, cases);
 }
 
-Words run_on_gpu(gpu::Driver& driver, const mma::Instruction& instruction, const Operands& operands) {
+Words run_on_gpu(gpu::Driver& driver, const mma::Instruction& instruction,
+                 const Operands& operands) {
   gpu::Launch launch;
   launch.blocks[0] = operands.c.size() / instruction.c.layout.words();
   launch.threads = instruction.lanes();
@@ -101,11 +103,14 @@ Comparison compare(const mma::Instruction& instruction, const Operands& operands
   });
 }
 
-Comparison compare_lowered(const mma::Instruction& instruction, const Operands& operands, const Words& d) {
-  Comparison comparison = compare_with(instruction.idealised(), operands, d, [&](std::uint64_t found, std::uint64_t expected) {
-    const double exact = decode(instruction.c.format, expected).value;
-    return std::abs(decode(instruction.c.format, found).value - exact) <= 0.01 + 0.004 * std::abs(exact);
-  });
+Comparison compare_lowered(const mma::Instruction& instruction, const Operands& operands,
+                           const Words& d) {
+  Comparison comparison = compare_with(
+      instruction.idealised(), operands, d, [&](std::uint64_t found, std::uint64_t expected) {
+        const double exact = decode(instruction.c.format, expected).value;
+        return std::abs(decode(instruction.c.format, found).value - exact) <=
+               0.01 + 0.004 * std::abs(exact);
+      });
   comparison.instruction = &instruction;
   comparison.lowered = true;
   return comparison;
@@ -118,7 +123,8 @@ Comparison check_lowering(gpu::Driver& driver, const mma::Instruction& instructi
   launch.blocks[0] = blocks;
   launch.threads = lowered_threads;
   launch.shared_bytes = groups * mma::scratch_words * 4;
-  return compare_lowered(instruction, operands, run_cases(driver, lowered_source(instruction), launch, operands));
+  return compare_lowered(instruction, operands,
+                         run_cases(driver, lowered_source(instruction), launch, operands));
 }
 
 std::vector<Comparison> check_models(Device device) {
@@ -132,7 +138,8 @@ std::vector<Comparison> check_models(Device device) {
   }
   parallel_for(std::ssize(all), {default_threads()}, [&](std::int64_t i, int) {
     try {
-      all[i] = all[i].lowered ? check_lowering(driver, *all[i].instruction) : check_model(driver, *all[i].instruction);
+      all[i] = all[i].lowered ? check_lowering(driver, *all[i].instruction)
+                              : check_model(driver, *all[i].instruction);
     } catch (const std::exception& error) {
       all[i].failure = error.what();
     }

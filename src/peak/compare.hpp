@@ -37,10 +37,12 @@ Comparison compare(const mma::Instruction& instruction, const Operands& operands
 
 // For a lowering, which keeps the layout and not the bits: `d` must be within 0.01 + 0.4 % of the
 // exact result.
-Comparison compare_lowered(const mma::Instruction& instruction, const Operands& operands, const Words& d);
+Comparison compare_lowered(const mma::Instruction& instruction, const Operands& operands,
+                           const Words& d);
 
 // Runs an NVIDIA instruction's lowering on Metal, in `blocks` threadgroups, and compares.
-Comparison check_lowering(gpu::Driver& driver, const mma::Instruction& instruction, int blocks = 64);
+Comparison check_lowering(gpu::Driver& driver, const mma::Instruction& instruction,
+                          int blocks = 64);
 
 // Compares every instruction of a GPU, and on Metal every lowering, on all cores.
 // Empty for a device that the catalogue lacks.

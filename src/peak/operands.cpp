@@ -140,8 +140,6 @@ class CaseMaker {
   Operands made;
 
  private:
-  
-
   void draw_index(const mma::Layout& layout, std::span<std::uint32_t> a, Random& random) const {
     const mma::Packing packing(layout, instruction_.a_registers());
     const auto index = a.subspan(instruction_.a.layout.registers());

@@ -206,7 +206,10 @@ gpu::KernelSource once_source(const Instruction& instruction) {
 
 gpu::KernelSource lowered_source(const Instruction& instruction) {
   std::string call = mma::lowered_name(instruction) + "(lane, scratch";
-  for (const auto& [name, operand] : {std::pair{'a', &instruction.a}, {'b', &instruction.b}, {'c', &instruction.c}, {'d', &instruction.c}}) {
+  for (const auto& [name, operand] : {std::pair{'a', &instruction.a},
+                                      {'b', &instruction.b},
+                                      {'c', &instruction.c},
+                                      {'d', &instruction.c}}) {
     for (int i = 0; i < words_of(*operand); ++i) call += concat(", ", name, "[", i, "]");
   }
   gpu::KernelSource source = probe("lowered", {{"TM_THREADS", lowered_threads},

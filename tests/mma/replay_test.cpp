@@ -3,7 +3,10 @@
 #include <gtest/gtest.h>
 
 #include <array>
+#include <cmath>
 #include <vector>
+
+#include "core/elements.hpp"
 
 #include "gpu/driver.hpp"
 #include "mma/catalogue.hpp"
@@ -22,7 +25,8 @@ Halves hostile_rows(DType dtype, int rows, int k, int first_case) {
   Halves values;
   for (int row = 0; row < rows; ++row) {
     const peak::Words words = peak::hostile_operands(source, first_case + row, 1).a;
-    for (int i = 0; i < k; ++i) values.push_back(words[i % words.size()] >> (i / words.size() % 2 * 16));
+    for (int i = 0; i < k; ++i)
+      values.push_back(words[i % words.size()] >> (i / words.size() % 2 * 16));
   }
   return values;
 }
@@ -42,15 +46,37 @@ std::uint64_t instruction_by_instruction(const Instruction& instruction, const s
   return sum;
 }
 
-TEST(Replay, EqualsTheInstructionRunAlongK) {
+Halves normal_rows(DType dtype, int rows, int k, int seed) {
+  Halves values(rows * k);
+  verify::fill_random(row_major(dtype, values.data(), rows, k), seed);
+  return values;
+}
+
+// The parameter says whether the values are hostile. One that is not finite takes many sums off the
+// quick way, so there are none in the first tile.
+class ReplayOf : public testing::TestWithParam<bool> {
+ protected:
+  static Halves rows(DType dtype, int count, int k, int seed) {
+    if (!GetParam()) return normal_rows(dtype, count, k, seed);
+    Halves values = hostile_rows(dtype, count, k, seed);
+    for (int i = 0; i < 64 * k; ++i) {
+      if (!std::isfinite(load_element(dtype, &values[i]))) values[i] &= 0x8000;
+    }
+    return values;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(NormalAndHostile, ReplayOf, testing::Bool());
+
+TEST_P(ReplayOf, EqualsTheInstructionRunAlongK) {
   constexpr int m = 67;
   constexpr int n = 75;
   constexpr int k = 71;
   for (const char* arch : {"sm_80", "sm_90", "gfx1100", "gfx1201", "gfx942"}) {
     for (const DType dtype : {DType::f16, DType::bf16}) {
       const Instruction& instruction = replayed_instruction(arch, dtype);
-      const Halves a = hostile_rows(dtype, m, k, 0);
-      const Halves b = hostile_rows(dtype, n, k, 1000);
+      const Halves a = rows(dtype, m, k, 0);
+      const Halves b = rows(dtype, n, k, 1000);
       std::vector<std::uint32_t> wide(m * n);
       Halves narrow(m * n);
       const ConstView left = row_major(dtype, a.data(), m, k);
@@ -58,7 +84,8 @@ TEST(Replay, EqualsTheInstructionRunAlongK) {
       replay(arch, left, right, row_major(DType::f32, wide.data(), m, n));
       replay(arch, left, right, col_major(dtype, narrow.data(), m, n));
       for (int i = 0; i < m * n; ++i) {
-        const std::uint64_t sum = instruction_by_instruction(instruction, &a[i / n * k], &b[i % n * k], k);
+        const std::uint64_t sum =
+            instruction_by_instruction(instruction, &a[i / n * k], &b[i % n * k], k);
         ASSERT_EQ(wide[i], sum) << arch << " " << to_string(dtype) << " element " << i;
         ASSERT_EQ(narrow[i % n * m + i / n], encode(instruction.a.format, decode(f32, sum).value));
       }
@@ -80,7 +107,8 @@ TEST(Replay, TakesBatchesAndAnEmptySum) {
     matmul(shared, right, row_major(exact.data(), 5, 7).batched(3));
     EXPECT_EQ(replayed, exact);
   }
-  replay("sm_90", row_major(a.data(), 15, 0), row_major(b.data(), 0, 7), row_major(replayed.data(), 15, 7));
+  replay("sm_90", row_major(a.data(), 15, 0), row_major(b.data(), 0, 7),
+         row_major(replayed.data(), 15, 7));
   EXPECT_EQ(replayed, std::vector<float>(replayed.size(), 0));
 }
 
@@ -97,28 +125,31 @@ TEST(Replay, EqualsTheGpuInEveryBit) {
   const std::string arch = gpu::driver_for(device).description().arch;
   if (!is_known(arch) || arch.starts_with("sm_7")) GTEST_SKIP() << "no model of " << arch;
 
-  const auto expect_equal = [&](DType input, DType output, const Halves& a, const Halves& b, int m, int k) {
+  const auto expect_equal = [&](DType input, DType output, const Halves& a, const Halves& b, int m,
+                                int k) {
     const int n = static_cast<int>(b.size()) / k;
     Halves replayed(m * n * size_of(output) / 2);
     Halves computed = replayed;
-    replay(arch, row_major(input, a.data(), m, k), col_major(input, b.data(), k, n), row_major(output, replayed.data(), m, n));
+    replay(arch, row_major(input, a.data(), m, k), col_major(input, b.data(), k, n),
+           row_major(output, replayed.data(), m, n));
     Buffer left(device, 2 * a.size());
     Buffer right(device, 2 * b.size());
     const Buffer result(device, 2 * computed.size());
     left.write(a.data(), left.size());
     right.write(b.data(), right.size());
-    matmul(left.view(input, m, k), right.view(input, n, k).transposed(), result.view(output, m, n), {.batch_invariant = true});
+    matmul(left.view(input, m, k), right.view(input, n, k).transposed(), result.view(output, m, n),
+           {.batch_invariant = true});
     result.read(computed.data(), result.size());
-    EXPECT_TRUE(replayed == computed) << m << "x" << n << "x" << k << " " << to_string(input) << " to " << to_string(output);
+    EXPECT_TRUE(replayed == computed)
+        << m << "x" << n << "x" << k << " " << to_string(input) << " to " << to_string(output);
   };
   for (const DType input : {DType::f16, DType::bf16}) {
-    Halves a(1000 * 1000);
-    Halves b = a;
-    verify::fill_random(row_major(input, a.data(), 1000, 1000), 1);
-    verify::fill_random(row_major(input, b.data(), 1000, 1000), 2);
+    const Halves a = normal_rows(input, 1000, 1000, 1);
+    const Halves b = normal_rows(input, 1000, 1000, 2);
     for (const DType output : {input, DType::f32}) {
       for (const int m : {1000, 7, 1}) expect_equal(input, output, a, b, m, 1000);
-      expect_equal(input, output, hostile_rows(input, 200, 99, 0), hostile_rows(input, 300, 99, 1000), 200, 99);
+      expect_equal(input, output, hostile_rows(input, 200, 99, 0),
+                   hostile_rows(input, 300, 99, 1000), 200, 99);
     }
   }
 }

@@ -38,8 +38,10 @@ std::string refusal(const std::string& shader) {
 
 TEST(Rewrite, ChangesNothingButTheBody) {
   const std::string before = include + "// " + signature.substr(0, 30) + ") {\n/* " + signature +
-                             " { */\n#define X \\\n dmsh_hmma16816_f16() {\n" + signature + ";\n" + signature + " /* } */ {";
-  const std::string body = " if (l) { { } } // }\n const char c = '}'; /* { */ f(\"\\\"}\", 1'000); ";
+                             " { */\n#define X \\\n dmsh_hmma16816_f16() {\n" + signature + ";\n" +
+                             signature + " /* } */ {";
+  const std::string body =
+      " if (l) { { } } // }\n const char c = '}'; /* { */ f(\"\\\"}\", 1'000); ";
   const std::string after = "}\nint g() { if (dmsh_hmma16816_f16(1)) { return 0; } }\n\xff";
   const std::string once = rewrite_msl(before + body + after).text;
   EXPECT_TRUE(once.starts_with(before));
@@ -47,11 +49,13 @@ TEST(Rewrite, ChangesNothingButTheBody) {
   EXPECT_EQ(count(once, "const char"), 0);
   EXPECT_EQ(count(once, "simdgroup_multiply_accumulate("), 4);
   EXPECT_EQ(rewrite_msl(once).text, once);
-  EXPECT_EQ(rewrite_msl(replaced(before + body + after, "\n", "\r\n")).text, replaced(once, "\n", "\r\n"));
+  EXPECT_EQ(rewrite_msl(replaced(before + body + after, "\n", "\r\n")).text,
+            replaced(once, "\n", "\r\n"));
 }
 
 TEST(Rewrite, LeavesAShaderWithoutTheHelper) {
-  for (const std::string& shader : {std::string(), signature + ";", "int my_" + signature.substr(4) + "{}"}) {
+  for (const std::string& shader :
+       {std::string(), signature + ";", "int my_" + signature.substr(4) + "{}"}) {
     EXPECT_EQ(rewrite_msl(shader).text, shader);
     EXPECT_EQ(rewrite_msl(shader).definitions, 0);
   }
@@ -62,7 +66,8 @@ TEST(Rewrite, AddsAMissingInclude) {
 }
 
 TEST(Rewrite, TakesAnotherHelperAndAvoidsItsNames) {
-  const std::string shader = replaced(replaced(signature, default_helper, "hmma"), "int l,", "int tm_lane,");
+  const std::string shader =
+      replaced(replaced(signature, default_helper, "hmma"), "int l,", "int tm_lane,");
   EXPECT_EQ(count(rewrite_msl(shader + "{}", "hmma").text, "ttm_lane = uint(tm_lane);"), 1);
   EXPECT_THROW(rewrite_msl(shader, "a b"), Error);
 }
@@ -75,9 +80,12 @@ TEST(Rewrite, RefusesAnotherSignatureWithItsLine) {
             "line 3: parameter 11 of dmsh_hmma16816_f16 is 'int d1'; expected 'thread int& NAME'");
   EXPECT_TRUE(with("int a0", "float a0").starts_with("line 2: parameter 3 "));
   EXPECT_TRUE(with("[256]", "[255]").ends_with("with N at least 256"));
-  EXPECT_TRUE(with("int a3, ", "").starts_with("line 2: dmsh_hmma16816_f16 has 11 parameters; expected 12"));
-  EXPECT_TRUE(with("int dmsh", "void dmsh").starts_with("line 2: dmsh_hmma16816_f16 has another return"));
-  EXPECT_TRUE(with("{}", "{{}").starts_with("line 3: the '{' of dmsh_hmma16816_f16 is never closed"));
+  EXPECT_TRUE(with("int a3, ", "")
+                  .starts_with("line 2: dmsh_hmma16816_f16 has 11 parameters; expected 12"));
+  EXPECT_TRUE(
+      with("int dmsh", "void dmsh").starts_with("line 2: dmsh_hmma16816_f16 has another return"));
+  EXPECT_TRUE(
+      with("{}", "{{}").starts_with("line 3: the '{' of dmsh_hmma16816_f16 is never closed"));
 }
 
 // The kernel `check` of a translated shader reads a0-a3, b0-b1 and c0-c1 of each lane together.
@@ -86,7 +94,8 @@ peak::Words run_shader(const std::string& shader, const peak::Operands& operands
   peak::Words inputs;
   for (std::size_t lane = 0; lane < lanes; ++lane) {
     for (const peak::Words* words : {&operands.a, &operands.b, &operands.c}) {
-      const auto registers = std::span(*words).subspan(lane * words->size() / lanes, words->size() / lanes);
+      const auto registers =
+          std::span(*words).subspan(lane * words->size() / lanes, words->size() / lanes);
       inputs.insert(inputs.end(), registers.begin(), registers.end());
     }
   }
@@ -102,20 +111,24 @@ peak::Words run_shader(const std::string& shader, const peak::Operands& operands
 }
 
 TEST(Rewrite, TranslatedShadersPassTheirCheckBeforeAndAfter) {
-  const Instruction& hmma = lowerable_instruction("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16");
+  const Instruction& hmma =
+      lowerable_instruction("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16");
   const peak::Operands operands = peak::ordinary_operands(hmma, 64 * 4);
   peak::Operands minus_c = operands;  // What A B - (A B + C) comes to.
   std::fill(minus_c.a.begin(), minus_c.a.end(), 0);
   for (std::uint32_t& pair : minus_c.c) pair ^= 0x80008000;
 
   for (const std::string name : {"default", "stripped", "native_arrays", "by_value_two_calls"}) {
-    const std::string original = read_file(TILEMUL_SHARED_DATA "/spirv-cross/" + name + ".metal").value_or("");
+    const std::string original =
+        read_file(TILEMUL_SHARED_DATA "/spirv-cross/" + name + ".metal").value_or("");
     if (original.empty()) GTEST_SKIP() << "no shaders in " TILEMUL_SHARED_DATA;
     const Rewritten rewritten = rewrite_msl(original);
     EXPECT_EQ(count(rewritten.text, "simdgroup_multiply_accumulate("), 4);
     for (const std::string& shader : {original, rewritten.text}) {
       const peak::Words d = run_shader(shader, operands);
-      EXPECT_EQ(peak::compare_lowered(hmma, name.ends_with("calls") ? minus_c : operands, d).failure, "") << name;
+      EXPECT_EQ(
+          peak::compare_lowered(hmma, name.ends_with("calls") ? minus_c : operands, d).failure, "")
+          << name;
     }
   }
 }
@@ -131,11 +144,13 @@ TEST(Lower, EveryFunctionPassesItsCheck) {
 
 TEST(Lower, TheCheckNoticesAMissingBarrierOrTranspose) {
   const auto check_without = [](std::string_view part) {
-    emulator::EmulatedGpu metal("metal", [&](std::string& text) { text.erase(text.find(part), part.size()); });
+    emulator::EmulatedGpu metal(
+        "metal", [&](std::string& text) { text.erase(text.find(part), part.size()); });
     return peak::check_lowering(metal, *lowerable_instructions()[0], 1).failure;
   };
   EXPECT_NE(check_without(", ulong2(0), true"), "");
-  EXPECT_THROW(check_without("metal::simdgroup_barrier(metal::mem_flags::mem_threadgroup);"), Error);
+  EXPECT_THROW(check_without("metal::simdgroup_barrier(metal::mem_flags::mem_threadgroup);"),
+               Error);
 }
 
 }  // namespace

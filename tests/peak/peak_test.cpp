@@ -29,19 +29,22 @@ Words walked(const Instruction& instruction, const Operands& operands, int steps
   std::uint32_t noise = 0;
   for (int step = 0; step < steps; ++step) {
     noise = noise * noise_multiplier + 1;
-    mma::execute(instruction, operands.a, std::span(operands.b).subspan((noise >> 31) * b_words, b_words), sums, sums);
+    mma::execute(instruction, operands.a,
+                 std::span(operands.b).subspan((noise >> 31) * b_words, b_words), sums, sums);
   }
   return sums;
 }
 
 TEST(Probes, NoticeASkippedStep) {
-  for (const auto& [name, arch] : {std::pair{"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", "sm_90"},
-                                   {"v_wmma_i32_16x16x16_iu4", "gfx1100"},
-                                   {"v_mfma_f32_16x16x32_f16", "gfx950"}}) {
+  for (const auto& [name, arch] :
+       {std::pair{"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32", "sm_90"},
+        {"v_wmma_i32_16x16x16_iu4", "gfx1100"},
+        {"v_mfma_f32_16x16x32_f16", "gfx950"}}) {
     const Instruction& instruction = mma::instruction_named(name, arch);
     const Operands operands = chain_operands(instruction, {});
     EXPECT_NO_THROW(check_chains(instruction, {}, 41, operands, walked(instruction, operands, 41)));
-    EXPECT_THROW(check_chains(instruction, {}, 41, operands, walked(instruction, operands, 40)), Error);
+    EXPECT_THROW(check_chains(instruction, {}, 41, operands, walked(instruction, operands, 40)),
+                 Error);
   }
 }
 
@@ -64,7 +67,8 @@ TEST(Probes, PassTheirOwnChecksOnTheCpu) {
 }
 
 TEST(Limits, ComeFromTheLargestDenseInstruction) {
-  EXPECT_EQ(limiting_instructions("sm_90", DType::bf16)[0]->name, "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16");
+  EXPECT_EQ(limiting_instructions("sm_90", DType::bf16)[0]->name,
+            "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16");
   EXPECT_EQ(limiting_instructions("sm_89", DType::f32)[0]->name, "fma.rn.f32");
   EXPECT_EQ(limiting_instructions("gfx950", DType::f16)[0]->k(), 32);
   EXPECT_EQ(limiting_instructions("avx512", DType::f16)[0]->name, "vfmadd231ps");
@@ -80,7 +84,8 @@ TEST(Comparison, HoldsAnExactModelToEveryBitAndAnotherToItsLayout) {
     EXPECT_EQ(compare(instruction, operands, d).failure, "");
     d[5] ^= 1;
     EXPECT_EQ(compare(instruction, operands, d).differing, 1);
-    EXPECT_EQ(compare(instruction, operands, d).failure.empty(), !instruction.arithmetic.is_exact());
+    EXPECT_EQ(compare(instruction, operands, d).failure.empty(),
+              !instruction.arithmetic.is_exact());
     std::swap(d[0], d[4]);
     EXPECT_NE(compare(instruction, operands, d).failure, "");
   }

@@ -5,7 +5,8 @@
 using namespace tilemul::gpu;
 
 TM_KERNEL(tilemul_lowered, TM_THREADS, 1, TM_BUFFER(0, const u32, all_a),
-          TM_BUFFER(1, const u32, all_b), TM_BUFFER(2, const u32, all_c), TM_BUFFER(3, u32, all_d)) {
+          TM_BUFFER(1, const u32, all_b), TM_BUFFER(2, const u32, all_c),
+          TM_BUFFER(3, u32, all_d)) {
   const Place place = TM_PLACE;
   const u32 index = place.block_x * TM_THREADS + place.thread_index;
   TM_GLOBAL const u32* a = all_a + index * TM_A_WORDS;
