@@ -69,7 +69,8 @@ def execute(name: str, a: Any, b: Any, c: Any, *, arch: str) -> NDArray[np.uint3
                 "as [case, lane, register]"
             )
     sums = np.array(arrays[2], order="C")
-    _core.mma_execute(name, arch, *(np.require(x, requirements="CA") for x in arrays[:2]), sums)
+    left, right = (np.require(array, requirements=["C", "A"]) for array in arrays[:2])
+    _core.mma_execute(name, arch, left, right, sums)
     return sums
 
 

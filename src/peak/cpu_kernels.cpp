@@ -11,6 +11,7 @@ namespace {
 
 // Defines the `CpuKernel` `name`. In `text`, %0 is a sum, and %1 and %2 are the inputs. The loops
 // over the chains must be unrolled for the sums to stay in registers.
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are not expressions
 // clang-format off
 #define TILEMUL_EACH_CHAIN(chains) _Pragma("GCC unroll 32") for (int i = 0; i < (chains); ++i)
 #define TILEMUL_CPU_KERNEL(name, attributes, bytes, chains, constraint, text)                     \
@@ -31,6 +32,7 @@ namespace {
   }                                                                                               \
   constexpr CpuKernel name{chains, run_##name};
 // clang-format on
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Entry {
   std::string_view arch;

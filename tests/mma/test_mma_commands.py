@@ -3,14 +3,13 @@
 import json
 
 import pytest
-
 from workbench import BUILD, run
 
 HMMA = "mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16"
 INPUTS = ", ".join(f"int r{i}" for i in range(10))
 SHADER = (
     "#include <metal_stdlib>\n"
-    f"int dmsh_hmma16816_f16({INPUTS}, thread int& d, threadgroup uint (&s)[1024]) {{ return 0; }}\n"
+    f"int dmsh_hmma16816_f16({INPUTS}, thread int& d, threadgroup uint (&s)[1024]) {{ }}\n"
 )
 
 

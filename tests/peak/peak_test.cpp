@@ -6,10 +6,14 @@
 #include <iostream>
 
 #include "core/text.hpp"
+#include "emulator/emulator.hpp"
+#include "gpu/kernels/probes/params.h"
 #include "gpu/on_gpu.hpp"
 #include "mma/catalogue.hpp"
 #include "peak/chains.hpp"
 #include "peak/compare.hpp"
+#include "peak/device_words.hpp"
+#include "peak/sources.hpp"
 
 namespace tilemul::peak {
 namespace {
@@ -64,6 +68,29 @@ TEST(Probes, PassTheirOwnChecksOnTheCpu) {
     }
   }
   expect_a_rate_or_a_lack(memory_rate(machine, 1e-3), "memory");
+}
+
+TEST(Probes, PassTheirOwnChecksOnEmulatedMetal) {
+  constexpr std::uint32_t steps = 3;
+  emulator::EmulatedGpu metal("metal");
+  for (const Instruction* instruction : mma::instructions("metal")) {
+    const Operands cases = comparison_operands(*instruction, 1);
+    EXPECT_EQ(compare(*instruction, cases, run_on_gpu(metal, *instruction, cases)).failure, "");
+
+    const Loop loop = gpu_loop(*instruction);
+    const Operands chains = chain_operands(*instruction, loop);
+    const DeviceWords a(metal, chains.a);
+    const DeviceWords b(metal, chains.b);
+    const DeviceWords c(metal, chains.c);
+    const DeviceWords d(metal, chains.c.size());
+    const DeviceWords cycles(metal, 1);
+    gpu::Launch launch;
+    launch.threads = instruction->lanes();
+    launch.buffers = {a.pointer(), b.pointer(), c.pointer(), d.pointer(), cycles.pointer()};
+    launch.set_params(gpu::ProbeParams{steps, noise_multiplier});
+    metal.launch(metal.load(rate_source(*instruction)), launch, nullptr);
+    EXPECT_NO_THROW(check_chains(*instruction, loop, steps, chains, d.read())) << instruction->name;
+  }
 }
 
 TEST(Limits, ComeFromTheLargestDenseInstruction) {

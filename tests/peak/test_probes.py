@@ -6,7 +6,6 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
 from workbench import BUILD, FULL, need, run
 
 PROGRAM = BUILD / "tilemul"
@@ -29,7 +28,8 @@ def name_of(source):
 
 
 @pytest.mark.parametrize(
-    ("arch", "count"), [("gfx1100", 6), ("gfx1103", 6), ("gfx1201", 22), ("gfx950", 7), ("gfx942", 19)]
+    ("arch", "count"),
+    [("gfx1100", 6), ("gfx1103", 6), ("gfx1201", 22), ("gfx950", 7), ("gfx942", 19)],
 )
 def test_amd_probes_hold_their_instruction(arch, count, tmp_path):
     clang = need(shutil.which("clang-22"), "clang-22")
@@ -55,7 +55,9 @@ def test_amd_probes_hold_their_instruction(arch, count, tmp_path):
 
 
 # Hopper has no fp8 `mma.sync`: each one becomes two of f16.
-@pytest.mark.parametrize("arch", ["sm_90a", *(["sm_75", "sm_80", "sm_89", "sm_120"] if FULL else [])])
+@pytest.mark.parametrize(
+    "arch", ["sm_90a", *(["sm_75", "sm_80", "sm_89", "sm_120"] if FULL else [])]
+)
 def test_nvidia_probes_keep_their_work_in_the_loop(arch, tmp_path):
     if not (shutil.which("nvcc") and shutil.which("nvdisasm")):
         pytest.skip("needs the CUDA toolkit")
@@ -63,7 +65,9 @@ def test_nvidia_probes_keep_their_work_in_the_loop(arch, tmp_path):
         target = [f"-arch={arch}", "-I", tmp_path / "include"]
         assert "C75" not in run("nvcc", "-cubin", *target, path, "-o", f"{path}.cubin").stderr
         listing = run("nvdisasm", "-c", f"{path}.cubin").stdout
-        loops = re.findall(r"^(\.L_x_\d+):\n((?:(?!^\.L_x).)*?)BRA(?:\.U)? [^`\n]*`\(\1\)", listing, re.M | re.S)
+        loops = re.findall(
+            r"^(\.L_x_\d+):\n((?:(?!^\.L_x).)*?)BRA(?:\.U)? [^`\n]*`\(\1\)", listing, re.M | re.S
+        )
         issues = max(len(re.findall(r" [A-Z]+MMA\.| [FD]FMA ", body)) for _, body in loops)
         halved = arch == "sm_90a" and re.match(r"mma.*e\dm\d", name_of(source))
         assert issues == issues_per_step(source) * (2 if halved else 1), name_of(source)

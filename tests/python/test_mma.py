@@ -10,7 +10,9 @@ SPARSE = "mma.sp::ordered_metadata.sync.aligned.m16n8k32.row.col.f32.f16.f16.f32
 
 def pack(registers, places, bits):
     lane, register, bit = np.moveaxis(places, -1, 0)
-    np.bitwise_or.at(registers[0], (lane, register), bits.astype(np.uint32) << bit.astype(np.uint32))
+    np.bitwise_or.at(
+        registers[0], (lane, register), bits.astype(np.uint32) << bit.astype(np.uint32)
+    )
 
 
 def run(name, arch, a, b, c, index=None):
@@ -96,7 +98,9 @@ def test_replay_refuses_what_it_cannot_promise():
 def test_lower_and_rewrite():
     assert mma.lower(HMMA).count("simdgroup_multiply_accumulate") == 4
     inputs = ", ".join(f"int r{i}" for i in range(10))
-    head = f"#include <metal_stdlib>\r\n// é\r\nint f({inputs}, thread int& d, threadgroup uint* s) {{"
+    head = (
+        f"#include <metal_stdlib>\r\n// é\r\nint f({inputs}, thread int& d, threadgroup uint* s) {{"
+    )
     assert mma.rewrite_msl(head + "}") == head + "}"
     rewritten = mma.rewrite_msl(head + "}", helper="f")
     assert rewritten.startswith(head)

@@ -33,7 +33,7 @@ TM_KERNEL(tilemul_rate, TM_THREADS, 1, TM_BUFFER(0, const InputWord, a),
 
   const u32 start = cycle_count();
   u32 noise = 0;
-#pragma unroll 1
+  TM_NO_UNROLL
   for (u32 step = 0; step < params.steps; ++step) {
     noise = noise * params.multiplier + 1;
     const OperandB right = choose(noise >> 31 != 0, first, second);
