@@ -2,9 +2,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include "api/broadcast.hpp"
 #include "array.hpp"
 #include "bindings.hpp"
-#include "broadcast.hpp"
 #include "mma/catalogue.hpp"
 #include "mma/execute.hpp"
 #include "mma/lower.hpp"

@@ -60,7 +60,10 @@ std::uint64_t in_blocks(const Arithmetic& arithmetic, const Format& sum, Numbers
 // each register and one for the high half. An ordinary addition brings in c.
 std::uint64_t via_f16(const Arithmetic& arithmetic, const Format& sum, Numbers a, Numbers b,
                       std::uint64_t c) {
-  const auto widen = [](Number x) { return decode(f16, encode(f16, x.value)); };
+  const auto widen = [](Number x) {
+    const double lowest = std::min(x.scale, power_of_two(f16.min_exponent()));
+    return Number{x.value, std::max(leading_bit(both(x.value))[0], lowest)};
+  };
   std::array<Term, longest_block> terms;
   std::uint64_t products = 0;
   for (const std::size_t half : {0, 1}) {

@@ -32,15 +32,16 @@ class RateProbe final : public Probe {
         c_(driver, operands_.c),
         d_(driver, groups() * operands_.c.size()),
         cycles_(driver, blocks_) {
-    // One step holds even a model of short sums tightly. Odd counts keep B and -B from cancelling.
-    constexpr std::uint32_t trial_steps = 255;
-    constexpr double target_seconds = 1e-3;
-    set_steps(1);
+    set_steps(1);  // After which even a model of short sums must be close.
     recording_->replay();
     check();
-    set_steps(trial_steps);
-    const double steps = trial_steps * target_seconds / std::max(recording_->replay(), 1e-5);
-    set_steps(static_cast<std::uint32_t>(steps) | 1);
+    // Loading and storing the sums takes some 20 microseconds, and starting a graph as long again.
+    // Odd counts keep B and -B from cancelling.
+    constexpr double target_seconds = 4e-3;
+    for (int trial = 0; trial < 3; ++trial) {
+      const double seconds = std::max(recording_->replay(), 1e-5);
+      set_steps(static_cast<std::uint32_t>(steps_ * target_seconds / seconds) | 1);
+    }
   }
 
   double work() const override {

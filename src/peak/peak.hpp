@@ -27,7 +27,7 @@ void probe_as(Machine& machine, std::string_view arch);
 
 // In operations or bytes.
 struct Rate {
-  double burst = 0;               // A second, in the best millisecond after a rest.
+  double burst = 0;               // A second, in the best run of a few milliseconds after a rest.
   double sustained = 0;           // A second, over the later half of the time.
   double per_unit_and_clock = 0;  // 0 where the clock is unknown.
   std::string failure{};          // Why there are no rates.

@@ -10,7 +10,7 @@
 
 namespace tilemul::peak {
 
-// A fixed amount of work that fills the device for about a millisecond.
+// A fixed amount of work that fills the device for a few milliseconds.
 class Probe {
  public:
   virtual ~Probe() = default;

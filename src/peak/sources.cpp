@@ -179,13 +179,15 @@ gpu::KernelSource instruction_probe(std::string_view name, const Instruction& in
 }  // namespace
 
 Loop gpu_loop(const Instruction& instruction) {
+  // A repeat would share the previous one's f16 products.
+  if (instruction.arithmetic.rule == mma::Rule::nvidia_via_f16) return {.chains = 16, .repeats = 1};
   switch (instruction.family) {
     case Family::wgmma:  // One accumulator takes 128 registers. The other group's is independent.
       return {.chains = 1, .repeats = 4};
     case Family::ptx_fma:  // The loop's own five instructions take the same issue slots.
       return {.chains = 8, .repeats = 64};
-    case Family::mma_sync:  // With fp8, a repeat would share the previous one's f16 products.
-      return {.chains = 8, .repeats = 1};
+    case Family::mma_sync:  // On an H100, the loop costs 10 % with 1 repeat and 2 % with 4.
+      return {.chains = 8, .repeats = 16};
     default:  // Drawing B takes the unit that also multiplies.
       return {.chains = 8, .repeats = 4};
   }

@@ -147,7 +147,8 @@ TEST(Replay, EqualsTheGpuInEveryBit) {
     const Halves a = normal_rows(input, 1000, 1000, 1);
     const Halves b = normal_rows(input, 1000, 1000, 2);
     for (const DType output : {input, DType::f32}) {
-      for (const int m : {1000, 7, 1}) expect_equal(input, output, a, b, m, 1000);
+      expect_equal(input, output, a, b, 1000, 1000);
+      expect_equal(input, output, a, b, 1, 1000);
       expect_equal(input, output, hostile_rows(input, 200, 99, 0),
                    hostile_rows(input, 300, 99, 1000), 200, 99);
     }

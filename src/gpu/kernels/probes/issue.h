@@ -36,18 +36,35 @@ using SumWord = TM_SUM_WORD;
 using FragmentA = Fragment<InputWord, TM_A_WORDS>;
 using FragmentC = Fragment<SumWord, TM_C_WORDS>;
 
+// The most words of a fragment that move in one access.
+template <int count, class Word>
+TM_FUNCTION constexpr int words_per_access() {
+  return count * sizeof(Word) % 16 == 0 ? 16 / sizeof(Word) : 1;
+}
+
 // Memory holds fragments one after the other.
 template <int count, class Word>
 TM_FUNCTION Fragment<Word, count> read_fragment(TM_GLOBAL const Word* from, u32 index) {
+  constexpr int width = words_per_access<count, Word>();
   Fragment<Word, count> fragment;
   TM_UNROLL
-  for (int i = 0; i < count; ++i) fragment[i] = from[index * count + i];
+  for (int first = 0; first < count; first += width) {
+    const Vector<Word, width> words = load_global<width>(from + index * count + first);
+    TM_UNROLL
+    for (int i = 0; i < width; ++i) fragment[first + i] = words.at[i];
+  }
   return fragment;
 }
 
 TM_FUNCTION void write_fragment(TM_GLOBAL SumWord* to, u32 index, FragmentC fragment) {
+  constexpr int width = words_per_access<TM_C_WORDS, SumWord>();
   TM_UNROLL
-  for (int i = 0; i < TM_C_WORDS; ++i) to[index * TM_C_WORDS + i] = fragment[i];
+  for (int first = 0; first < TM_C_WORDS; first += width) {
+    Vector<SumWord, width> words;
+    TM_UNROLL
+    for (int i = 0; i < width; ++i) words.at[i] = fragment[first + i];
+    store_global<width>(to + index * TM_C_WORDS + first, words);
+  }
 }
 
 }  // namespace tilemul::gpu
