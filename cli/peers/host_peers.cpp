@@ -84,7 +84,7 @@ class Blis {
   std::shared_ptr<Peer> make_peer(const char* wanted, const std::string& path) const {
     const std::string kernels = name_of_id_(start(wanted));
     const std::string warning =
-        both(outdated_warning(version_(), "1.0"), kernels == "generic" ? "plain C kernels" : "");
+        both(outdated_warning(version_(), "1.0"), kernels == "generic" ? "generic kernels in plain C" : "");
     const std::string name = wanted != nullptr ? "BLIS-" + kernels : "BLIS";
     return make_cblas_peer(library_, {name, version_(), kernels, path, warning});
   }
@@ -146,7 +146,7 @@ Peers mkl(const SharedLibrary& library) {
   const std::string kernel =
       generic ? "default" : processor.substr(avx, processor.find(')', avx) - avx);
   const std::string warning =
-      both(outdated_warning(version, "2024"), generic ? "its generic path for this processor" : "");
+      both(outdated_warning(version, "2024"), generic ? "generic kernels for this processor" : "");
   return {make_cblas_peer(library, {"MKL", version, kernel, "", warning})};
 }
 

@@ -31,6 +31,11 @@ auto group_by(const Rows& rows, const Key& key) {
 
 DType dtype_of_case(const Case& product) { return product.dtype; }
 
+std::string legend_entry(const PeerInfo& peer) {
+  const std::string flag = peer.warning.substr(0, peer.warning.find_first_of("; "));
+  return trim(peer.name + " " + peer.version) + (flag.empty() ? "" : " (" + flag + ")");
+}
+
 // A speed against a length, for tilemul and each peer. Lengths are evenly spaced, so that
 // neighbours such as 4095 and 4096 can be told apart.
 struct Sweep {
@@ -44,7 +49,7 @@ struct Sweep {
     for (const PeerInfo& peer : results.peers) {
       const std::size_t i = curves.size();
       curves.push_back(
-          {trim(peer.name + " " + peer.version) + (peer.warning.empty() ? "" : " (flagged)"),
+          {legend_entry(peer),
            concat("linespoints lw 1.2 ps 0.7 pt ", hollow_marker(i), " ", colour(i))});
     }
     std::vector<Tick> ticks;
@@ -125,7 +130,7 @@ std::string ratio_axis(char axis, const Rows& rows) {
   }
   const double span = std::max(high / low, 1.2);
   const std::vector<double> steps =
-      span < 2    ? std::vector{1.0, 1.1, 1.2, 1.3, 1.4, 1.6, 1.8, 2.0, 5.0, 6.0, 7.0, 8.0, 9.0}
+      span < 3 ? std::vector{1.0, 1.1, 1.2, 1.3, 1.4, 1.6, 1.8, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0}
       : span < 20 ? std::vector{1.0, 1.5, 2.0, 3.0, 5.0, 7.0}
                   : std::vector{1.0, 3.0};
   std::vector<Tick> ticks;

@@ -41,7 +41,7 @@ struct PeerInfo {
   std::string version{};
   std::string kernel{};   // The set of kernels that it chose for this machine.
   std::string path{};     // Shown, but not saved: results are for sharing.
-  std::string warning{};  // Why beating it proves little.
+  std::string warning{};  // Why beating it proves little. Starts with "outdated" or "generic".
 };
 
 // What the device was measured to be capable of. Absent figures are 0, or not in the map.

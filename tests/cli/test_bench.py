@@ -1,0 +1,170 @@
+"""`tilemul bench` against a peer with known faults. Nothing here depends on how fast it runs."""
+
+import csv
+import io
+import json
+import math
+import os
+import pty
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+from program import BRIEFLY, as_json, file_size_limit, listed, refusal, start, tilemul
+from workbench import need, run
+
+
+@pytest.fixture(scope="module")
+def blas(tmp_path_factory):
+    library = tmp_path_factory.mktemp("peer") / "libfake.so"
+    compiler = need(shutil.which("cc"), "a C compiler")
+    run(compiler, "-shared", "-fPIC", Path(__file__).with_name("fake_blas.c"), "-o", library)
+    return library
+
+
+def bench(*arguments, **options):
+    return as_json("bench", *BRIEFLY, *arguments, **options)
+
+
+def test_a_run_is_recorded(blas):
+    shapes = ["9x7x5", "3x4x5x6", "7x1x5", "1x7x5"]
+    results = bench(*shapes, "--layout", "NN,NT,TN,TT", "--against", blas)
+    assert (results["format"], results["version"]) == ("tilemul-bench", 1)
+    assert results["complete"]
+    assert results["device"]["id"] == "cpu"
+    assert results["method"]["threads"] == "1"
+    assert results["limits"]["gb_s"] > 0
+    (peer,) = results["peers"]
+    assert (peer["name"], peer["version"], peer["kernel"]) == ("OpenBLAS", "0.3.9", "generic")
+    assert "outdated" in peer["warning"]
+    assert "generic" in peer["warning"]
+
+    assert len(results["rows"]) == 16
+    for row in results["rows"]:
+        m, n, k, batch, theirs = row["m"], row["n"], row["k"], row.get("batch", 1), row["peers"]
+        assert 0 < row["error"] < 1e-6
+        assert row["kernel"]
+        assert row["gflops"] == pytest.approx(2e-3 * batch * m * n * k / row["us"], rel=1e-3)
+        elements = batch * (m * k + k * n + m * n)
+        assert row["gb_s"] == pytest.approx(4e-3 * elements / row["us"], rel=1e-3)
+        assert row["ratio"] == pytest.approx(theirs["OpenBLAS"]["us"] / row["us"], rel=1e-3)
+    ratios = [row["ratio"] for row in results["rows"]]
+    (summary,) = results["summary"]
+    assert summary["worst"] == min(ratios)
+    assert summary["geometric_mean"] == pytest.approx(math.prod(ratios) ** (1 / 16), rel=2e-3)
+
+
+def test_a_wrong_peer_is_reported_and_not_counted(blas):
+    fault = {"FAKE_BLAS_FAULT": "gemm"}
+    table = tilemul("bench", *BRIEFLY, "16x16x16", "--against", blas, env=fault).stdout
+    assert "OpenBLAS is wrong, and not counted" in table
+    assert "geometric mean" not in table
+
+
+@pytest.mark.parametrize(("wrong", "right"), [("gemm", "gemv"), ("gemv", "gemm")])
+def test_a_fast_wrong_routine_does_not_hide_a_right_one(blas, wrong, right):
+    (row,) = bench("1x64x64", "--against", blas, env={"FAKE_BLAS_FAULT": wrong})["rows"]
+    assert row["peers"]["OpenBLAS"]["kernel"] == right
+    assert "ratio" in row
+
+
+def test_cases_that_cannot_run_say_why(blas):
+    huge = "x".join([str(10**12)] * 3)
+    rows = bench("8x8x8", huge, "--dtype", "f16,i32", "--against", blas)["rows"]
+    assert rows[0]["us"] > 0
+    assert rows[0]["peers"] == {"OpenBLAS": {"skipped": "no routine for f16"}}
+    assert "of memory" in rows[1]["skipped"]
+    assert "i32" in rows[2]["skipped"]
+
+
+def test_a_workload_gets_its_total_time_and_a_table(blas, tmp_path):
+    shapes, saved, table = (tmp_path / name for name in ("in.csv", "out.json", "out.csv"))
+    shapes.write_text("m,n,k,count\n32,32,32,1000\n4,5,6,7\n32,32,32,500\n")
+    peers = ["--against", blas] * 2
+    done = tilemul("bench", *BRIEFLY, "--shapes", shapes, *peers, "--json", saved, "--csv", table)
+    assert "tilemul would" in done.stdout
+    assert done.stdout.splitlines()[-1].startswith("Verdict: every result is right")
+    assert done.stderr == ""  # No progress, since it is not a terminal.
+
+    results = json.loads(saved.read_text())
+    large, small = results["rows"]
+    seconds = (1500 * large["us"] + 7 * small["us"]) * 1e-6
+    assert results["summary"][0]["seconds"] == pytest.approx(seconds, rel=1e-3)
+    first, _ = csv.DictReader(io.StringIO(table.read_text()))
+    assert float(first["us"]) == large["us"]
+    assert float(first["OpenBLAS#2_us"]) == large["peers"]["OpenBLAS#2"]["us"]
+    assert listed("--shapes", table) == listed("--shapes", shapes)
+
+
+def test_a_name_does_not_become_a_formula(blas, tmp_path):
+    library = tmp_path / '=SUM(1,"2").so'
+    library.write_bytes(blas.read_bytes().replace(b"openblas_get", b"nameless_get"))
+    text = tilemul("bench", *BRIEFLY, "4x4x4", "--against", library, "--csv", "-").stdout
+    (row,) = csv.DictReader(io.StringIO(text))
+    assert row["best_peer"] == "'" + library.stem
+
+
+def test_ctrl_c_keeps_the_finished_rows(tmp_path):
+    saved = tmp_path / "out.json"
+    terminal, screen = pty.openpty()
+    shapes = [f"{side}x8x8" for side in range(1, 400)]
+    flags = ["--device", "cpu", "--threads", 1, "--against", "none", "--json", saved]
+    with start("bench", *shapes, *flags, stderr=screen) as process:
+        progress = b""
+        while b"left" not in progress:
+            progress += os.read(terminal, 1000)
+        process.send_signal(signal.SIGINT)
+        table = process.stdout.read()
+    os.close(terminal)
+    os.close(screen)
+    results = json.loads(saved.read_text())
+    assert process.returncode == 130
+    assert not results["complete"]
+    assert 0 < len(results["rows"]) == table.count("\nf32 NN") < len(shapes)
+    assert "stopped early" in table
+
+
+def test_without_gnuplot_the_results_are_saved(tmp_path):
+    flags = ["--against", "none", "--lone", "--plot", tmp_path / "new"]
+    done = tilemul("bench", *BRIEFLY, "4x4x4", *flags, env={"PATH": tmp_path}, status=1)
+    assert "install" in done.stderr
+    (saved,) = (tmp_path / "new").iterdir()
+    assert json.loads(saved.read_text())["method"]["calls"] == "lone"
+
+
+def test_a_full_disk_keeps_the_old_results(tmp_path):
+    saved = tmp_path / "out.json"
+    saved.write_text("old")
+    flags = ["--against", "none", "--json", saved]
+    done = tilemul("bench", *BRIEFLY, "4x4x4", *flags, status=1, preexec_fn=file_size_limit(100))
+    assert "cannot write" in done.stderr
+    assert saved.read_text() == "old"
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--against", "/missing/libblas.so"], "was not found"),
+        (["--against", "cublas"], "no such peer"),
+        (["--tile", "16,16,16,1"], "tile"),
+        (["--dtype", "i32"], "i32"),
+        (["--json", "/missing/out.json"], "folder does not exist"),
+        (["--json", "-", "--csv", "-"], "its own file"),
+        (["--plot", "/dev/null/pictures"], "cannot be used as a folder"),
+        (["--plot", ".", "--format", "gif"], "pdf, png or svg"),
+    ],
+)
+def test_refusals_come_before_the_run(flags, words):
+    against = [] if "--against" in flags else ["--against", "none"]
+    assert words in refusal("bench", *BRIEFLY, "4x4x4", *against, *flags)
+
+
+def test_installed_peers_do_the_same_job():
+    flags = ["--dtype", "f32,f64,bf16", "--layout", "NT,TN", "--rounds", 1, "--turn-ms", 1]
+    results = as_json("bench", "2x33x17x9", "33x1x9", *flags)
+    if not results["peers"]:
+        pytest.skip("no peer is installed")
+    timings = [timing for row in results["rows"] for timing in row["peers"].values()]
+    assert [timing for timing in timings if "failure" in timing] == []
+    assert all("ratio" in row for row in results["rows"] if row["dtype"] == "f32")

@@ -1,0 +1,133 @@
+"""`tilemul plot` and `tilemul compare`, on made-up results."""
+
+import json
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from program import as_json, refusal, tilemul
+from workbench import need
+
+
+def row(us=10.0, peer_us=20.0, **changes):
+    case = {"suite": "square", "dtype": "f16", "layout": "NN", "m": 64, "n": 64, "k": 64}
+    return {**case, "us": us, "spread": 0.01, "peers": {"BLAS": {"us": peer_us}}, **changes}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def saved(rows, **changes):
+        results = {
+            "format": "tilemul-bench",
+            "version": 1,
+            "device": {"name": "Acme(R) GPU 9000"},
+            "peers": [{"name": "BLAS", "version": "1.0"}],
+            "limits": {"gb_s": 3000, "gflops": {"f16": 9e5}},
+            "rows": rows,
+        }
+        path = tmp_path / f"{len(list(tmp_path.glob('*.json')))}.json"
+        path.write_text(json.dumps({**results, **changes}))
+        return path
+
+    return saved
+
+
+@pytest.fixture
+def plot(tmp_path):
+    need(shutil.which("gnuplot"), "gnuplot")
+
+    def pictures(*arguments):
+        tilemul("plot", *arguments, "-o", tmp_path / "out", cwd=tmp_path)
+        return {path.name: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+
+    return pictures
+
+
+def words_in(svg):
+    return [text.strip() for text in ElementTree.fromstring(svg).itertext() if text.strip()]
+
+
+def test_the_gemv_pages(save, plot):
+    cases = as_json("bench", "gemv", "--device", "cpu", "--list")["cases"]
+    pictures = plot(save([row(**case) for case in cases]), "--format", "svg")
+    pages = [f"{dtype}_{kind}" for dtype in ("f32", "f16") for kind in ("gemv", "gemv_t")]
+    names = [*pages, "gemv_ratios", "roofline"]
+    assert set(pictures) == {f"Acme_GPU_9000_{name}.svg" for name in names}
+    words = words_in(pictures["Acme_GPU_9000_f16_gemv_t.svg"])
+    assert [text for text in words if " length " in text] == [
+        f"{side} length {fixed}" for fixed in (128, 512, 2048, 4096) for side in ("input", "output")
+    ]
+    assert words.count("GB/s") == words.count("28679") == 8
+    assert {"tilemul", "BLAS 1.0", "measured memory limit"} <= set(words)
+
+
+def test_square_has_a_panel_per_layout(save, plot):
+    pictures = plot(save([row(layout=name) for name in ("NN", "NT", "TT")]), "--format", "svg")
+    words = words_in(pictures["Acme_GPU_9000_f16_square.svg"])
+    assert {"layout NN", "layout NT", "layout TT", "TFLOP/s"} <= set(words)
+    assert "2.00" in words_in(pictures["Acme_GPU_9000_square_ratios.svg"])
+    assert "memory, 3000 GB/s" in words_in(pictures["Acme_GPU_9000_roofline.svg"])
+
+
+def test_formats_and_two_runs_of_one_device(save, plot):
+    bare = save([row(suite="shapes", peers={}), row(us=0, skipped="too large")], limits={})
+    pictures = plot(bare, bare)
+    assert set(pictures) == {"Acme_GPU_9000_roofline.pdf", "Acme_GPU_9000_roofline_2.pdf"}
+    assert pictures["Acme_GPU_9000_roofline.pdf"].startswith(b"%PDF")
+    assert plot(bare, "--format", "png")["Acme_GPU_9000_roofline.png"].startswith(b"\x89PNG")
+
+
+def test_text_stays_text(save, plot, tmp_path):
+    text = "../'\"`touch made`\nsystem 'touch made'; @x %s <b> & a_b^c\\"
+    rows = [row(suite=suite, label=text, peers={text: {"us": 1}}) for suite in ("square", text)]
+    saved = save(rows, device={"name": text, "driver": text}, peers=[{"name": text}], date=text)
+    pictures = plot(saved, "--format", "svg")
+    assert sorted(path.name for path in tmp_path.iterdir()) == [saved.name, "out"]
+    assert len(pictures) == 4
+    for name, svg in pictures.items():
+        assert name.removesuffix(".svg").replace("_", "").isalnum()
+        assert any("`touch made`" in words and "%s <b> & a_b^c" in words for words in words_in(svg))
+
+
+@pytest.mark.parametrize(
+    ("new", "change"),
+    [
+        (row(10.4), "none"),
+        (row(11), "slower"),
+        (row(9), "faster"),
+        (row(11, spread=0.2), "none"),
+        (row(12, 24), "none"),  # The whole machine was slower.
+        (row(20, 40), "slower"),  # Too much for that.
+        (row(10, 10), "none"),  # Only the peer changed.
+        (row(5, failure="c[0][0][0] is nan"), "wrong"),
+        (row(0, skipped="too large"), "skipped"),
+    ],
+)
+def test_what_counts_as_a_change(save, new, change):
+    status = 0 if change in ("none", "faster") else 1
+    files = save([row(), row(m=8)]), save([new, row(m=9)])
+    (case,) = as_json("compare", *files, status=status)["cases"]
+    assert (case["case"], case["change"]) == ("f16 NN 64x64x64", change)
+    assert ("64x64x64" in tilemul("compare", *files, status=status).stdout) == (change != "none")
+
+
+def test_the_threshold_and_different_conditions(save):
+    files = save([row()]), save([row(12)], method={"threads": "1"})
+    assert "differ in threads" in tilemul("compare", *files, "--threshold", 25).stderr
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"version": 2}, "upgrade"),
+        ({"format": "other"}, "no benchmark results"),
+        ({"rows": None}, "rows is missing"),
+        ({"rows": [row(m=0)]}, "rows[0].m is '0'"),
+        ({"rows": [row(us="fast")]}, "rows[0].us is 'fast'"),
+        ({"rows": [row(layout="N'")]}, "rows[0].layout"),
+        ({"rows": [row(peers={"BLAS": 3})]}, "rows[0].peers.BLAS is '3'"),
+        ({"rows": [row(m=1)]}, "no case in common"),
+    ],
+)
+def test_bad_results(save, changes, words):
+    assert words in refusal("compare", save([row()]), save(**{"rows": [row()], **changes}))
