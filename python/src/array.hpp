@@ -54,7 +54,7 @@ bool is_numpy_array(nb::handle object);
 void import_numpy();
 
 // Memory of tilemul's own as a DLPack array, for libraries whose arrays must not be written.
-nb::object allocate(nb::handle like, const nb::list& shape, std::string_view dtype);
+nb::object allocate(nb::handle like, const nb::tuple& shape, std::string_view dtype);
 
 [[noreturn]] inline void refuse_type(const char* name, const std::string& type) {
   fail(ErrorCode::unsupported_type, "matmul: ", name, " is ", type,

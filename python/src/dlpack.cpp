@@ -1,5 +1,6 @@
 // The arrays of PyTorch and other DLPack libraries. What DLPack does not cover, such as making an
 // array, is left to an adapter in tilemul/_adapters.py.
+#include <algorithm>
 #include <memory>
 #include <unordered_map>
 #include <vector>
@@ -93,9 +94,19 @@ class DlpackLibrary final : public Library {
   }
 
   Array empty(const Array& like, Shape shape, DType dtype) const override {
-    nb::list lengths;
-    for (const std::int64_t length : shape) lengths.append(length);
-    return described(empty_(like.object, lengths, name_of(dtype)), "the result", false);
+    const auto lengths = nb::steal(PyTuple_New(std::ssize(shape)));
+    const auto strides = nb::steal(PyTuple_New(std::ssize(shape)));
+    if (!lengths || !strides) throw nb::python_error();
+    std::uint64_t stride = 1;  // It wraps only for a size that the library refuses.
+    for (auto axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+      PyTuple_SET_ITEM(lengths.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+      PyTuple_SET_ITEM(strides.ptr(), axis, nb::int_(stride).release().ptr());
+      stride *= std::max<std::int64_t>(shape[axis], 1);
+    }
+    const nb::object gpu =
+        like.device.backend == Backend::cpu ? nb::none() : nb::cast(like.device.index);
+    return described(empty_(like.object, gpu, lengths, strides, name_of(dtype)), "the result",
+                     false);
   }
 
   Stream stream(Device device) const override {
@@ -177,7 +188,7 @@ const Library& library_of(nb::handle object) {
   return *(libraries[type.inc_ref().ptr()] = libraries[adapter.ptr()]);
 }
 
-nb::object allocate(nb::handle like, const nb::list& shape, std::string_view dtype_name) {
+nb::object allocate(nb::handle like, const nb::tuple& shape, std::string_view dtype_name) {
   const DType dtype = parse_dtype(dtype_name);
   const Device device = library_of(like).input(like, "like").device;
   std::vector<std::size_t> lengths;

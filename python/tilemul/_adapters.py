@@ -11,6 +11,8 @@ from tilemul import _core
 _LONG_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _DLPACK_CPU = 1
 
+Axes = tuple[int, ...]
+
 
 class Adapter:
     """Any DLPack library.
@@ -45,8 +47,8 @@ class Adapter:
         array = self.module.from_dlpack(array)
         return self.module.asarray(array, dtype=getattr(self.module, _LONG_NAMES[dtype]), copy=True)
 
-    def empty(self, like: Any, shape: list[int], dtype: str) -> Any:
-        """Return a new row-major array on the device of `like`."""
+    def empty(self, like: Any, gpu: int | None, shape: Axes, strides: Axes, dtype: str) -> Any:
+        """Return a new row-major array on the device of `like`, whose index is `gpu`."""
         return _core.allocate(like, shape, dtype)
 
     def adopt(self, result: Any) -> Any:
@@ -68,6 +70,12 @@ class TorchAdapter(Adapter):
         super().__init__(module)
         self.exchange_api = getattr(module.Tensor, "__dlpack_c_exchange_api__", None)
         self.dtypes = {short: getattr(module, name) for short, name in _LONG_NAMES.items()}
+        # The allocators that torch.compile's code calls skip the argument parser and the
+        # dispatcher, which are two thirds of new_empty. They are private, so they may be missing.
+        compiled = getattr(getattr(module._C, "_dynamo", None), "guards", None)
+        self.empty_on_cpu = getattr(compiled, "_empty_strided_cpu", None)
+        self.empty_on_current_gpu = getattr(compiled, "_empty_strided_cuda", None)
+        self.current_gpu = getattr(module._C, "_cuda_getDevice", module.cuda.current_device)
 
     def admit(self, array: Any, name: str) -> Any:
         if array.requires_grad and self.module.is_grad_enabled():
@@ -90,9 +98,11 @@ class TorchAdapter(Adapter):
     def copy(self, array: Any, dtype: str) -> Any:
         return array.to(self.dtypes[dtype], copy=True)
 
-    def empty(self, like: Any, shape: list[int], dtype: str) -> Any:
-        if like.dtype is self.dtypes[dtype]:  # The keyword costs PyTorch's parser 0.2 us.
-            return like.new_empty(shape)
+    def empty(self, like: Any, gpu: int | None, shape: Axes, strides: Axes, dtype: str) -> Any:
+        if gpu is None and self.empty_on_cpu:
+            return self.empty_on_cpu(shape, strides, self.dtypes[dtype])
+        if gpu is not None and self.empty_on_current_gpu and gpu == self.current_gpu():
+            return self.empty_on_current_gpu(shape, strides, self.dtypes[dtype])
         return like.new_empty(shape, dtype=self.dtypes[dtype])
 
     def written(self, out: Any) -> None:
@@ -117,7 +127,7 @@ class CupyAdapter(Adapter):
         with array.device:
             return array.astype(_LONG_NAMES[dtype])
 
-    def empty(self, like: Any, shape: list[int], dtype: str) -> Any:
+    def empty(self, like: Any, gpu: int | None, shape: Axes, strides: Axes, dtype: str) -> Any:
         with like.device:
             return self.module.empty(shape, _LONG_NAMES[dtype])
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 from workbench import ROOT, run
 
-UTILITIES = "awk bash dirname env ln mkdir mktemp rm uname".split()
+UTILITIES = ["awk", "bash", "dirname", "env", "ln", "mkdir", "mktemp", "rm", "uname"]
 LIBRARIES = "libcli11-dev libfmt-dev nlohmann-json3-dev libgtest-dev"
 
 

@@ -29,7 +29,9 @@ def test_types_and_shapes(device, dtype):
     b = integers(40, 16, dtype=dtype, device=device).T
     row = a[0, 0, 0]
     for x, y in [(a, b), (a, a.mT), (row, b), (row, row), (a[:0], b), (a[..., :0], b[:0])]:
-        assert_product(tilemul.matmul(x, y), x, y)
+        result = tilemul.matmul(x, y)
+        assert_product(result, x, y)
+        assert result.is_contiguous()
 
 
 @on_each_device
@@ -68,6 +70,20 @@ def test_autograd_notices_a_changed_out():
         loss.backward()
 
 
+def test_a_result_is_an_ordinary_tensor():
+    a, weight = integers(3, 3), torch.nn.Parameter(integers(3, 3))
+    result = tilemul.matmul(a, a)
+    (result * weight).sum().backward()
+    assert_product(weight.grad, a, a)
+    assert result.resize_(100).numel() == 100
+
+
+def test_a_result_that_cannot_fit():
+    column = torch.ones(1, 1).expand(1 << 40, 1)
+    with pytest.raises(RuntimeError, match="overflow"):
+        tilemul.matmul(column, column.T)
+
+
 def test_inference_mode():
     with torch.inference_mode():
         a = integers(3, 3)
@@ -91,11 +107,12 @@ def test_unsupported_tensors():
             tilemul.matmul(a, b)
 
 
-def test_without_the_exchange_api():
-    """PyTorch before 2.10 hands out capsules only."""
+def test_without_the_shortcuts():
+    """Older releases of PyTorch have neither DLPack's C functions nor the quick allocators."""
     run_python("""
 import torch, tilemul
 torch.Tensor.__dlpack_c_exchange_api__ = None
+torch._C._dynamo.guards._empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cuda = None
 for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
     a = torch.arange(6.0, device=device).reshape(2, 3)
     assert tilemul.matmul(a, a.T).tolist() == [[5, 14], [14, 50]]
