@@ -22,7 +22,7 @@ CONFIGURE = cmake -S . --log-level=NOTICE -DCMAKE_PREFIX_PATH='$(BUILD)/deps/usr
   -DFETCHCONTENT_FULLY_DISCONNECTED=$(if $(OFFLINE),ON,OFF)
 WITH_PYTHON = -DTILEMUL_BUILD_PYTHON=AUTO \
   -DPython_EXECUTABLE="$$(python3 -c 'import sys; print(sys.executable)')"
-CTEST = ctest --parallel $(JOBS) --output-on-failure
+CTEST = GTEST_BRIEF=1 ctest --parallel $(JOBS) --output-on-failure
 PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
 
 .PHONY: all bench test test-full test-packages test-asan test-tsan lint install package clean
@@ -43,8 +43,7 @@ test:
 	@scripts/setup build peers python
 	@$(CONFIGURE) -B '$(BUILD)' $(WITH_PYTHON) $(CMAKE_ARGS)
 	@cmake --build '$(BUILD)' --parallel $(JOBS)
-	$(CTEST) --test-dir '$(BUILD)'
-	$(PYTEST)
+	@$(CTEST) --test-dir '$(BUILD)'; status=$$?; $(PYTEST) && exit $$status
 
 test-full: export TILEMUL_TEST_FULL = 1
 test-full:
