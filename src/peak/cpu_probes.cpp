@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <numeric>
 
@@ -53,16 +52,18 @@ class RateProbe final : public Probe {
     check_chains(instruction_, {.chains = kernel_.chains}, steps, operands_, sums_[0]);
   }
 
-  // On one core, with its clock read straight after each task, before it can change.
-  double per_unit_and_clock(double /*seconds*/) override {
+  // On one core, with its clock read straight after each task, before it can change. Whatever else
+  // the core does only adds time, so the shortest of each counts.
+  double per_unit_and_clock(double seconds) override {
     constexpr std::int64_t cycles = 1 << 16;
-    std::array<double, 101> ratios{};
-    for (double& ratio : ratios) {
-      const double task_seconds = seconds_of([&] { work_on(0); });
-      ratio = task_work() / task_seconds * seconds_of([] { spend_cycles(cycles); }) / cycles;
+    constexpr int trials = 300;
+    double task_seconds = seconds;
+    double clock_seconds = seconds;
+    for (int trial = 0; trial < trials; ++trial) {
+      task_seconds = std::min(task_seconds, seconds_of([&] { work_on(0); }));
+      clock_seconds = std::min(clock_seconds, seconds_of([] { spend_cycles(cycles); }));
     }
-    std::sort(ratios.begin(), ratios.end());
-    return ratios[ratios.size() / 2];
+    return task_work() / task_seconds * clock_seconds / cycles;
   }
 
  private:

@@ -17,18 +17,17 @@ namespace {
 bool is_cpu(const Machine& machine) { return machine.device.backend == Backend::cpu; }
 
 Rate time_probe(Probe& probe, double seconds) {
+  constexpr int fewest_runs = 2;
   // A rest lets a chip that has hit its power limit get its clock back.
-  constexpr int burst_runs = 8;
+
   std::this_thread::sleep_for(std::chrono::duration<double>(std::min(seconds / 4, 0.25)));
   double best = probe.run(1);
-  double spent = best;
-  for (int i = 1; i < burst_runs && spent < seconds; ++i) {
+  int runs = 1;
+  for (double spent = best; runs < fewest_runs || spent < seconds / 2; ++runs) {
     const double one = probe.run(1);
     best = std::min(best, one);
     spent += one;
   }
-  const int runs = static_cast<int>(std::clamp(seconds / 2 / best, 1.0, 1e6));
-  probe.run(runs);
   const double sustained = probe.work() * runs / probe.run(runs);
   probe.check();
   return {.burst = std::max(probe.work() / best, sustained),
@@ -134,7 +133,7 @@ std::vector<const mma::Instruction*> limiting_instructions(std::string_view arch
 }
 
 Limits quick_limits(const Machine& machine, const std::vector<DType>& dtypes) {
-  constexpr double seconds = 0.04;
+  const double seconds = is_cpu(machine) ? 0.1 : 0.04;  // Other programs disturb a CPU.
   Limits limits{memory_rate(machine, seconds).burst};
   if (!mma::is_known(machine.arch)) return limits;
   for (const DType dtype : dtypes) {

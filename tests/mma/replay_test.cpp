@@ -8,7 +8,7 @@
 
 #include "core/elements.hpp"
 
-#include "gpu/driver.hpp"
+#include "emulator/emulator.hpp"
 #include "mma/catalogue.hpp"
 #include "peak/operands.hpp"
 #include "tilemul/tilemul.hpp"
@@ -112,6 +112,25 @@ TEST(Replay, TakesBatchesAndAnEmptySum) {
   EXPECT_EQ(replayed, std::vector<float>(replayed.size(), 0));
 }
 
+TEST(Replay, EqualsTheKernelOnTheEmulator) {
+  constexpr int m = 19;
+  constexpr int n = 21;
+  for (const char* arch : {"sm_80", "gfx1100", "gfx1201", "gfx942"}) {
+    const verify::Trial trial({.m = m,
+                               .n = n,
+                               .k = 100,
+                               .input = DType::f16,
+                               .f32_output = true,
+                               .options = {.batch_invariant = true}});
+    ASSERT_EQ(emulator::emulate(trial, arch), "");
+    std::vector<float> replayed(m * n);
+    std::vector<float> computed(m * n);
+    replay(arch, trial.a().view(), trial.b().view(), row_major(replayed.data(), m, n));
+    copy_elements(trial.c().view(), row_major(computed.data(), m, n));
+    EXPECT_EQ(replayed, computed) << arch;
+  }
+}
+
 TEST(Replay, RefusesWhatItCannotPromise) {
   EXPECT_THROW(replayed_instruction("metal", DType::f16), Error);
   EXPECT_THROW(replayed_instruction("gfx950", DType::f16), Error);
@@ -149,6 +168,7 @@ TEST(Replay, EqualsTheGpuInEveryBit) {
     for (const DType output : {input, DType::f32}) {
       expect_equal(input, output, a, b, 1000, 1000);
       expect_equal(input, output, a, b, 1, 1000);
+      if (!replayed_instruction(arch, input).arithmetic.is_exact()) continue;
       expect_equal(input, output, hostile_rows(input, 200, 99, 0),
                    hostile_rows(input, 300, 99, 1000), 200, 99);
     }

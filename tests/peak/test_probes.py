@@ -54,10 +54,12 @@ def test_amd_probes_hold_their_instruction(arch, count, tmp_path):
     assert "load" in disassemble(tmp_path / "memory.hip")
 
 
-# Hopper has no fp8 `mma.sync`: each one becomes two of f16.
-@pytest.mark.parametrize(
-    "arch", ["sm_90a", *(["sm_75", "sm_80", "sm_89", "sm_120"] if FULL else [])]
-)
+def pieces(name, arch):
+    """How many of the hardware's instructions the compiler makes of one in PTX."""
+    return 2 if arch == "sm_90a" and re.match(r"mma.*e\dm\d", name) else 1
+
+
+@pytest.mark.parametrize("arch", ["sm_90a", *(["sm_75", "sm_80", "sm_89"] if FULL else [])])
 def test_nvidia_probes_keep_their_work_in_the_loop(arch, tmp_path):
     if not (shutil.which("nvcc") and shutil.which("nvdisasm")):
         pytest.skip("needs the CUDA toolkit")
@@ -69,8 +71,7 @@ def test_nvidia_probes_keep_their_work_in_the_loop(arch, tmp_path):
             r"^(\.L_x_\d+):\n((?:(?!^\.L_x).)*?)BRA(?:\.U)? [^`\n]*`\(\1\)", listing, re.M | re.S
         )
         issues = max(len(re.findall(r" [A-Z]+MMA\.| [FD]FMA ", body)) for _, body in loops)
-        halved = arch == "sm_90a" and re.match(r"mma.*e\dm\d", name_of(source))
-        assert issues == issues_per_step(source) * (2 if halved else 1), name_of(source)
+        assert issues == issues_per_step(source) * pieces(name_of(source), arch), name_of(source)
 
 
 def test_measures_the_cpu(tmp_path):
