@@ -13,9 +13,8 @@
 
 namespace tilemul::detail {
 
-// Null until a product has gone the usual way and found that none is to be traced. Exported for
-// the overlay alone.
-TILEMUL_API extern std::atomic<const cpu::InstructionSet*> shortcut_kernels;
+// Null until a product has gone the usual way and found that none is to be traced.
+[[gnu::visibility("hidden")]] extern std::atomic<const cpu::InstructionSet*> shortcut_kernels;
 
 template <class Void>
 [[gnu::always_inline]] inline Operand plain_operand(const BasicView<Void>& x, bool transposed) {

@@ -45,12 +45,10 @@ enum class Tiny { no, by_tiles, by_dots };
   return fits ? Tiny::by_tiles : Tiny::no;
 }
 
-// Here `whole` describes the whole product, and B's columns are `b_col_stride` bytes apart. These
-// are exported for the BLAS overlay alone.
-TILEMUL_API void run_tiny_tiles(const Kernels& kernels, Tile& whole, std::int64_t m,
-                                std::int64_t b_col_stride);
-TILEMUL_API void run_tiny_dots(const Kernels& kernels, const Tile& whole, std::int64_t m,
-                               std::int64_t b_col_stride);
+// Here `whole` describes the whole product, and B's columns are `b_col_stride` bytes apart.
+void run_tiny_tiles(const Kernels& kernels, Tile& whole, std::int64_t m, std::int64_t b_col_stride);
+void run_tiny_dots(const Kernels& kernels, const Tile& whole, std::int64_t m,
+                   std::int64_t b_col_stride);
 
 // One matrix, whose elements have this many bytes.
 [[gnu::always_inline]] inline void run_tiny(Tiny way, const Problem& p, const Kernels& kernels,

@@ -21,9 +21,16 @@ def run_tester(tester, settings, folder):
     """Returns the tester's report and the trace. All other routines are the reference's."""
     reference = f"{tester.parent.parent}/blas:{tester.parent.parent}/lapack"
     trace = folder / "trace.csv"
-    environment = {"LD_PRELOAD": OVERLAY, "LD_LIBRARY_PATH": reference, "TILEMUL_TRACE": trace}
-    report = run(tester, input=settings, cwd=folder, env=environment).stdout
-    return report + "".join(path.read_text() for path in folder.glob("*.out")), read_trace(trace)
+
+    def report(trace):
+        environment = {"LD_PRELOAD": OVERLAY, "LD_LIBRARY_PATH": reference, "TILEMUL_TRACE": trace}
+        printed = run(tester, input=settings, cwd=folder, env=environment).stdout
+        written = "".join(path.read_text() for path in folder.glob("*.out"))
+        return re.sub(r"Total time.*", "", printed + written)
+
+    traced = report(trace)
+    assert report("") == traced  # Without a trace, tiny products take a shorter way.
+    return traced, read_trace(trace)
 
 
 def blas_settings(path, routine):

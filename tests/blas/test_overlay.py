@@ -59,6 +59,7 @@ def test_it_exports_the_four_routines_and_nothing_else():
 
 
 def test_it_leaves_the_choice_of_libstdcxx_to_the_program():
+    """With a RUNPATH, conda's Python would get the system's older one and fail to load PyTorch."""
     assert "(RUNPATH)" not in run("readelf", "-d", OVERLAY).stdout
 
 
