@@ -1,6 +1,8 @@
 """`tilemul mma`."""
 
 import json
+import shutil
+import subprocess
 
 import pytest
 from workbench import BUILD, run
@@ -66,3 +68,15 @@ def test_rewrite_writes_nothing_if_one_shader_is_refused(tmp_path):
     bad.write_text(SHADER.replace("int r3", "float r3"))
     assert "bad.metal: line 2: parameter 4" in mma("rewrite", good, bad, "-o", out, status=2).stderr
     assert not out.exists()
+
+
+def test_apples_compiler_accepts_the_lowerings(tmp_path):
+    finder = ["xcrun", "--find", "metal"]
+    if not shutil.which("xcrun") or subprocess.run(finder, capture_output=True).returncode != 0:
+        pytest.skip("needs Xcode's Metal compiler")
+    shader = tmp_path / "shader.metal"
+    shader.write_text(SHADER)
+    mma("rewrite", shader, "-o", shader)
+    wide = mma("lower", "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32").stdout
+    shader.write_text(shader.read_text() + wide)
+    run("xcrun", "metal", "-O1", "-fpreserve-invariance", "-c", shader, "-o", tmp_path / "out.air")
