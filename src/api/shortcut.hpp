@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <cstdint>
 
 #include "core/problem.hpp"
@@ -16,64 +17,80 @@ namespace tilemul::detail {
 // Null until a product has gone the usual way and found that none is to be traced.
 [[gnu::visibility("hidden")]] extern std::atomic<const cpu::InstructionSet*> shortcut_kernels;
 
-template <class Void>
-[[gnu::always_inline]] inline Operand plain_operand(const BasicView<Void>& x, bool transposed) {
-  return {const_cast<void*>(static_cast<const void*>(x.data)), x.byte_offset,
-          transposed ? x.col_stride : x.row_stride, transposed ? x.row_stride : x.col_stride, 0};
-}
-
+// `p` is tiny in this `way`, and no stride is negative. False if it has done nothing.
 template <class T>
-[[gnu::always_inline]] inline bool multiply_if_plain_and_tiny(const Problem& p,
-                                                              bool batch_invariant) {
-  const cpu::Tiny way = cpu::classify_tiny(p, batch_invariant);
-  constexpr int stride_bits = 32;  // No product below can overflow.
-  const auto strides = static_cast<std::uint64_t>(p.a.row_stride | p.a.col_stride | p.b.row_stride |
-                                                  p.b.col_stride | p.c.row_stride);
-  if (way == cpu::Tiny::no || p.m == 1 || p.n == 1 || strides >> stride_bits != 0 ||
-      p.c.row_stride < p.n)
+[[gnu::always_inline]] inline bool multiply_if_plain(cpu::Tiny way, const Problem& p) {
+  if (p.c.row_stride < p.n) [[unlikely]]
     return false;
-  if (p.a.data == nullptr || p.b.data == nullptr || p.c.data == nullptr || p.alpha == 0)
+  if (((p.m - 2) | (p.n - 2)) < 0) [[unlikely]]
+    return false;
+  if (std::bit_cast<std::uint64_t>(p.alpha) << 1 == 0) [[unlikely]]
     return false;
 
-  const auto first = [](const Operand& x) {
-    return reinterpret_cast<std::uintptr_t>(x.data) + x.byte_offset;
-  };
+  const auto base = [](const Operand& x) { return reinterpret_cast<std::uintptr_t>(x.data); };
+  const auto first = [&](const Operand& x) { return base(x) + x.byte_offset; };
   const auto last = [&](const Operand& x, std::int64_t rows, std::int64_t cols) {
-    return first(x) + ((rows - 1) * x.row_stride + (cols - 1) * x.col_stride) * sizeof(T);
+    return first(x) +
+           (static_cast<std::uint64_t>(rows - 1) * x.row_stride + (cols - 1) * x.col_stride) *
+               sizeof(T);
   };
-  if ((first(p.a) | first(p.b) | first(p.c)) % sizeof(T) != 0) return false;
+  // Addresses with no bit in common are rare, and include every null.
+  if ((base(p.a) & base(p.b) & base(p.c)) == 0) [[unlikely]]
+    return false;
+  if ((first(p.a) | first(p.b) | first(p.c)) % sizeof(T) != 0) [[unlikely]]
+    return false;
   const std::uintptr_t c_last = last(p.c, p.m, p.n);
-  if (first(p.a) <= c_last && first(p.c) <= last(p.a, p.m, p.k)) return false;
-  if (first(p.b) <= c_last && first(p.c) <= last(p.b, p.k, p.n)) return false;
+  if (first(p.a) <= c_last && first(p.c) <= last(p.a, p.m, p.k)) [[unlikely]]
+    return false;
+  if (first(p.b) <= c_last && first(p.c) <= last(p.b, p.k, p.n)) [[unlikely]]
+    return false;
 
   const cpu::InstructionSet* isa = shortcut_kernels.load(std::memory_order_relaxed);
-  if (isa == nullptr) return false;
-  cpu::run_tiny(way, p, isa->by_type[static_cast<int>(p.input)], sizeof(T));
+  if (isa == nullptr) [[unlikely]]
+    return false;
+  cpu::run_tiny(way, p, isa->by_type[static_cast<int>(dtype_of<T>())], sizeof(T));
   return true;
 }
 
-// For single host matrices of T whose shapes agree. False if it has done nothing.
+// For row-major matrices, as BLAS passes them. False, too, if BLAS would refuse the call.
 template <class T>
-[[gnu::always_inline]] inline bool take_shortcut(const ConstView& a, const ConstView& b,
-                                                 const View& c, double alpha, double beta,
-                                                 bool batch_invariant = false) {
-  constexpr DType type = dtype_of<T>();
-  if (c.col_stride == 1) {
-    return multiply_if_plain_and_tiny<T>(
-        {c.rows, c.cols, a.cols, 1, plain_operand(a, false), plain_operand(b, false),
-         plain_operand(c, false), alpha, beta, type, type},
-        batch_invariant);
-  }
-  return multiply_if_plain_and_tiny<T>(
-      {c.cols, c.rows, a.cols, 1, plain_operand(b, true), plain_operand(a, true),
-       plain_operand(c, true), alpha, beta, type, type},
-      batch_invariant);
+[[gnu::always_inline]] inline bool take_shortcut(std::int64_t m, std::int64_t n, std::int64_t k,
+                                                 T alpha, const T* a, std::int64_t lda, const T* b,
+                                                 std::int64_t ldb, T beta, T* c, std::int64_t ldc) {
+  if (!cpu::is_surely_tiny(m, n, k) || lda < k || ldb < n) return false;
+  const auto rows = [](const T* data, std::int64_t stride) {
+    return Operand{const_cast<T*>(data), 0, stride, 1, 0};
+  };
+  return multiply_if_plain<T>(cpu::Tiny::by_tiles,
+                              {m, n, k, 1, rows(a, lda), rows(b, ldb), rows(c, ldc), alpha, beta});
+}
+
+template <class T>
+[[gnu::always_inline]] inline bool take_shortcut_as(const ConstView& a, const ConstView& b,
+                                                    const View& c, const Options& options) {
+  const auto operand = [](const auto& x) {
+    return Operand{const_cast<void*>(x.data), x.byte_offset, x.row_stride, x.col_stride, 0};
+  };
+  const auto multiply = [&](const Problem& p) __attribute__((always_inline)) {
+    const cpu::Tiny way = cpu::classify_tiny(p, options.batch_invariant);
+    return way != cpu::Tiny::no && multiply_if_plain<T>(way, p);
+  };
+  const Problem p{c.rows,       c.cols,        a.cols,       1,
+                  operand(a),   operand(b),    operand(c),   options.alpha,
+                  options.beta, dtype_of<T>(), dtype_of<T>()};
+  return c.col_stride == 1 ? multiply(p) : multiply(p.transposed());
 }
 
 // For any call.
 [[gnu::always_inline]] inline bool take_shortcut(const ConstView& a, const ConstView& b,
                                                  const View& c, const Options& options) {
   constexpr Device host = Device::cpu();
+  constexpr int stride_bits = 32;  // Such strides are within any reach.
+  if (static_cast<std::uint64_t>(a.row_stride | a.col_stride | b.row_stride | b.col_stride |
+                                 c.row_stride | c.col_stride) >>
+          stride_bits !=
+      0)
+    return false;
   if (a.batch != 1 || b.batch != 1 || c.batch != 1 || a.rows != c.rows || a.cols != b.rows ||
       b.cols != c.cols || a.dtype != c.dtype || b.dtype != c.dtype || a.device != host ||
       b.device != host || c.device != host)
@@ -81,10 +98,8 @@ template <class T>
   if (options.tile || options.kernel != Kernel::automatic || options.device ||
       options.threads < 0 || (options.workspace.bytes != 0 && options.workspace.data == nullptr))
     return false;
-  if (c.dtype == DType::f32)
-    return take_shortcut<float>(a, b, c, options.alpha, options.beta, options.batch_invariant);
-  return c.dtype == DType::f64 &&
-         take_shortcut<double>(a, b, c, options.alpha, options.beta, options.batch_invariant);
+  if (c.dtype == DType::f32) return take_shortcut_as<float>(a, b, c, options);
+  return c.dtype == DType::f64 && take_shortcut_as<double>(a, b, c, options);
 }
 
 }  // namespace tilemul::detail

@@ -46,10 +46,10 @@ auto column(T* data, int64_t length, int64_t step) {
 }
 
 template <class T>
-[[gnu::always_inline]] inline int gemm(Order order, Transpose transpose_a, Transpose transpose_b,
-                                       int64_t m, int64_t n, int64_t k, T alpha, const T* a_data,
-                                       int64_t lda, const T* b_data, int64_t ldb, T beta, T* c_data,
-                                       int64_t ldc) {
+[[gnu::noinline]] int check_and_multiply(Order order, Transpose transpose_a, Transpose transpose_b,
+                                         int64_t m, int64_t n, int64_t k, T alpha, const T* a_data,
+                                         int64_t lda, const T* b_data, int64_t ldb, T beta,
+                                         T* c_data, int64_t ldc) {
   const Matrix<const T> a{a_data, m, k, lda, by_rows(order, transpose_a)};
   const Matrix<const T> b{b_data, k, n, ldb, by_rows(order, transpose_b)};
   const Matrix<T> c{c_data, m, n, ldc, order == Order::row_major};
@@ -61,10 +61,27 @@ template <class T>
   if (!a.leading_is_valid()) return 8;
   if (!b.leading_is_valid()) return 10;
   if (!c.leading_is_valid()) return 13;
-  if (detail::take_shortcut<T>(a.view(), b.view(), c.view(), alpha, beta)) return 0;
   if (beta == 1 && (alpha == 0 || k == 0)) return 0;
   matmul(a.view(), b.view(), c.view(), {.alpha = alpha, .beta = beta});
   return 0;
+}
+
+template <class T>
+[[gnu::always_inline]] inline int gemm(Order order, Transpose transpose_a, Transpose transpose_b,
+                                       int64_t m, int64_t n, int64_t k, T alpha, const T* a,
+                                       int64_t lda, const T* b, int64_t ldb, T beta, T* c,
+                                       int64_t ldc) {
+  if (transpose_a == Transpose::no && transpose_b == Transpose::no) [[likely]] {
+    // A column-major product is the row-major one of the same arrays, exchanged.
+    const bool done = order == Order::row_major
+                          ? detail::take_shortcut(m, n, k, alpha, a, lda, b, ldb, beta, c, ldc)
+                          // NOLINTNEXTLINE(readability-suspicious-call-argument)
+                          : detail::take_shortcut(n, m, k, alpha, b, ldb, a, lda, beta, c, ldc);
+    if (done) [[likely]]
+      return 0;
+  }
+  return check_and_multiply(order, transpose_a, transpose_b, m, n, k, alpha, a, lda, b, ldb, beta,
+                            c, ldc);
 }
 
 // Before its transposition, A is m x n.

@@ -10,7 +10,7 @@
 namespace tilemul::cpu {
 
 inline constexpr int cache_line_bytes = 64;
-inline constexpr int max_tile_rows = 8;
+inline constexpr int max_tile_rows = 8;  // Every instruction set has a tile of these by one vector.
 inline constexpr int max_tile_vectors = 4;
 
 // A strip prefetches once in this many steps of k. Longer bursts stall it.

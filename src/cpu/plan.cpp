@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 #include "core/arithmetic.hpp"
 #include "cpu/matrix.hpp"
@@ -17,9 +18,13 @@ using std::int64_t;
 // Whole tiles of 6 and 8 rows, whole transposed squares, and whole groups of 3 and 4 dots.
 constexpr int64_t rows_in_common = 48;
 
-// Bounds packed A and the sums, and so the workspace: 16 MiB of sums at most.
-constexpr int64_t slab_side_bytes = 8192;
-constexpr int64_t most_slab_rows = 2064;
+// These keep a thread's workspace under 32 MiB, with room for the parts of k.
+constexpr int64_t most_sums_bytes = 17'000'000;  // 2048^2 of f32 and a little.
+constexpr int64_t most_packed_a_bytes = 9'000'000;
+constexpr int64_t most_l2_bytes = 4 << 20;
+
+// Packed A serves this much of a row of sums, which makes its cost small.
+constexpr int64_t slab_row_bytes = 8192;
 
 // What may be counted on to stay in an L1 cache while an operand streams through it.
 constexpr int64_t l1_share_bytes = 16 << 10;
@@ -67,6 +72,14 @@ void split_k(Plan& plan, const Problem& p) {
   plan.parts_bytes = plan.k_parts * p.m * round_up(p.n * plan.kernels->sum_bytes, cache_line_bytes);
 }
 
+// Pieces that lie side by side share cache lines of C, and may be uneven. Pieces one above the
+// other each read, and perhaps pack, all of B.
+bool cuts_columns(const Plan& plan, const Problem& p, int64_t cuts) {
+  if (plan.method == Method::rows || p.m < 8 * cuts) return true;
+  if (plan.method == Method::resident) return false;
+  return p.n >= 2 * p.m || (p.n >= p.m && p.n % (cuts * plan.tiling.nr) == 0);
+}
+
 // Cuts each matrix or part into at least `cuts` pieces.
 void cut_pieces(Plan& plan, const Problem& p, int64_t cuts) {
   if (plan.method == Method::scale) {
@@ -75,7 +88,7 @@ void cut_pieces(Plan& plan, const Problem& p, int64_t cuts) {
     // Long products lose nothing by more pieces, which even out the threads.
     plan.piece_n =
         std::min(p.n, round_up(ceil_div(p.n, plan.brief ? cuts : 8 * cuts), p.n < 96 ? 4 : 12));
-  } else if (sweeps(plan.method) || p.n >= p.m) {
+  } else if (cuts_columns(plan, p, cuts)) {
     const int64_t step = sweeps(plan.method) ? 32 : plan.tiling.nr;
     plan.piece_n = std::min(p.n, round_up(ceil_div(p.n, cuts), step));
   } else {
@@ -98,10 +111,12 @@ void share_work(Plan& plan, const Problem& p, double cycles, int most_threads) {
   const bool enough = whole % plan.threads == 0 || whole >= 8 * int64_t{plan.threads};
   if (enough || plan.method == Method::tiny) return;
 
-  // A team shares the packing, but meets twice for each block of k.
-  const bool can_share =
-      plan.method == Method::packed || (plan.method == Method::resident && p.m > plan.tiling.mr);
-  plan.as_team = (can_share && cycles_each > cycles_to_wake * plan.threads);
+  // A team evens out its threads, and packs nothing twice. It meets once for each packed operand
+  // and block of k, and a meeting takes about as long as hiring.
+  const bool meets = plan.method == Method::packed || plan.pack_a;
+  const bool can_share = plan.method == Method::packed ||
+                         (plan.method == Method::resident && p.m > 4 * plan.tiling.mr);
+  plan.as_team = (can_share && cycles_each > (meets ? 20.0 : 3.0) * per_thread * plan.threads);
   if (!plan.as_team) cut_pieces(plan, p, ceil_div(plan.threads, whole));
 }
 
@@ -150,25 +165,25 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   // A B of 256 KiB at most is one block, and its product may be too short for the divisions below.
   constexpr int64_t small_side = 256;
   if (!plan.as_team && plan.piece_n <= small_side / 2 && plan.part_k <= small_side &&
-      plan.piece_m <= most_slab_rows) {
+      plan.piece_m <= 8 * small_side) {
     const int64_t n = plan.piece_n;
     return {plan.piece_m, n, plan.part_k, 0, n, n, std::min(plan.piece_m, rows_in_common)};
   }
   const int64_t word_bytes = plan.kernels->sum_bytes;
   const int64_t depth = tiling.kernels->depth;
   const int64_t team = plan.as_team ? plan.threads : 1;
-  const int64_t most_slab_n = slab_side_bytes / word_bytes;
+  const int64_t most_slab_n = slab_row_bytes / word_bytes;
 
-  // B's block fills half the cache. C is read and written once for each kc, and A is read once
-  // for each nc, so kc = 2 nc moves least. A narrow B leaves room for more of k.
+  // B's block fills half the cache. Returning to C costs more than reading A again, so the block
+  // is deep: f32 2048^3 on Zen 5 runs at 185, 203 and 210 GFLOP/s with kc of 256, 512 and 1024. A
+  // narrow B leaves room for more of k.
   Blocking b;
   const int64_t block_words = l2_bytes * int64_t{50} / 100 / word_bytes;
-  const int64_t usual_words = int64_t{512};
-  const int64_t most_words = std::clamp<int64_t>(block_words / round_up(plan.piece_n, tiling.nr),
-                                                 usual_words, plan.pack_a ? usual_words * 2 : 4096);
-  b.kc = plan.method == Method::resident && !plan.pack_a
-             ? plan.part_k
-             : even_block(plan.part_k, most_words * depth, 16 * depth);
+  const int64_t usual_words = (std::clamp<int64_t>(l2_bytes / 1024, 16, 1024));
+  const int64_t most_words =
+      std::clamp<int64_t>(block_words / round_up(plan.piece_n, tiling.nr), usual_words,
+                          plan.pack_a ? usual_words : 4 * usual_words);
+  b.kc = even_block(plan.part_k, most_words * depth, 16 * depth);
   const int64_t most_nc = std::clamp<int64_t>(block_words * depth / b.kc, tiling.nr, most_slab_n);
 
   // Each thread gets a block of its own, unless that is so narrow that A's traffic would dominate.
@@ -183,13 +198,16 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   b.slab_n = plan.pack_a && b.group_n < most_slab_n
                  ? std::min(plan.piece_n, most_slab_n / b.group_n * b.group_n)
                  : b.group_n;
-  b.slab_m = even_block(plan.piece_m, most_slab_rows, rows_in_common);
+  int64_t most_rows = most_sums_bytes / padded_stride(b.slab_n * word_bytes);
+  if (plan.pack_a)
+    most_rows = std::min(most_rows, most_packed_a_bytes / padded_stride(b.kc / depth * word_bytes));
+  b.slab_m = even_block(plan.piece_m, most_rows, rows_in_common);
 
-  const bool stored_directly = p.c.col_stride == 1;
   b.mc = rows_in_common;
-  if (team > 1 && stored_directly) {
-    const int64_t tasks = ceil_div(16 * team, blocks);
-    b.mc = std::min(b.mc, round_up(ceil_div(b.slab_m, tasks), tiling.mr));
+  if (team > 1) {
+    // A transposed C is finished in whole squares.
+    const int64_t step = p.c.col_stride == 1 ? tiling.mr : std::lcm(tiling.mr, plan.kernels->lanes);
+    b.mc = std::min(b.mc, round_up(ceil_div(b.slab_m, ceil_div(16 * team, blocks)), step));
   }
   b.mc = std::min(b.mc, b.slab_m);
   return b;
@@ -255,9 +273,11 @@ void complete(Plan& plan, const Problem& p, const Machine& machine, int threads,
   // With one row, the processor's own prefetcher does better.
   plan.prefetch =
       (bytes > static_cast<double>(machine.l2_bytes) && !(sweeps(plan.method) && p.m == 1));
-  plan.blocking = sweeps(plan.method)               ? block_sweeps(plan, p, machine.l2_bytes)
-                  : plan.method == Method::streamed ? block_streamed(plan, p, machine.l2_bytes)
-                                                    : block_tiles(plan, p, machine.l2_bytes);
+
+  const int64_t l2_bytes = std::min(machine.l2_bytes, most_l2_bytes);
+  plan.blocking = sweeps(plan.method)               ? block_sweeps(plan, p, l2_bytes)
+                  : plan.method == Method::streamed ? block_streamed(plan, p, l2_bytes)
+                                                    : block_tiles(plan, p, l2_bytes);
   plan.sums_in = place_sums(plan, p);
   plan.nest = lay_out_scratch(plan);
   plan.scratch_bytes = plan.parts_bytes + plan.nest.bytes * (plan.as_team ? 1 : plan.threads);

@@ -45,6 +45,7 @@ struct ScratchLayout {
 struct Plan : Choice {
   const Kernels* kernels = nullptr;
   bool prefetch = false;  // The operands are too large to be in cache.
+
   SumsIn sums_in = SumsIn::c;
 
   Blocking blocking{};

@@ -25,15 +25,21 @@ enum class Tiny { no, by_tiles, by_dots };
   return p.a.col_stride == 1 && p.b.row_stride == 1 && dots < tiles && dots < most_cycles;
 }
 
+// Whether tiles take these sizes whatever A's strides, if B's and C's rows are contiguous.
+[[gnu::always_inline]] inline bool is_surely_tiny(std::int64_t m, std::int64_t n, std::int64_t k) {
+  const auto sides = static_cast<std::uint64_t>((m - 1) | (n - 1) | (k - 1));
+  return sides < 32 || (sides < 64 && m >= 8 && n >= 8);
+}
+
 // Whether each matrix is tiny, and suits one of these two methods as well as any other.
 [[gnu::always_inline]] inline Tiny classify_tiny(const Problem& p, bool batch_invariant) {
   constexpr std::uint64_t longest_side = 2048;
   constexpr std::int64_t store_steps = 8;  // Storing a tile takes about as long as this many steps.
   constexpr std::int64_t most_work = (64 + store_steps) * 64 * 64;  // 2.4 us in f32 with AVX-512.
   if ((p.input != DType::f32 && p.input != DType::f64) || p.c.col_stride != 1) return Tiny::no;
-  const auto sides = static_cast<std::uint64_t>((p.m - 1) | (p.n - 1) | (p.k - 1));
-  if (sides < 32 && p.b.col_stride == 1) return Tiny::by_tiles;
-  if (sides >= longest_side) return Tiny::no;
+  if (p.b.col_stride == 1 && is_surely_tiny(p.m, p.n, p.k)) return Tiny::by_tiles;
+  if (static_cast<std::uint64_t>((p.m - 1) | (p.n - 1) | (p.k - 1)) >= longest_side)
+    return Tiny::no;
   if (p.b.col_stride != 1 && !batch_invariant && dots_suit(p)) return Tiny::by_dots;
 
   const std::int64_t m = p.m < 8 ? 8 : p.m;  // Fewer rows or columns are no faster.
@@ -63,9 +69,9 @@ void run_tiny_dots(const Kernels& kernels, const Tile& whole, std::int64_t m,
       p.c.row_stride * bytes,
       {p.alpha, p.beta}};
   if (way == Tiny::by_dots) return run_tiny_dots(kernels, whole, p.m, p.b.col_stride * bytes);
-  const std::int64_t last_vector = (p.n - 1) >> kernels.log2_lanes;
-  if (p.b.col_stride == 1 && last_vector < max_tile_vectors && p.m <= max_tile_rows) {
-    if (const TileKernel kernel = kernels.in_place.tile[last_vector][p.m - 1]) return kernel(whole);
+
+  if (p.b.col_stride == 1 && p.m <= max_tile_rows && p.n <= kernels.lanes) {
+    return kernels.in_place.tile[0][p.m - 1](whole);
   }
   run_tiny_tiles(kernels, whole, p.m, p.b.col_stride * bytes);
 }

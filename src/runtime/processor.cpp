@@ -16,6 +16,8 @@
 #endif
 #if defined(__APPLE__)
 #include <sys/sysctl.h>
+#elif defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 #include "core/arithmetic.hpp"
@@ -53,15 +55,21 @@ int cores_in_affinity_mask() {
   return static_cast<int>(std::thread::hardware_concurrency());
 }
 
+#if defined(__APPLE__)
+// 0 if the system has no such number.
+int64_t system_number(const char* name) {
+  int64_t value = 0;
+  std::size_t size = sizeof value;
+  sysctlbyname(name, &value, &size, nullptr, 0);
+  return value;
+}
+#endif
+
 int64_t reported_l2_bytes() {
   int64_t bytes = 0;
 #if defined(__APPLE__)
-  int64_t sharers = 0;
-  std::size_t size = sizeof bytes;
-  sysctlbyname("hw.perflevel0.l2cachesize", &bytes, &size, nullptr, 0);
-  size = sizeof sharers;
-  sysctlbyname("hw.perflevel0.cpusperl2", &sharers, &size, nullptr, 0);
-  bytes /= std::max<int64_t>(sharers, 1);
+  bytes = system_number("hw.perflevel0.l2cachesize") /
+          std::max<int64_t>(system_number("hw.perflevel0.cpusperl2"), 1);
 #elif defined(_SC_LEVEL2_CACHE_SIZE)
   bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
 #endif
@@ -115,7 +123,20 @@ void relax() { _mm_pause(); }
 
 #elif defined(__aarch64__)
 
-ProcessorFeatures processor_features() { return {.neon = true}; }
+ProcessorFeatures processor_features() {
+  ProcessorFeatures has;
+  has.neon = true;
+#if defined(__APPLE__)
+  has.neon_dot = system_number("hw.optional.arm.FEAT_DotProd") != 0;
+  has.neon_bf16 = system_number("hw.optional.arm.FEAT_BF16") != 0;
+#elif defined(__linux__)
+  constexpr int dot_bit = 20;   // HWCAP_ASIMDDP
+  constexpr int bf16_bit = 14;  // HWCAP2_BF16, which older headers lack.
+  has.neon_dot = (getauxval(AT_HWCAP) >> dot_bit & 1) != 0;
+  has.neon_bf16 = (getauxval(AT_HWCAP2) >> bf16_bit & 1) != 0;
+#endif
+  return has;
+}
 
 std::string processor_name() {
 #if defined(__APPLE__)

@@ -1,22 +1,305 @@
+// What a result promises, on every instruction set.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <bit>
+#include <cfenv>
+#include <cmath>
+#include <set>
+
+#include "core/arithmetic.hpp"
 #include "cpu/support.hpp"
+#include "verify/accuracy.hpp"
 
 namespace tilemul::cpu {
 namespace {
 
+using std::int64_t;
 using verify::Case;
 using verify::Trial;
 
-class Products : public EachIsa {};
+class Products : public EachIsa {
+ protected:
+  static std::string result_of(const Case& test) {
+    const Trial trial(test);
+    multiply(machine(small_l2_bytes), trial);
+    return bits_of(trial.c().view());
+  }
+};
 INSTANTIATE_TEST_SUITE_P(Cpu, Products, testing::ValuesIn(supported_instruction_sets()), isa_name);
+
+// Address space that holds memory only where it is touched, between two unreadable pages.
+class Pages {
+ public:
+  explicit Pages(int64_t bytes) : bytes_(round_up(bytes, page_)) {
+    void* all = mmap(nullptr, bytes_ + 2 * page_, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (all == MAP_FAILED) throw std::bad_alloc();
+    begin_ = static_cast<char*>(all) + page_;
+    mprotect(begin_, bytes_, PROT_READ | PROT_WRITE);
+  }
+  ~Pages() { munmap(begin_ - page_, bytes_ + 2 * page_); }
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+
+  char* begin() const { return begin_; }
+  char* end() const { return begin_ + bytes_; }
+
+ private:
+  int64_t page_ = sysconf(_SC_PAGESIZE);
+  int64_t bytes_;
+  char* begin_;
+};
 
 TEST_P(Products, RandomCasesAreRight) {
   RandomCases cases(1);
-  for (int i = 0; i < sample_size(400); ++i) {
-    const Trial trial(cases.next(2'000'000));
-    const std::int64_t l2_bytes = std::int64_t{8192} << cases.below(8);
+  for (int i = 0; i < sample_size(600); ++i) {
+    const Trial trial(cases.next(emulated() ? 300'000 : 2'000'000));
+    const int64_t l2_bytes = int64_t{8192} << cases.below(8);
     multiply(machine(l2_bytes), trial);
     ASSERT_EQ(trial.judge(), "") << describe(trial.test()) << ", L2 of " << l2_bytes;
   }
+}
+
+TEST_P(Products, EveryMethodIsRightWithAlphaAndBeta) {
+  std::set<Method> methods;
+  for (const DType type : all_types) {
+    std::vector<Case> cases = cases_of_each_method(type);
+    cases.push_back({.m = 40, .n = 50, .k = 0, .input = type});
+    for (Case test : cases) {
+      test.options = {.alpha = -0.5, .beta = 2, .threads = 3};
+      const Trial trial(test);
+      const Problem problem =
+          make_problem(trial.a().view(), trial.b().view(), trial.c().view(), test.options);
+      methods.insert(choose(problem, machine(small_l2_bytes), false).method);
+      multiply(machine(small_l2_bytes), trial);
+      ASSERT_EQ(trial.judge(), "") << describe(test);
+    }
+  }
+  EXPECT_EQ(methods.size(), 7U) << "the cases no longer reach every method";
+}
+
+TEST_P(Products, EveryTileShapeIsExact) {
+  for (const DType type : all_types) {
+    const int lanes = machine().kernels(type).lanes;
+    for (int m = 1; m <= max_tile_rows + 1; ++m) {
+      for (int n = lanes - 1; n <= (max_tile_vectors + 1) * lanes; ++n) {
+        if ((n + 1) % lanes > 2) continue;  // Whole vectors, and one element more or fewer.
+        // A transposed B is packed, and a C with gaps is not tiny.
+        for (const int layout : {0, 1, 2, 3}) {
+          const Trial trial({.m = m,
+                             .n = n,
+                             .k = 5,
+                             .input = type,
+                             .f32_output = size_of(type) == 2,
+                             .b = {.transposed = layout % 2 == 1},
+                             .c = {.step = 1 + layout / 2},
+                             .options = {.batch_invariant = layout != 0},
+                             .values = verify::Values::small_integers});
+          multiply(machine(), trial);
+          ASSERT_EQ(trial.judge(), "") << describe(trial.test());
+        }
+      }
+    }
+  }
+}
+
+TEST_P(Products, BitsDoNotDependOnThreadsOrAlignment) {
+  RandomCases random(2);
+  std::vector<Case> cases = cases_of_each_method(DType::f32);
+  for (int i = 0; i < sample_size(30); ++i)
+    cases.push_back(random.next(emulated() ? 1'000'000 : 20'000'000));
+  for (Case test : cases) {
+    test.values = verify::Values::normal;
+    test.options.threads = 1;
+    const std::string expected = result_of(test);
+    for (const int threads : {2, 7, 64}) {
+      test.options.threads = threads;
+      for (verify::Storage* storage : {&test.a, &test.b, &test.c})
+        storage->offset = random.below(16);
+      ASSERT_TRUE(result_of(test) == expected) << describe(test) << " on " << threads << " threads";
+    }
+  }
+}
+
+TEST_P(Products, BatchInvariantRowsDoNotDependOnTheOthers) {
+  RandomCases random(3);
+  std::vector<Case> cases = cases_of_each_method(DType::f32);
+  for (const Case& test : cases_of_each_method(DType::bf16)) cases.push_back(test);
+  for (int i = 0; i < sample_size(60); ++i) cases.push_back(random.next(500'000));
+  for (Case test : cases) {
+    test.values = verify::Values::normal;
+    test.options = {.alpha = 0.3, .batch_invariant = true};
+    const Trial trial(test);
+    multiply(machine(small_l2_bytes), trial);
+    for (const int64_t count : {int64_t{1}, 1 + int64_t{random.below(static_cast<int>(test.m))}}) {
+      const int64_t first = random.below(static_cast<int>(test.m - count + 1));
+      const auto slice = [&](View view) {
+        view.byte_offset += first * view.row_stride * size_of(view.dtype);
+        view.rows = count;
+        view.batch = 1;
+        return view;
+      };
+      View b = trial.b().view();
+      b.batch = 1;
+      const std::string expected = bits_of(slice(trial.c().view()));
+      std::string alone(expected.size(), '\0');
+      multiply(machine(small_l2_bytes), slice(trial.a().view()), b,
+               row_major(trial.c().view().dtype, alone.data(), count, test.n), test.options);
+      ASSERT_TRUE(alone == expected) << describe(test) << ", " << count << " rows from " << first;
+    }
+  }
+}
+
+TEST_P(Products, NanAndInfinityTouchOnlyTheirRowAndColumn) {
+  for (const DType type : {DType::f32, DType::bf16}) {
+    for (const Case& test : cases_of_each_method(type)) {
+      for (const double special : {std::nan(""), HUGE_VAL}) {
+        // The last elements lie next to any padding.
+        const Trial trial(test);
+        const int64_t row = test.m > 1 ? test.m - 1 : -1;
+        if (row >= 0)
+          store_element(type, element_address(trial.a().view(), 0, row, test.k - 1), special);
+        store_element(type, element_address(trial.b().view(), 0, test.k - 1, test.n - 1), special);
+        multiply(machine(small_l2_bytes), trial);
+        int wrong = 0;
+        for (int64_t i = 0; i < test.m * test.n; ++i) {
+          const double value = element(trial.c().view(), 0, i / test.n, i % test.n);
+          const bool touched = i / test.n == row || i % test.n == test.n - 1;
+          if (std::fpclassify(value) != std::fpclassify(special) ? touched || !std::isfinite(value)
+                                                                 : !touched)
+            ++wrong;
+        }
+        ASSERT_EQ(wrong, 0) << describe(test) << " with " << special;
+      }
+    }
+  }
+}
+
+TEST_P(Products, OperandsMayBeginOrEndAtAnUnreadablePage) {
+  if (emulated() && std::string(GetParam()->name) == "avx2") {
+    GTEST_SKIP() << "QEMU's masked loads read the whole vector";
+  }
+  const std::array<Pages, 3> pages{Pages(2 << 20), Pages(2 << 20), Pages(2 << 20)};
+  RandomCases random(4);
+  std::vector<Case> cases;
+  for (const DType type : all_types) {
+    for (const Case& test : cases_of_each_method(type)) cases.push_back(test);
+  }
+  for (int i = 0; i < sample_size(200); ++i) cases.push_back(random.next(100'000));
+  for (const Case& test : cases) {
+    for (const bool at_end : {true, false}) {
+      const auto place = [&](int which, int64_t rows, int64_t cols,
+                             const verify::Storage& storage) {
+        char* data =
+            at_end ? pages[which].end() - rows * cols * size_of(test.input) : pages[which].begin();
+        const View view = storage.transposed ? col_major(test.input, data, rows, cols)
+                                             : row_major(test.input, data, rows, cols);
+        verify::fill_random(view, which);
+        return view;
+      };
+      const View a = place(0, test.m, test.k, test.a);
+      const View b = place(1, test.k, test.n, test.b);
+      const View c = place(2, test.m, test.n, test.c);
+      multiply(machine(small_l2_bytes), a, b, c, {.beta = 1});
+      multiply(machine(small_l2_bytes), a, b, c, {});
+      ASSERT_EQ(verify::measure_accuracy({a, b, c}, 1 << 14).failure, "") << describe(test);
+    }
+  }
+}
+
+TEST_P(Products, OffsetsMayExceed32Bits) {
+  constexpr int64_t span = int64_t{5} << 30;  // Elements.
+  const Pages pages(4 * span + (1 << 20));
+  for (const Case& test : cases_of_each_method(DType::f32)) {
+    int64_t used = 0;  // The three interleave, each in its own part of every line.
+    const auto spread = [&](int64_t rows, int64_t cols, const verify::Storage& storage) {
+      if (storage.transposed) std::swap(rows, cols);
+      View view = row_major(DType::f32, pages.begin() + 4 * used, rows, cols);
+      // Powers of two, so that the lines of one never begin within those of another.
+      view.row_stride = static_cast<int64_t>(
+          std::bit_floor(static_cast<std::uint64_t>(span / std::max<int64_t>(rows - 1, 1))));
+      used += cols;
+      verify::fill_random(view, used);
+      return storage.transposed ? view.transposed() : view;
+    };
+    const View a = spread(test.m, test.k, test.a);
+    const View b = spread(test.k, test.n, test.b);
+    const View c = spread(test.m, test.n, test.c);
+    multiply(machine(small_l2_bytes), a, b, c, {.threads = 2});
+    ASSERT_EQ(verify::measure_accuracy({a, b, c}, 1 << 16).failure, "") << describe(test);
+  }
+}
+
+// 20000 is exact in f16. Sums that were rounded to 16 bits on the way would stop growing.
+TEST_P(Products, NarrowTypesAreSummedInF32) {
+  constexpr int64_t k = 20000;
+  for (const DType type : {DType::f16, DType::bf16}) {
+    std::vector<std::uint16_t> ones(k * 20);
+    for (std::uint16_t& one : ones) store_element(type, &one, 1);
+    std::uint16_t expected = 0;
+    store_element(type, &expected, k);
+    for (const int64_t m : {1, 3, 17}) {
+      for (const bool transposed : {false, true}) {
+        std::vector<std::uint16_t> c(m * 17);
+        const View b =
+            transposed ? col_major(type, ones.data(), k, 17) : row_major(type, ones.data(), k, 17);
+        multiply(machine(small_l2_bytes), row_major(type, ones.data(), m, k), b,
+                 row_major(type, c.data(), m, 17), {});
+        EXPECT_EQ(c, std::vector(c.size(), expected)) << to_string(type) << ", m = " << m;
+      }
+    }
+  }
+}
+
+// Every 16-bit value, times a factor that leaves ties, near ties, overflows and subnormals.
+TEST_P(Products, NarrowOutputsAreRoundedOnceToNearestEven) {
+  constexpr int64_t n = 1 << 16;
+  std::vector<std::uint16_t> b(n);
+  for (int64_t i = 0; i < n; ++i) b[i] = static_cast<std::uint16_t>(i);
+  for (const DType type : {DType::f16, DType::bf16}) {
+    std::uint16_t a = 0;
+    store_element(type, &a, 1.5);
+    std::vector<std::uint16_t> c(n);
+    multiply(machine(), row_major(type, &a, 1, 1), row_major(type, b.data(), 1, n),
+             row_major(type, c.data(), 1, n), {});
+    for (int64_t i = 0; i < n; ++i) {
+      std::uint16_t rounded = 0;
+      store_element(type, &rounded, 1.5 * load_element(type, &b[i]));
+      const double expected = load_element(type, &rounded);
+      const double value = load_element(type, &c[i]);
+      ASSERT_TRUE(std::isnan(expected) ? std::isnan(value) : value == expected)
+          << to_string(type) << " " << i << " gave " << value;
+    }
+  }
+}
+
+TEST_P(Products, OnlyTheBf16InstructionTakesSubnormalsForZero) {
+  constexpr int64_t side = 32;
+  const std::vector a(side * side, BFloat16::from(0x1p-130));
+  const std::vector b(side * side, BFloat16::from(0x1p100));
+  std::vector<float> c(side * side);
+  multiply(machine(), row_major(a.data(), side, side), row_major(b.data(), side, side),
+           row_major(c.data(), side, side), {});
+  const bool by_pairs = machine().kernels(DType::bf16).packed.depth > 1;
+  EXPECT_EQ(c, std::vector(c.size(), by_pairs ? 0 : side * 0x1p-30F));
+}
+
+TEST_P(Products, AllThreadsRoundAsTheCallerDoes) {
+  Case test{.m = 200, .n = 200, .k = 200};
+  test.options.threads = 4;
+  const std::string nearest = result_of(test);
+  const Trial alone(test);
+  const Trial together(test);
+  std::fesetround(FE_UPWARD);
+  multiply(machine(), alone.a().view(), alone.b().view(), alone.c().view(), {.threads = 1});
+  multiply(machine(), together);
+  const int mode = std::fegetround();
+  std::fesetround(FE_TONEAREST);
+  EXPECT_EQ(mode, FE_UPWARD);
+  EXPECT_TRUE(bits_of(alone.c().view()) == bits_of(together.c().view()));
+  EXPECT_FALSE(bits_of(alone.c().view()) == nearest);
+  EXPECT_TRUE(result_of(test) == nearest);
 }
 
 }  // namespace

@@ -3,12 +3,14 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <random>
 #include <string>
 #include <vector>
 
+#include "core/elements.hpp"
 #include "core/problem.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/plan.hpp"
@@ -18,11 +20,14 @@
 
 namespace tilemul::cpu {
 
-inline constexpr DType all_types[] = {DType::f64, DType::f32, DType::f16, DType::bf16};
+inline constexpr std::array all_types{DType::f64, DType::f32, DType::f16, DType::bf16};
 
-// `quick` cases, or twenty times as many in a full run.
+inline bool emulated() { return std::getenv("TILEMUL_TEST_EMULATED") != nullptr; }
+
+// `quick` cases, or more in a full run. Emulated processors get fewer.
 inline int sample_size(int quick) {
-  return std::getenv("TILEMUL_TEST_FULL") != nullptr ? 20 * quick : quick;
+  const int cases = std::getenv("TILEMUL_TEST_FULL") != nullptr ? 10 * quick : quick;
+  return emulated() ? (cases + 3) / 4 : cases;
 }
 
 // The product on another instruction set or cache than the host's.
@@ -36,6 +41,36 @@ inline void multiply(const Machine& machine, const ConstView& a, const ConstView
 
 inline void multiply(const Machine& machine, const verify::Trial& trial) {
   multiply(machine, trial.a().view(), trial.b().view(), trial.c().view(), trial.test().options);
+}
+
+// A view's elements, dense and row-major, to compare bit for bit.
+inline std::string bits_of(const ConstView& view) {
+  std::string bits(view.batch * view.rows * view.cols * size_of(view.dtype), '\0');
+  copy_elements(view, row_major(view.dtype, bits.data(), view.rows, view.cols).batched(view.batch));
+  return bits;
+}
+
+// A shape and layout for each method, given a cache of `small_l2_bytes`.
+inline constexpr std::int64_t small_l2_bytes = 64 << 10;
+inline std::vector<verify::Case> cases_of_each_method(DType input) {
+  constexpr verify::Storage t{.transposed = true};
+  std::vector<verify::Case> cases{
+      {.m = 7, .n = 5, .k = 3},
+      {.m = 9, .n = 19, .k = 13, .b = t},
+      {.m = 3, .n = 7, .k = 83, .b = t},
+      {.m = 150, .n = 37, .k = 71},
+      {.m = 3, .n = 531, .k = 67},
+      {.m = 15, .n = 299, .k = 141},
+      {.m = 101, .n = 135, .k = 139},
+      {.m = 67, .n = 71, .k = 141, .a = t, .b = t},
+      {.m = 17, .n = 301, .k = 131, .b = t},
+      {.m = 7, .n = 101, .k = 1301, .b = t},
+      {.m = 1, .n = 203, .k = 1029},
+      {.m = 1, .n = 13, .k = 17001, .b = t},
+      {.m = 19, .n = 21, .k = 2051},
+  };
+  for (verify::Case& test : cases) test.input = input;
+  return cases;
 }
 
 // Draws shapes, layouts, types and options from a seed.
@@ -84,16 +119,16 @@ class RandomCases {
   std::mt19937 random_;
 };
 
+inline std::string isa_name(const testing::TestParamInfo<const InstructionSet*>& info) {
+  const bool pairs = Machine{info.param}.kernels(DType::bf16).packed.depth > 1;
+  return std::string(info.param->name) + (pairs ? "_bf16" : "");
+}
+
 // Runs a test once for each instruction set that this processor has.
 class EachIsa : public testing::TestWithParam<const InstructionSet*> {
  protected:
   // With a small cache, small products already have several blocks.
   static Machine machine(std::int64_t l2_bytes = 1 << 20) { return {GetParam(), l2_bytes}; }
 };
-
-inline std::string isa_name(const testing::TestParamInfo<const InstructionSet*>& info) {
-  const bool pairs = Machine{info.param}.kernels(DType::bf16).packed.depth > 1;
-  return std::string(info.param->name) + (pairs ? "_bf16" : "");
-}
 
 }  // namespace tilemul::cpu

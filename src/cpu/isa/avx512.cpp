@@ -57,17 +57,22 @@ struct Avx512 {
     if (whole(count, 8)) return _mm512_storeu_pd(to, vector);
     _mm512_mask_storeu_pd(to, first(count), vector);
   }
-  template <int fraction>
-  TILEMUL_INLINE static void store_low(float* to, __m512 v, int count) {
-    if (fraction == 4)
-      return _mm_mask_storeu_ps(to, first(count), __builtin_shufflevector(v, v, 0, 1, 2, 3));
-    _mm256_mask_storeu_ps(to, first(count), __builtin_shufflevector(v, v, 0, 1, 2, 3, 4, 5, 6, 7));
+  // Without the barrier, GCC 12 stores with a masked `vextract`, whose mask suppresses no faults.
+  template <int... lane, class Vector>
+  TILEMUL_INLINE static auto low_lanes(Vector vector) {
+    auto low = __builtin_shufflevector(vector, vector, lane...);
+    asm("" : "+v"(low));
+    return low;
   }
   template <int fraction>
-  TILEMUL_INLINE static void store_low(double* to, __m512d v, int count) {
-    if (fraction == 4)
-      return _mm_mask_storeu_pd(to, first(count), __builtin_shufflevector(v, v, 0, 1));
-    _mm256_mask_storeu_pd(to, first(count), __builtin_shufflevector(v, v, 0, 1, 2, 3));
+  TILEMUL_INLINE static void store_low(float* to, __m512 vector, int count) {
+    if (fraction == 4) return _mm_mask_storeu_ps(to, first(count), low_lanes<0, 1, 2, 3>(vector));
+    _mm256_mask_storeu_ps(to, first(count), low_lanes<0, 1, 2, 3, 4, 5, 6, 7>(vector));
+  }
+  template <int fraction>
+  TILEMUL_INLINE static void store_low(double* to, __m512d vector, int count) {
+    if (fraction == 4) return _mm_mask_storeu_pd(to, first(count), low_lanes<0, 1>(vector));
+    _mm256_mask_storeu_pd(to, first(count), low_lanes<0, 1, 2, 3>(vector));
   }
   TILEMUL_INLINE static void store(std::uint16_t* to, Halves halves, int count) {
     _mm256_mask_storeu_epi16(to, first(count), reinterpret_cast<__m256i>(halves));

@@ -20,11 +20,13 @@ TILEMUL_INLINE void store_tile(typename S::Vector (&tile)[rows][vectors], const 
                                std::byte* c, int64_t row_stride, int last) {
   using Sum = typename S::Sum;
   constexpr int64_t vector_stride = S::lanes * sizeof(Output);
-  if (epilogue.alpha != 1) {
+  // Integer comparisons leave the vector units to the next tile.
+  if (__builtin_bit_cast(std::uint64_t, epilogue.alpha) != __builtin_bit_cast(std::uint64_t, 1.0))
+      [[unlikely]] {
     const auto alpha = S::broadcast(static_cast<Sum>(epilogue.alpha));
     TILEMUL_UNROLL for (auto& row : tile) { TILEMUL_UNROLL for (auto& sums : row) sums *= alpha; }
   }
-  if (epilogue.beta != 0) {
+  if (__builtin_bit_cast(std::uint64_t, epilogue.beta) << 1 != 0) [[unlikely]] {
     const auto beta = S::broadcast(static_cast<Sum>(epilogue.beta));
     const std::byte* old = c;
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i, old += row_stride) {

@@ -1,0 +1,277 @@
+// The CPU back end as a whole: its plans, its memory, and the ways into it.
+#include <pthread.h>
+
+#include <atomic>
+#include <cmath>
+
+#include "api/check.hpp"
+#include "api/shortcut.hpp"
+#include "cpu/support.hpp"
+#include "tilemul/tilemul.hpp"
+#include "verify/accuracy.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+using std::int64_t;
+using verify::Case;
+using verify::Trial;
+
+// Planning reads no element.
+Problem shape(DType type, int64_t m, int64_t n, int64_t k, int layout, double beta = 0) {
+  alignas(8) static char nothing;
+  const auto view = [&](int64_t rows, int64_t cols, int bit) {
+    return (layout & bit) != 0 ? col_major(type, &nothing, rows, cols)
+                               : row_major(type, &nothing, rows, cols);
+  };
+  return make_problem(view(m, k, 2), view(k, n, 1), view(m, n, 4), {.beta = beta});
+}
+
+TEST(Plan, WorkspaceIsBoundedAndThreadsDoNotChangeTheSums) {
+  RandomCases random(5);
+  const auto side = [&] { return 1 + int64_t{random.below(2 << random.below(26))}; };
+  for (int i = 0; i < sample_size(20000); ++i) {
+    const Problem p =
+        shape(all_types[random.below(4)], side(), side(), side(), random.below(8), random.below(2));
+    const Machine machine{Host::machine().isa, int64_t{1} << (17 + random.below(8))};
+    const bool batch_invariant = random.below(4) == 0;
+    const Plan alone = make_plan(p, machine, 1, batch_invariant);
+    const Plan plan = make_plan(p, machine, 1 + random.below(128), batch_invariant);
+    const auto where = [&] {
+      return testing::Message() << p.m << "x" << p.n << "x" << p.k << "\n" << describe(plan, p);
+    };
+    ASSERT_LT(alone.scratch_bytes, 32 << 20) << where();
+    ASSERT_LT(plan.scratch_bytes / plan.threads, 32 << 20) << where();
+    ASSERT_TRUE(plan.method == alone.method && plan.transposed == alone.transposed &&
+                plan.part_k == alone.part_k && plan.blocking.dot_k == alone.blocking.dot_k)
+        << where();
+  }
+}
+
+TEST(Plan, PacksOnlyWhatIsReadOftenAndNotInCache) {
+  const Machine machine{Host::machine().isa, 1 << 20};
+  const auto method = [&](int64_t m, int64_t n, int64_t k, int layout) {
+    return choose(shape(DType::f32, m, n, k, layout), machine, false).method;
+  };
+  EXPECT_EQ(method(8, 8, 8, 0), Method::tiny);
+  EXPECT_EQ(method(128, 128, 128, 0), Method::resident);
+  EXPECT_EQ(method(2048, 2048, 2048, 0), Method::packed);
+  EXPECT_EQ(method(16, 4096, 4096, 0), Method::streamed);
+  EXPECT_EQ(method(1, 4096, 4096, 0), Method::rows);
+  EXPECT_EQ(method(4096, 1, 4096, 0), Method::dots);
+  const Choice weights = choose(shape(DType::f32, 64, 4096, 4096, 1), machine, false);
+  EXPECT_TRUE(weights.transposed && !weights.pack_a) << "x @ w.T should read w where it lies";
+}
+
+TEST(Plan, FindsWorkFor64Threads) {
+  const Machine machine{Host::machine().isa, 1 << 20};
+  for (const auto& [m, n, k] : {std::array<int64_t, 3>{2048, 2048, 2048},
+                                {64, 64, 1 << 18},
+                                {16, 4096, 4096},
+                                {1, 4096, 32000},
+                                {1 << 18, 64, 64}}) {
+    for (const int layout : {0, 1}) {
+      const Problem p = shape(DType::f32, m, n, k, layout);
+      const Plan plan = make_plan(p, machine, 64, false);
+      const Blocking& b = plan.blocking;
+      const int64_t tasks = plan.as_team ? (b.slab_m / b.mc) * (b.group_n / b.nc)
+                                         : plan.k_parts * m * n / (plan.piece_m * plan.piece_n);
+      EXPECT_EQ(plan.threads, 64) << describe(plan, p);
+      EXPECT_GE(tasks, 56) << m << "x" << n << "x" << k << "\n" << describe(plan, p);
+    }
+  }
+}
+
+TEST(Machine, RefusesAnInstructionSetThatItLacks) {
+  EXPECT_EQ(&choose_instruction_set("generic"), &generic_kernels);
+  EXPECT_EQ(&choose_instruction_set(""), supported_instruction_sets().front());
+  try {
+    choose_instruction_set("mmx");
+    FAIL() << "accepted";
+  } catch (const Error& error) {
+    EXPECT_TRUE(
+        std::string(error.what()).starts_with("TILEMUL_ISA is 'mmx' but this processor runs"))
+        << error.what();
+  }
+}
+
+// Emulators name their processor's best instruction set in the variable.
+TEST(Machine, DetectsTheEmulatedProcessor) {
+  if (!emulated()) GTEST_SKIP() << "not under emulation";
+  EXPECT_STREQ(Host::machine().isa->name, std::getenv("TILEMUL_TEST_EMULATED"));
+}
+
+TEST(Cpu, TheReferenceCaseIsWithinAThousandthEverywhere) {
+  if (emulated()) GTEST_SKIP() << "too slow under emulation";
+  constexpr int64_t n = 2048;
+  std::array<std::vector<float>, 3> narrow;
+  std::array<std::vector<double>, 3> wide;
+  for (int i = 0; i < 3; ++i) {
+    narrow[i].resize(n * n);
+    verify::fill_random(row_major(narrow[i].data(), n, n), i);
+    wide[i].assign(narrow[i].data(), narrow[i].data() + n * n);
+  }
+  const auto view = [](auto& elements) { return row_major(elements.data(), n, n); };
+  matmul(view(narrow[0]), view(narrow[1]), view(narrow[2]), {.threads = 64});
+  // Our f64 product stands in for the plain loop, once a sample of it has matched that loop.
+  matmul(view(wide[0]), view(wide[1]), view(wide[2]));
+  ASSERT_EQ(verify::measure_accuracy({view(wide[0]), view(wide[1]), view(wide[2])}).failure, "");
+  const float* c = narrow[2].data();
+  const double* reference = wide[2].data();
+  for (int64_t i = 0; i < n * n; ++i) {
+    if (!(std::abs(c[i] - reference[i]) < 1e-3)) FAIL() << "element " << i << " is " << c[i];
+  }
+}
+
+TEST(Cpu, ABatchOf100000IsRight) {
+  for (const DType type : {DType::f32, DType::f16}) {
+    const Trial trial(
+        {.m = 2, .n = 3, .k = 2, .batch = 100000, .input = type, .options = {.threads = 3}});
+    EXPECT_EQ(run_trial(trial, Device::cpu()), "");
+  }
+}
+
+TEST(Cpu, UsesAWorkspaceOfAnyAlignmentAndStaysInside) {
+  for (Case test : cases_of_each_method(DType::f16)) {
+    test.options = {.beta = 1, .threads = 3};
+    const Trial trial(test);
+    Options options = test.options;
+    const std::size_t bytes =
+        workspace_size(trial.a().view(), trial.b().view(), trial.c().view(), options);
+    constexpr std::size_t margin = 67;
+    std::string memory(bytes + 2 * margin, '#');
+    if (bytes > 0) {
+      options.workspace = {&memory[margin], bytes - 1};
+      EXPECT_THROW(matmul(trial.a().view(), trial.b().view(), trial.c().view(), options), Error);
+    }
+    options.workspace = {&memory[margin], bytes};
+    matmul(trial.a().view(), trial.b().view(), trial.c().view(), options);
+    EXPECT_EQ(trial.judge(), "") << describe(test);
+    EXPECT_EQ(memory.substr(0, margin) + memory.substr(margin + bytes),
+              std::string(2 * margin, '#'));
+    EXPECT_EQ(memory.find_first_not_of('#') != std::string::npos, bytes > 0) << describe(test);
+  }
+}
+
+TEST(Cpu, Serves32CallersAtOnceOnSmallStacks) {
+  static std::atomic<int> right;
+  right = 0;
+  const auto call = [](void* /*nothing*/) -> void* {
+    static std::atomic<int> next;
+    std::vector<Case> cases = cases_of_each_method(DType::f32);
+    Case test = cases[next++ % cases.size()];
+    test.options.threads = 4;
+    const Trial trial(test);
+    for (int i = 0; i < sample_size(20); ++i)
+      matmul(trial.a().view(), trial.b().view(), trial.c().view(), test.options);
+    if (trial.judge().empty()) ++right;
+    return nullptr;
+  };
+  pthread_attr_t small_stack;
+  pthread_attr_init(&small_stack);
+  ASSERT_EQ(pthread_attr_setstacksize(&small_stack, 128 << 10), 0);
+  std::array<pthread_t, 32> callers{};
+  for (pthread_t& caller : callers)
+    ASSERT_EQ(pthread_create(&caller, &small_stack, call, nullptr), 0);
+  for (const pthread_t caller : callers) pthread_join(caller, nullptr);
+  pthread_attr_destroy(&small_stack);
+  EXPECT_EQ(right, 32);
+}
+
+class Shortcut : public testing::Test {
+ protected:
+  void SetUp() override {
+    matmul(square(0), square(1), square(2));  // The first product opens it.
+    ASSERT_TRUE(detail::take_shortcut(square(0), square(1), square(2), {}));
+  }
+
+  View square(int64_t index) { return row_major(&memory_[16 * index], 4, 4); }
+
+ private:
+  std::array<float, 64> memory_{};
+};
+
+TEST_F(Shortcut, GivesTheSameBitsAsTheUsualWay) {
+  RandomCases random(6);
+  int taken = 0;
+  for (int i = 0; i < sample_size(3000); ++i) {
+    Case test = random.next(100'000);
+    if (test.batch != 1 || size_of(test.input) == 2) continue;
+    test.values = verify::Values::normal;
+    const Trial quick(test);
+    if (!detail::take_shortcut(quick.a().view(), quick.b().view(), quick.c().view(), test.options))
+      continue;
+    ++taken;
+    const Trial usual(test);
+    multiply(Host::machine(), usual);
+    ASSERT_EQ(quick.judge(), "") << describe(test);
+    ASSERT_TRUE(bits_of(quick.c().view()) == bits_of(usual.c().view())) << describe(test);
+  }
+  EXPECT_GT(taken, sample_size(200));
+}
+
+TEST_F(Shortcut, LeavesBadAndUnusualCallsAlone) {
+  struct Call {
+    View a, b, c;
+    Options options;
+  };
+  const std::vector<void (*)(Call&)> changes{
+      [](Call& x) { x.a.data = nullptr; },
+      [](Call& x) { x.c.data = nullptr; },
+      [](Call& x) { x.b.byte_offset = 2; },
+      [](Call& x) { x.a.cols = 3; },
+      [](Call& x) { x.c.rows = 3; },
+      [](Call& x) { x.a.rows = x.c.rows = -4; },
+      [](Call& x) { x.a.cols = x.b.rows = 0; },
+      [](Call& x) { x.b.dtype = DType::i32; },
+      [](Call& x) { x.b.batch = 2; },
+      [](Call& x) { x.a.device = Device::cuda(); },
+      [](Call& x) { x.a.row_stride = int64_t{1} << 62; },
+      [](Call& x) { x.c.row_stride = 3; },
+      [](Call& x) { x.c = x.a; },
+      [](Call& x) { x.c.byte_offset = -4; },  // Shares one element with B.
+      [](Call& x) { x.options.alpha = 0; },
+      [](Call& x) { x.options.threads = -1; },
+      [](Call& x) { x.options.tile.emplace(); },
+      [](Call& x) { x.options.kernel = Kernel::gemv; },
+      [](Call& x) { x.options.device = Device::cuda(); },
+      [](Call& x) { x.options.workspace.bytes = 1; },
+  };
+  for (std::size_t i = 0; i < changes.size(); ++i) {
+    Call call{square(0), square(1), square(2), {}};
+    changes[i](call);
+    EXPECT_FALSE(detail::take_shortcut(call.a, call.b, call.c, call.options)) << "change " << i;
+  }
+}
+
+// Blocks, rows and columns of one matrix, against a map of the elements that each one has.
+TEST(Overlap, IsFoundWheneverPartsOfOneMatrixShareAnElement) {
+  constexpr int side = 8;
+  std::array<float, 64> matrix{};
+  std::array<float, 64> elsewhere{};
+  RandomCases random(7);
+  for (int i = 0; i < sample_size(5000); ++i) {
+    const auto part = [&](int rows, int cols, std::uint64_t& elements) {
+      const bool transposed = random.below(2) == 0;
+      if (transposed) std::swap(rows, cols);
+      const int first = random.below(side - rows + 1) * side + random.below(side - cols + 1);
+      for (int e = 0; e < rows * cols; ++e)
+        elements |= std::uint64_t{1} << (first + e / cols * side + e % cols);
+      View view = row_major(&matrix[first], rows, cols);
+      view.row_stride = side;
+      return transposed ? view.transposed() : view;
+    };
+    const int m = 1 + random.below(4);
+    const int n = 1 + random.below(4);
+    const int k = 1 + random.below(4);
+    std::uint64_t read = 0;
+    std::uint64_t written = 0;
+    const View a = part(m, k, read);
+    const Problem p = make_problem(a, row_major(elsewhere.data(), k, n), part(m, n, written), {});
+    ASSERT_EQ(output_overlaps_input(p), (read & written) != 0)
+        << std::hex << read << " " << written;
+  }
+}
+
+}  // namespace
+}  // namespace tilemul::cpu
