@@ -17,6 +17,7 @@ target_sources(tilemul_objects PRIVATE
   families/copy.cpp
   families/family.cpp
   families/gemv.cpp
+  families/gemv_cost.cpp
   families/hopper.cpp
   families/hopper_cost.cpp
   families/hopper_setup.cpp

@@ -1,7 +1,9 @@
 // The choices that a planner makes, and that tuning searches.
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
 
 #include "tilemul/options.hpp"
 
@@ -21,5 +23,8 @@ struct Config {
 
 // One word that tells all configurations apart, such as "hopper_128x256x64_w8_s4_c2".
 std::string to_string(const Config& config);
+
+// The inverse. Empty unless `to_string` gives exactly this name.
+std::optional<Config> parse_config(std::string_view name);
 
 }  // namespace tilemul::gpu

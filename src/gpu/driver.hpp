@@ -32,7 +32,6 @@ struct TensorMap {
   std::array<std::uint32_t, 3> box{};
   int swizzle_bytes = 0;
   bool rounds_to_tf32 = false;
-  int promotion = 2;
 };
 
 // A kernel's arguments are its buffers, then its parameters as one struct, then its tensor maps.

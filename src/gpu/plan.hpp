@@ -16,7 +16,7 @@ namespace tilemul::gpu {
 // each `data` or `base` is one of these slots, and stands for an address that is a multiple of
 // `slot_alignment`.
 enum class Slot { a, b, c, workspace };
-constexpr std::int64_t slot_alignment = 16;
+constexpr std::int64_t slot_alignment = 128;
 void* slot_base(Slot slot);
 Slot slot_of(const void* base);
 

@@ -36,10 +36,18 @@ TEST_F(Hopper, EveryTileInEveryLayout) {
 TEST_F(Hopper, UnalignedLines) {
   expect_right_in_each_config(
       in_each_layout({.m = 107, .n = 233, .k = 311, .batch = 2, .input = DType::f16, .a = {.offset = 3}, .b = {.padding = 2}, .c = {.offset = 1}}),
-      [](const gpu::Config& config) { return config.splits <= 2; });
+      [](const gpu::Config& config) { return config.splits <= 2 && (square_tile(config) || config.tile.n <= 32); });
 }
 
-TEST_F(Hopper, PersistentBlocksAndPairs) {
+TEST_F(Hopper, UnalignedOutputInEveryWidth) {
+  std::vector<Case> cases;
+  for (const int n : {257, 392, 449, 522}) {
+    cases.push_back({.m = 150, .n = n, .k = 72, .input = DType::f16, .b = {.transposed = true}, .c = {.offset = n % 5}, .options = {.kernel = Kernel::hopper}});
+  }
+  expect_right_in_each_config(cases, [](const gpu::Config& config) { return config.cluster == 1; });
+}
+
+TEST_F(Hopper, PersistentBlocksAndTeams) {
   const Case many_tiles{.m = 1100, .n = 1416, .k = 136, .batch = 5, .input = DType::f16, .b = {.transposed = true, .shared = true}, .c = {.padding = 8}};
   expect_right_in_each_config({many_tiles}, [](const gpu::Config& config) {
     return config.family == Kernel::hopper && (square_tile(config) || config.tile.n == 256);

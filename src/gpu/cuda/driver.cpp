@@ -132,7 +132,7 @@ void encode(const TensorMap& map, EncodedTensorMap& encoded) {
   constexpr std::array<int, 4> type_by_log_size{0, 1, 2, 4};
   constexpr std::array<std::uint32_t, 3> element_strides{1, 1, 1};
   constexpr int type_tf32 = 11;
-  const int promote_to_128_bytes = map.promotion;
+  constexpr int promote_to_128_bytes = 2;
   const int log_size = std::countr_zero(static_cast<unsigned>(map.element_bytes));
   const int type = map.rounds_to_tf32 ? type_tf32 : type_by_log_size.at(log_size);
   const auto swizzle = static_cast<int>(std::bit_width(map.swizzle_bytes / 32U));  // 128 is 3.

@@ -10,8 +10,10 @@ namespace tilemul::gpu {
 namespace {
 
 constexpr int threads = 256;
-constexpr int resident_blocks = 2;
+constexpr int resident_blocks = 4;
 constexpr std::uint64_t widest_block = 64;  // Threads. A wider block would idle at a row's ragged end.
+
+const char* access_of(const Copy& copy) { return copy.from.col_stride == 1 ? "shifted" : "elements"; }
 
 CopyJob add_job(const Copy& copy, DType dtype, int depth, Launch& launch) {
   const bool gathers = copy.from.col_stride != 1;
@@ -30,9 +32,7 @@ CopyJob add_job(const Copy& copy, DType dtype, int depth, Launch& launch) {
           .blocks_x = divisor_of(grid_size(blocks_x)),
           .blocks_y = divisor_of(grid_size(blocks_y)),
           .blocks = grid_size(blocks_x * blocks_y * copy.batch),
-          .width_log2 = std::countr_zero(static_cast<unsigned>(width)),
-          .to_aligned = row_alignment(copy.to, dtype) == 16 ? 1 : 0,
-          .gathers = gathers ? 1 : 0};
+          .width_log2 = std::countr_zero(static_cast<unsigned>(width))};
 }
 
 }  // namespace
@@ -42,15 +42,15 @@ void add_copy(const Copy& first, const std::optional<Copy>& second, DType dtype,
   const auto elements = [](const Copy& copy) { return copy.batch * copy.rows * copy.cols; };
   const std::int64_t words = (elements(first) + (second ? elements(*second) : 0)) * size_of(dtype) / 16;
   const int first_wave = resident_blocks * device.compute_units;
-  const int depth = words <= std::int64_t{2} * first_wave * threads ? 1 : 4;
+  const int depth = words <= std::int64_t{first_wave} * threads ? 1 : 4;
   Launch launch;
-  const CopyParams params{add_job(first, dtype, depth, launch), add_job(second.value_or(first), dtype, depth, launch), static_cast<unsigned>(first_wave * (depth == 1 ? 2 : 1))};
+  const CopyParams params{add_job(first, dtype, depth, launch), add_job(second.value_or(first), dtype, depth, launch), static_cast<unsigned>(first_wave)};
   launch.blocks[0] = grid_size(std::int64_t{params.first.blocks} + (second ? params.second.blocks : 0));
   launch.threads = threads;
   launch.overlaps_previous = true;
   launch.set_params(params);
   const DType element = dtype == DType::bf16 ? DType::f16 : dtype;  // Only its size matters.
-  plan.steps.push_back({instantiate("copy.cu", {{"ELEMENT", to_string(element)}, {"THREADS", threads}, {"DEPTH", depth}, {"SPLITS", first.plane_stride != 0}}), launch, summary});
+  plan.steps.push_back({instantiate("copy.cu", {{"ELEMENT", to_string(element)}, {"THREADS", threads}, {"DEPTH", depth}, {"SPLITS", first.plane_stride != 0}, {"PADDED", first.padded}, {"RESIDENT_BLOCKS", resident_blocks}, {"FIRST_ACCESS", access_of(first)}, {"SECOND_ACCESS", access_of(second.value_or(first))}}), launch, summary});
 }
 
 }  // namespace tilemul::gpu

@@ -15,9 +15,9 @@ struct Copy {
   std::int64_t batch = 1;
   std::int64_t rows = 0;
   std::int64_t cols = 0;
+  bool padded = false;  // The target's rows are contiguous, aligned, and padded to whole words.
 
-  // If not 0, f32 values are split into three bf16 that lie this many elements apart. The target's
-  // rows must then be contiguous, aligned, and padded to whole words.
+  // If not 0, f32 values are split into three bf16 that lie this many elements apart. Needs `padded`.
   std::int64_t plane_stride = 0;
 };
 

@@ -23,9 +23,9 @@ ProductParams params_of(const Problem& p) {
           scalar(p.beta)};
 }
 
-int row_alignment(const Operand& x, DType dtype) {
+int row_alignment(const Operand& x, DType dtype, int limit) {
   if (x.col_stride != 1) return 0;
-  const std::int64_t starts = x.byte_offset | (x.row_stride | x.batch_stride) * size_of(dtype) | 16;
+  const std::int64_t starts = x.byte_offset | (x.row_stride | x.batch_stride) * size_of(dtype) | limit;
   return static_cast<int>(starts & -starts);
 }
 
@@ -44,7 +44,7 @@ Divisor divisor_of(std::int64_t value) {
 }
 
 Readable readable(const Operand& operand, DType dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols) {
-  const std::int64_t skipped_bytes = operand.byte_offset % slot_alignment;
+  const std::int64_t skipped_bytes = operand.byte_offset % 16;
   const auto reach = [](std::int64_t length, std::int64_t stride) { return std::max<std::int64_t>((length - 1) * stride, 0); };
   const Index origin = skipped_bytes / size_of(dtype);
   const Index highest = origin + reach(batch, operand.batch_stride) + reach(rows, operand.row_stride) + reach(cols, operand.col_stride);

@@ -36,9 +36,9 @@ inline Strides strides_of(const Operand& x) { return {x.row_stride, x.col_stride
 
 ProductParams params_of(const Problem& problem);
 
-// The largest power of two, up to 16 bytes, that every row of the operand starts on. 0 if the
+// The largest power of two, up to `limit` bytes, that every row of the operand starts on. 0 if the
 // elements of a row are not adjacent. Transpose the operand to ask the same of its columns.
-int row_alignment(const Operand& x, DType dtype);
+int row_alignment(const Operand& x, DType dtype, int limit = 16);
 
 // A count of blocks along x. Refuses one that no grid can have.
 std::uint32_t grid_size(std::int64_t blocks);

@@ -1,6 +1,7 @@
 // Plans the Hopper kernel: which configurations there are, and their launches.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <utility>
 
@@ -23,13 +24,17 @@ constexpr int64_t most_units = int64_t{1} << 31;
 // Below this, rounding errors are so few that the split method has more than plain f32.
 constexpr int64_t shortest_k_for_planes = 128;
 
+// A prefetch occupies the copy engine as long as a load does, so it only pays while a block waits
+// for the previous kernel, which takes room for two blocks.
+constexpr int most_prefetched_tiles = 6;
+
 struct TileSize {
   int m;
   int n;
 };
 
-constexpr std::array<TileSize, 14> tile_sizes{{{64, 16}, {64, 32}, {64, 64}, {64, 96}, {64, 128}, {128, 32}, {128, 64}, {128, 96}, {128, 128},
-                                {128, 144}, {128, 160}, {128, 192}, {128, 224}, {128, 256}}};
+constexpr std::array<TileSize, 13> tile_sizes{{{64, 16}, {64, 32}, {64, 64}, {64, 96}, {64, 128}, {128, 32}, {128, 64}, {128, 96}, {128, 128},
+                                {128, 160}, {128, 192}, {128, 224}, {128, 256}}};
 
 class Proposer {
  public:
@@ -62,7 +67,9 @@ class Proposer {
     };
     with(1, 1);
     const int units = device_.compute_units;
-    if (!whole.shape.realigns() && whole.units > units / 4 && whole.units_m * whole.units_n > 1) with(2, 1);
+    for (int team = 2; team <= max_team && !whole.shape.realigns(); team *= 2) {
+      if (whole.units_m * whole.units_n >= team) with(team, 1);
+    }
     if (task_.batch_invariant || whole.method == Method::planes) return;
 
     const int64_t most = std::min(whole.k_tiles, int64_t{units} * whole.shape.blocks_per_unit() / whole.units);
@@ -77,7 +84,7 @@ class Proposer {
 
   // As many stages as fit, or as leave room for a second block: of this kernel, or of the next.
   void propose_stages(const Setup& draft) {
-    const int64_t jobs = ceil_div(draft.units * (draft.works_in_pairs() ? 2 : 1), device_.compute_units);
+    const int64_t jobs = ceil_div(draft.units * draft.team_size(), device_.compute_units);
     const int64_t steps = jobs * ceil_div(draft.k_tiles, draft.config.splits) * draft.shape.planes;
     Config config = draft.config;
     int previous = 0;
@@ -132,7 +139,7 @@ std::optional<Copy> repack(Source& source, const Setup& setup, Plan& plan) {
   const Pointer place = plan.reserve(source.repacked_bytes);
   const int64_t plane_stride = lines * source.pitch;
   const Operand packed{place.base, place.byte_offset, source.pitch, 1, source.matrices == 1 ? 0 : planes * plane_stride};
-  const Copy copy{source.as_lines(), packed, source.matrices, lines, length, planes == 1 ? 0 : plane_stride};
+  const Copy copy{source.as_lines(), packed, source.matrices, lines, length, true, planes == 1 ? 0 : plane_stride};
   source.operand = source.k_major ? packed : packed.transposed();
   return copy;
 }
@@ -160,7 +167,7 @@ TensorMap map_of(const Source& source, const OperandShape& tile, const Setup& se
 int64_t band_of(const Setup& setup) {
   const Tile& tile = setup.config.tile;
   const double side = std::sqrt(static_cast<double>(setup.blocks) * tile.m * tile.n);
-  const int unit_m = tile.m * (setup.teamwork == Teamwork::share_b ? 2 : 1);
+  const int unit_m = tile.m * setup.team_m;
   const int64_t bands = std::max<int64_t>(std::llround(static_cast<double>(setup.units_m * unit_m) / side), 1);
   return ceil_div(setup.units_m, bands);
 }
@@ -171,14 +178,15 @@ KernelSource kernel_of(const Setup& setup, const Problem& p) {
   const std::string mma = setup.method == Method::tf32 ? "\"k8.f32.tf32.tf32\"" : concat("\"k16.f32.", input, ".", input, "\"");
   return instantiate("hopper.cu", {{"INPUT", input}, {"OUTPUT", to_string(p.output)}, {"MMA", mma}, {"BLOCK_M", shape.a.rows}, {"BLOCK_N", shape.b.rows},
                                    {"A_K_MAJOR", shape.a.k_major}, {"B_K_MAJOR", shape.b.k_major}, {"C_TRANSPOSED", shape.c_transposed},
-                                   {"READS_C", p.beta != 0}, {"A_REALIGNED", shape.a.realigned}, {"B_REALIGNED", shape.b.realigned}, {"PLANES", shape.planes}, {"TRIGGER", 1}});
+                                   {"READS_C", p.beta != 0}, {"A_REALIGNED", shape.a.realigned}, {"B_REALIGNED", shape.b.realigned}, {"PLANES", shape.planes}});
 }
 
 std::string summary_of(const Setup& setup) {
   constexpr std::array methods{"wgmma", "wgmma in tf32", "wgmma on six products of bf16 planes"};
-  constexpr std::array teams{"", ", pairs of blocks share A", ", pairs of blocks share B", ", a cluster adds up the pieces of K"};
+  const std::string cluster = setup.splits_in_cluster ? ", a cluster adds up the pieces of K"
+      : setup.team_size() > 1 ? concat(", ", setup.team_m, " by ", setup.team_n, " blocks share their operands") : "";
   return concat(methods.at(static_cast<int>(setup.method)), setup.config.swapped ? ", operands swapped" : "",
-                teams.at(static_cast<int>(setup.teamwork)), setup.shape.realigns() ? ", unaligned lines shifted in shared memory" : "");
+                cluster, setup.shape.realigns() ? ", unaligned lines shifted in shared memory" : "");
 }
 
 // `p` has the C that the kernel writes.
@@ -211,13 +219,16 @@ void add_product(const Setup& setup, const Problem& p, int64_t piece_stride, Poi
       .last_band_height = divisor_of(setup.units_m - last_band * band),
       .piece_tiles = static_cast<unsigned>(setup.k_tiles / config.splits),
       .longer_pieces = static_cast<unsigned>(setup.k_tiles % config.splits),
-      .teamwork = setup.teamwork,
+      .team_m_log2 = std::countr_zero(static_cast<unsigned>(setup.team_m)),
+      .team_n_log2 = std::countr_zero(static_cast<unsigned>(setup.team_n)),
+      .team_size = setup.team_size(),
+      .splits_in_cluster = setup.splits_in_cluster ? 1 : 0,
       .stages = config.stages,
       .a_bytes = add_map(setup.a, setup.shape.a),
       .b_bytes = add_map(setup.b, setup.shape.b),
-      .prefetched_tiles = setup.repacked_operands() == 2 || setup.resident == 1 ? 0 : config.stages,
+      .prefetched_tiles = setup.repacked_operands() == 2 || setup.resident == 1 ? 0 : most_prefetched_tiles,
       .c_pitch = static_cast<int>(c_lines.row_stride),
-      .c_aligned = row_alignment(c_lines, p.output) == word_bytes ? 1 : 0});
+      .c_alignment = row_alignment(c_lines, p.output, sector_bytes)});
   plan.steps.push_back({kernel_of(setup, p), launch, summary_of(setup)});
 }
 

@@ -1,30 +1,147 @@
-// The Hopper kernel's cost model.
+// The Hopper kernel's cost model. The busiest compute unit's jobs, L2 and memory all work at once;
+// the launch, the last tile's store and any other pass come on top.
 #include <algorithm>
 #include <cmath>
 
 #include "core/arithmetic.hpp"
+#include "gpu/families/family.hpp"
 #include "gpu/families/hopper_setup.hpp"
 #include "gpu/families/pieces.hpp"
 
 namespace tilemul::gpu::hopper {
+namespace {
 
-double predict_us(const Setup& s, const Description& device) {
-  const Problem& p = s.problem;
-  const Shape& shape = s.shape;
-  const double jobs = double(s.units) * (s.works_in_pairs() ? 2 : 1);
-  const double units = s.config.cluster > 2 ? 124 : device.compute_units;
-  const double waves = std::ceil(jobs / units);
-  const double k_tiles = double(ceil_div(s.k_tiles, s.config.splits));
-  const double mma = shape.consumers() * std::max(2.0 * shape.b.rows, 128.0) * (shape.planes == 3 ? 6 : 1);
-  double load = (shape.a.bytes() + shape.b.bytes()) * shape.planes / (s.works_in_pairs() ? 60.0 : 48.0);
-  load += ((s.a.route == Route::realigned ? shape.a.bytes() : 0) + (s.b.route == Route::realigned ? shape.b.bytes() : 0)) / 60.0;
-  const double compute = waves * (k_tiles * std::max(mma, load) + 300) / 1700;
-  const double bytes = double(s.a.matrices * p.m + s.b.matrices * p.n) * p.k * size_of(p.input) + double(p.batch * p.m * p.n) * size_of(p.output);
-  double time = 1.8 + std::max(compute, bytes / 2.9e6) + shape.a.rows * shape.b.rows / 16000.0;
-  if (s.teamwork == Teamwork::split_k) time += 0.6;
-  if (s.through_pieces) time += Pieces(p, s.config.splits).predicted_us();
-  if (s.repacked_operands() != 0) time += 1.3 + double(s.a.repacked_bytes + s.b.repacked_bytes) / 2e6;
-  return time;
+constexpr int cache_line_bytes = 128;
+
+double real(std::int64_t value) { return static_cast<double>(value); }
+
+class Model {
+ public:
+  Model(const Setup& setup, const Description& device, const Costs& costs)
+      : s_(setup), p_(setup.problem), shape_(setup.shape), device_(device), costs_(costs),
+        jobs_(real(setup.units * setup.team_size())),
+        jobs_per_unit_(std::ceil(jobs_ / usable_units(device, setup.config.cluster))),
+        together_(std::min<double>(setup.resident, jobs_per_unit_)),
+        steps_(real(ceil_div(setup.k_tiles, setup.config.splits) * shape_.planes)),
+        c_alignment_(setup.through_pieces ? sector_bytes : row_alignment(setup.config.swapped ? p_.c.transposed() : p_.c, p_.output, sector_bytes)) {}
+
+  double total() const {
+    const double rounds = std::ceil(jobs_per_unit_ / together_);
+    const double sums = steps_ * step() * jobs_per_unit_ / together_;
+    // A staged store hides behind the next job's sums; others only behind a second block's.
+    const double stores = (rounds - 1) * store();
+    const bool hidden = !s_.splits_in_cluster && (shape_.stages_c() || together_ > 1);
+    const double unit = (hidden ? overlapped(sums, stores) : sums + stores) + rounds * costs_.job;
+    const double spare_room = s_.resident - together_;
+    const double fill = std::min(1.0, jobs_ / device_.compute_units);
+    const double crowding = 1 + spare_room * costs_.hopper_crowding * fill * fill;
+    return launch(spare_room > 0) + pipelined(unit * crowding, l2(), memory()) + store() + repack() +
+           (s_.through_pieces ? Pieces(p_, s_.config.splits).predicted_us(costs_) : 0);
+  }
+
+ private:
+  double launch(bool starts_early) const {
+    return costs_.hopper_launch + (starts_early ? 0 : costs_.hopper_cold_start) +
+           costs_.hopper_per_team_doubling * std::log2(s_.team_size()) +
+           costs_.hopper_per_block_per_unit * real(s_.blocks) / device_.compute_units;
+  }
+
+  // One stage, for each of the blocks that run together.
+  double step() const {
+    const double products = shape_.planes == 3 ? 2 : 1;
+    const double mma = costs_.mma_per_column * shape_.consumers() * std::max(shape_.b.rows, 48) * products;
+    const double issue = load(s_.a, shape_.a) / s_.team_n + load(s_.b, shape_.b) / s_.team_m;
+    const double receive = costs_.receive_per_kb * (kb(s_.a, shape_.a) + kb(s_.b, shape_.b));
+    const double realigned_kb = (shape_.a.realigned ? shape_.a.bytes() : 0) / 1e3 + (shape_.b.realigned ? shape_.b.bytes() : 0) / 1e3;
+    const double realign_alone = shape_.realigns() ? costs_.realign + costs_.realign_per_kb_per_consumer * realigned_kb / shape_.consumers() : 0;
+    const double shared = pipelined(mma + costs_.realign_per_kb * realigned_kb, issue, receive);
+    const double in_flight = std::max(1, s_.config.stages - 1);
+    const double latency = steps_ * jobs_per_unit_ > s_.config.stages ? costs_.load_latency / in_flight : 0;
+    return pipelined(shared * together_, costs_.step + realign_alone, latency);
+  }
+
+  static double lines(const Source& source, const OperandShape& tile) {
+    return source.k_major ? std::min<double>(tile.rows, real(source.rows)) : tile.lines();
+  }
+
+  static double kb(const Source& source, const OperandShape& tile) { return lines(source, tile) * tile.line_bytes() / 1e3; }
+
+  // The copy engine asks for one cache line at a time, so a line of the tile may take two turns.
+  double load(const Source& source, const OperandShape& tile) const {
+    if (tile.realigned) return 0;
+    const std::int64_t start = source.route == Route::direct ? source.operand.byte_offset : 0;
+    const std::int64_t starts = start | source.pitch * tile.element_bytes | (source.k_major ? 0 : tile.rows * tile.element_bytes) | cache_line_bytes;
+    const double alignment = real(starts & -starts);
+    const double crossing = std::max(0.0, tile.line_bytes() - alignment) / cache_line_bytes;
+    return lines(source, tile) * (costs_.load_per_line + crossing * costs_.load_per_line_crossing + (alignment < sector_bytes ? costs_.load_per_line_off_sector : 0));
+  }
+
+  double store() const {
+    const double columns = shape_.b.rows;
+    const double elements = std::min<double>(shape_.a.rows, real(p_.m)) * std::min(columns, real(p_.n));
+    if (s_.splits_in_cluster) {
+      const double own_kb = elements * 4 / 1e3 / s_.config.splits;
+      return costs_.cluster_sum + costs_.cluster_sum_per_piece * s_.config.splits + costs_.cluster_sum_per_kb * shape_.a.rows * columns * 4 / 1e3 +
+             (c_alignment_ < word_bytes ? costs_.cluster_sum_unaligned_per_kb * own_kb : 0);
+    }
+    const bool transposed = shape_.c_transposed;
+    const bool unaligned = c_alignment_ < (transposed || !shape_.stages_c() ? word_bytes : sector_bytes);
+    const double staged = costs_.store_per_column + (transposed ? costs_.store_transposed_per_column : 0) + (unaligned ? costs_.store_unaligned_per_column * (transposed ? 2 : 1) : 0);
+    const double direct = transposed ? costs_.store_direct_transposed_per_column : costs_.store_direct_per_column;
+    return columns * (shape_.stages_c() ? staged : direct) + costs_.store_per_kb * elements * shape_.output_bytes / 1e3;
+  }
+
+  double l2() const {
+    return costs_.l2_per_mb * jobs_ * steps_ * (kb(s_.a, shape_.a) / s_.team_n + kb(s_.b, shape_.b) / s_.team_m) / 1e3;
+  }
+
+  double stream(double bytes) const { return bytes / (device_.memory_gb_s * 1e3 * costs_.read_share_of_nominal); }
+
+  double bytes_of(const Source& source) const { return real(source.matrices * source.rows) * real(p_.k * size_of(p_.input)); }
+
+  // The share of the repacked operands that has left L2 by the time that it is read.
+  double spilled() const {
+    const double bytes = real(s_.a.repacked_bytes + s_.b.repacked_bytes);
+    return bytes / (bytes + real(device_.l2_bytes) / 4);
+  }
+
+  double memory() const {
+    const auto read = [&](const Source& source) {
+      return source.route == Route::repacked ? real(source.repacked_bytes) * spilled() : bytes_of(source);
+    };
+    const double outputs = real(p_.batch) * real(p_.m) * real(p_.n);
+    const double written = outputs * size_of(p_.output);
+    // Each run of a line that is stored at once starts and ends in the middle of a sector.
+    const bool by_fragment = !s_.splits_in_cluster && !shape_.stages_c();
+    const double run = by_fragment ? 8 : shape_.c_transposed && !s_.splits_in_cluster ? warp_m : shape_.partial_run();
+    const bool whole = c_alignment_ == sector_bytes && run * shape_.output_bytes >= sector_bytes;
+    const double partial_sectors = whole ? 0 : outputs / run * (c_alignment_ >= word_bytes ? 1 : 2);
+    return stream(read(s_.a) + read(s_.b) + written * costs_.write_over_read) + costs_.partial_sectors_per_million * partial_sectors / 1e6;
+  }
+
+  double repack() const {
+    if (s_.repacked_operands() == 0) return 0;
+    const auto read = [&](const Source& source) { return source.route == Route::repacked ? bytes_of(source) : 0; };
+    return costs_.repack + stream((read(s_.a) + read(s_.b)) * costs_.repack_over_stream +
+                                  real(s_.a.repacked_bytes + s_.b.repacked_bytes) * spilled() * costs_.repack_spill_over_stream);
+  }
+
+  const Setup& s_;
+  const Problem& p_;
+  const Shape& shape_;
+  const Description& device_;
+  const Costs& costs_;
+  double jobs_;
+  double jobs_per_unit_;  // On the busiest.
+  double together_;       // Blocks that run at once there.
+  double steps_;          // Stages that a job goes through.
+  int c_alignment_;
+};
+
+}  // namespace
+
+double predict_us(const Setup& setup, const Description& device, const Costs& costs) {
+  return Model(setup, device, costs).total();
 }
 
 }  // namespace tilemul::gpu::hopper

@@ -44,14 +44,15 @@ void lay_out_repacked(Source& source, int64_t k, Method method, int line_alignme
   source.repacked_bytes = round_up(lines * source.pitch * element_bytes, Plan::piece_alignment);
 }
 
-// A pair loads the larger of its tiles once, unless that leaves more blocks without a tile.
-Teamwork teamwork_of(const Config& config, int64_t tiles_m, int64_t tiles_n) {
-  if (config.cluster == 1) return Teamwork::none;
-  if (config.splits > 1) return Teamwork::split_k;
-  const int64_t idle_sharing_b = tiles_m % 2 * tiles_n;
-  const int64_t idle_sharing_a = tiles_n % 2 * tiles_m;
-  if (idle_sharing_a != idle_sharing_b) return idle_sharing_a < idle_sharing_b ? Teamwork::share_a : Teamwork::share_b;
-  return config.tile.n >= config.tile.m ? Teamwork::share_b : Teamwork::share_a;
+// The height of the team that loads the least, and has few blocks without a tile.
+int team_height(int size, const Tile& tile, int64_t tiles_m, int64_t tiles_n) {
+  const auto cost = [&](int height) {
+    const int width = size / height;
+    return ceil_div(tiles_m, height) * ceil_div(tiles_n, width) * (tile.m / width + tile.n / height + tile.m + tile.n);
+  };
+  int best = size;
+  for (int height = size / 2; height >= 1; height /= 2) best = cost(height) < cost(best) ? height : best;
+  return best;
 }
 
 }  // namespace
@@ -65,6 +66,13 @@ int64_t workspace_limit(const Task& task) {
   return gpu::workspace_limit(task.problem) * (method_of(task) == Method::planes ? 2 : 1) - Plan::piece_alignment;
 }
 
+// A cluster lies within one group of units. Groups have an even size of at most 18, and which sizes
+// differs from card to card. Counting on too many units would cost a whole wave.
+int usable_units(const Description& device, int cluster) {
+  const int left_over = cluster <= 2 ? 0 : cluster <= 4 ? 12 : 18;
+  return std::max((device.compute_units - left_over) / cluster, 1) * cluster;
+}
+
 int most_stages(const Shape& shape, const Description& device, int resident) {
   const int room = std::min(device.shared_bytes_per_block, device.shared_bytes_per_unit / resident - reserved_shared_bytes);
   return std::min((room - shape.stages_offset()) / shape.stage_bytes(), max_stages);
@@ -76,7 +84,8 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
       problem(config.swapped ? task.problem.transposed() : task.problem),
       a(source_of(problem.a, problem.m, problem, method, config.realigned >= 1)),
       b(source_of(problem.b.transposed(), problem.n, problem, method, config.realigned >= 2)),
-      through_pieces(config.splits > 1 && config.cluster == 1) {
+      through_pieces(config.splits > 1 && config.cluster == 1),
+ splits_in_cluster(config.splits > 1 && config.cluster > 1) {
   const int element_bytes = staged_element_bytes(method);
   shape = {.a = {config.tile.m, element_bytes, a.k_major, a.route == Route::realigned},
            .b = {config.tile.n, element_bytes, b.k_major, b.route == Route::realigned},
@@ -85,16 +94,19 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
            .planes = planes_of(method)};
   const int64_t tiles_m = ceil_div(problem.m, config.tile.m);
   const int64_t tiles_n = ceil_div(problem.n, config.tile.n);
-  teamwork = teamwork_of(config, tiles_m, tiles_n);
-  units_m = ceil_div(tiles_m, teamwork == Teamwork::share_b ? 2 : 1);
-  units_n = ceil_div(tiles_n, teamwork == Teamwork::share_a ? 2 : 1);
+  if (config.splits == 1) {
+    team_m = team_height(config.cluster, config.tile, tiles_m, tiles_n);
+    team_n = config.cluster / team_m;
+  }
+  units_m = ceil_div(tiles_m, team_m);
+  units_n = ceil_div(tiles_n, team_n);
   units = problem.batch * units_m * units_n * config.splits;
   k_tiles = ceil_div(problem.k, config.tile.k);
 
-  shared_bytes = shape.shared_bytes(config.stages, teamwork == Teamwork::split_k);
+  shared_bytes = shape.shared_bytes(config.stages, splits_in_cluster);
   resident = std::clamp(device.shared_bytes_per_unit / (shared_bytes + reserved_shared_bytes), 1, shape.blocks_per_unit());
-  const int team = works_in_pairs() ? 2 : 1;
-  blocks = teamwork == Teamwork::split_k ? units : team * std::min<int64_t>(units, device.compute_units * resident / team);
+  const int64_t teams = usable_units(device, team_size()) * resident / team_size();
+  blocks = splits_in_cluster ? units : team_size() * std::min(units, teams);
 
   const int64_t other_bytes = through_pieces ? Pieces(task.problem, config.splits).workspace_bytes()
                               : method == Method::planes ? problem.batch * tiles_m * tiles_n : 0;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "gpu/families/costs.hpp"
 #include "gpu/kernels/hopper/layout.h"
 #include "gpu/plan.hpp"
 
@@ -47,8 +48,10 @@ struct Setup {
   Source a;
   Source b;
   bool through_pieces;  // K's pieces are summed by a second kernel.
+  bool splits_in_cluster;  // They are summed by a cluster.
   Shape shape{};
-  Teamwork teamwork = Teamwork::none;
+  int team_m = 1;          // The tiles of a cluster that shares operands.
+  int team_n = 1;
   std::int64_t units_m = 0;
   std::int64_t units_n = 0;
   std::int64_t units = 0;
@@ -58,16 +61,19 @@ struct Setup {
   int resident = 1;  // Blocks that fit on a compute unit.
   std::int64_t workspace_bytes = 0;
 
-  bool works_in_pairs() const { return teamwork == Teamwork::share_a || teamwork == Teamwork::share_b; }
+  int team_size() const { return team_m * team_n; }
   int repacked_operands() const { return (a.route == Route::repacked ? 1 : 0) + (b.route == Route::repacked ? 1 : 0); }
 };
 
 // The most workspace that the task may use.
 std::int64_t workspace_limit(const Task& task);
 
+// The compute units that clusters of that size can use.
+int usable_units(const Description& device, int cluster);
+
 // The most stages with which `resident` blocks fit on a compute unit.
 int most_stages(const Shape& shape, const Description& device, int resident);
 
-double predict_us(const Setup& setup, const Description& device);
+double predict_us(const Setup& setup, const Description& device, const Costs& costs = {});
 
 }  // namespace tilemul::gpu::hopper

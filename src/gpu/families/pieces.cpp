@@ -42,8 +42,9 @@ void Pieces::add_second_pass(Pointer workspace, Plan& plan) const {
                         launch, concat("add up the ", count_, " pieces of K")});
 }
 
-double Pieces::predicted_us() const {
-  return 1.3 + static_cast<double>(workspace_bytes()) / 2e6 + static_cast<double>(stride()) / 4e4;
+double Pieces::predicted_us(const Costs& costs) const {
+  return costs.second_pass + costs.second_pass_per_mb * static_cast<double>(workspace_bytes()) / 1e6 +
+         costs.second_pass_per_million_outputs * static_cast<double>(stride()) / 1e6;
 }
 
 }  // namespace tilemul::gpu

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "gpu/families/costs.hpp"
 #include "gpu/plan.hpp"
 
 namespace tilemul::gpu {
@@ -22,7 +23,7 @@ class Pieces {
   void add_second_pass(Pointer workspace, Plan& plan) const;
 
   // What the second pass adds to the time.
-  double predicted_us() const;
+  double predicted_us(const Costs& costs) const;
 
  private:
   Problem problem_;

@@ -1,7 +1,9 @@
 // Copies one or two batches of matrices between any layouts. With SPLITS, it writes each f32 as
 // three planes of bf16.
 //
-// A thread takes DEPTH pieces of 16 bytes from the target's rows. Other constants: ELEMENT, THREADS.
+// A thread takes DEPTH pieces of 16 bytes from the target's rows. With PADDED, those rows are contiguous,
+// aligned and padded to whole pieces. Other constants: ELEMENT, THREADS, RESIDENT_BLOCKS,
+// FIRST_ACCESS and SECOND_ACCESS.
 #include "dialect.h"
 #include "divide.h"
 #include "line_reader.h"
@@ -40,16 +42,16 @@ TM_FUNCTION void store(TM_LOCAL const CopyJob& job, TM_GLOBAL Target* to, Vector
 using Target = Element;
 
 TM_FUNCTION void store(TM_LOCAL const CopyJob& job, TM_GLOBAL Target* to, Vector<Element, width> values, int count) {
-  if (job.to_aligned != 0 && count == width) return store_global(to, values);
+  if (PADDED) store_global(to, values);
   TM_UNROLL
   for (int i = 0; i < width; ++i) {
-    if (i < count) to[i * job.to.col] = values.at[i];
+    if (!PADDED && i < count) to[i * job.to.col] = values.at[i];
   }
 }
 #endif
 
 template <Access access>
-TM_FUNCTION void copy_block(TM_LOCAL const CopyJob& job, u32 block, u32 t, bool early, TM_GLOBAL const Element* from, TM_GLOBAL Target* to) {
+TM_FUNCTION void copy_block(const CopyJob job, u32 block, u32 t, bool early, TM_GLOBAL const Element* from, TM_GLOBAL Target* to) {
   // Neighbouring threads read neighbouring addresses. When gathering, which is mostly transposing,
   // a warp takes 8 rows by 4 pieces, and so both reads and writes whole sectors.
   constexpr bool gathers = access == Access::elements;
@@ -64,26 +66,29 @@ TM_FUNCTION void copy_block(TM_LOCAL const CopyJob& job, u32 block, u32 t, bool 
   const Index batch = down.quotient;
 
   const LineReader<Element, access> reader = {from, job.source, job.from.col};
-  Index sources[DEPTH];
-  Index targets[DEPTH];
+  const int row_step = gathers ? 0 : threads_y;
+  const int col_step = gathers ? threads_x * width : 0;
+  const Index source = batch * job.from.batch + first_row * job.from.row + first_col * job.from.col;
+  const Index source_step = row_step * job.from.row + col_step * job.from.col;
+  const int rows_left = count_of(job.rows - first_row, DEPTH * THREADS);
+  const int cols_left = count_of(job.cols - first_col, DEPTH * THREADS);
+  to += batch * job.to.batch + first_row * job.to.row + first_col * job.to.col;
   int counts[DEPTH];
   TM_UNROLL
   for (int d = 0; d < DEPTH; ++d) {
-    const Index row = first_row + (gathers ? 0 : d * threads_y);
-    const Index col = first_col + (gathers ? d * threads_x * width : 0);
-    sources[d] = batch * job.from.batch + row * job.from.row + col * job.from.col;
-    targets[d] = batch * job.to.batch + row * job.to.row + col * job.to.col;
-    counts[d] = row < job.rows ? count_of(job.cols - col, width) : 0;
-    reader.prefetch(sources[d], early && counts[d] > 0);
+    counts[d] = d * row_step < rows_left ? count_of(cols_left - d * col_step, width) : 0;
+    reader.prefetch(source + d * source_step, early && counts[d] > 0);
   }
   wait_for_previous_kernel();
+  allow_next_kernel();
 
   typename LineReader<Element, access>::Pending pending[DEPTH];
   TM_UNROLL
-  for (int d = 0; d < DEPTH; ++d) pending[d] = reader.start(sources[d], counts[d]);
+  for (int d = 0; d < DEPTH; ++d) pending[d] = reader.start(source + d * source_step, counts[d]);
   TM_UNROLL
   for (int d = 0; d < DEPTH; ++d) {
-    if (counts[d] > 0) store(job, to + targets[d], reader.finish(pending[d], counts[d]), counts[d]);
+    if (counts[d] > 0) store(job, to, reader.finish(pending[d], width), counts[d]);
+    to += row_step * job.to.row + col_step * job.to.col;
   }
 }
 
@@ -92,19 +97,13 @@ TM_FUNCTION void copy_block(TM_LOCAL const CopyJob& job, u32 block, u32 t, bool 
 using namespace tilemul::gpu;
 using namespace tilemul::gpu::copy;
 
-TM_KERNEL(tilemul_copy, THREADS, 2, TM_BUFFER(0, const Element, first_from), TM_BUFFER(1, Target, first_to),
+TM_KERNEL(tilemul_copy, THREADS, RESIDENT_BLOCKS, TM_BUFFER(0, const Element, first_from), TM_BUFFER(1, Target, first_to),
           TM_BUFFER(2, const Element, second_from), TM_BUFFER(3, Target, second_to), TM_PARAMS(4, CopyParams, params)) {
   const Place place = TM_PLACE;
-  allow_next_kernel();
-  const bool first = place.block_x < params.first.blocks;
-  const CopyJob job = first ? params.first : params.second;
-  const u32 block = first ? place.block_x : place.block_x - params.first.blocks;
-  TM_GLOBAL const Element* from = first ? first_from : second_from;
-  TM_GLOBAL Target* to = first ? first_to : second_to;
   const bool early = place.block_x < params.first_wave;
-  if (job.gathers != 0) {
-    copy_block<Access::elements>(job, block, place.thread_index, early, from, to);
+  if (place.block_x < params.first.blocks) {
+    copy_block<Access::FIRST_ACCESS>(params.first, place.block_x, place.thread_index, early, first_from, first_to);
   } else {
-    copy_block<Access::shifted>(job, block, place.thread_index, early, from, to);
+    copy_block<Access::SECOND_ACCESS>(params.second, place.block_x - params.first.blocks, place.thread_index, early, second_from, second_to);
   }
 }

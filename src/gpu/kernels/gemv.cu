@@ -8,8 +8,8 @@
 //
 // Where lines are read by the element, a thread's lie THREADS_X apart, so that a warp's are adjacent.
 //
-// Other constants: INPUT, OUTPUT, THREADS, THREADS_X, RESIDENT_THREADS (per compute unit), A_ACCESS,
-// B_ACCESS, and CONTIGUOUS, which says that the lines that are read have a stride of 1.
+// Other constants: INPUT, OUTPUT, THREADS, THREADS_X, RESIDENT_THREADS (per compute unit), ACCESS,
+// and CONTIGUOUS, which says that the lines that are read have a stride of 1.
 #include "dialect.h"
 #include "divide.h"
 #include "epilogue.h"
@@ -20,16 +20,15 @@ namespace tilemul::gpu::gemv {
 using Input = INPUT;
 using Output = OUTPUT;
 using Sum = SumOf<Input>;
-using VectorReader = LineReader<Input, Access::A_ACCESS>;
-using MatrixReader = LineReader<Input, Access::B_ACCESS>;
+using Reader = LineReader<Input, Access::ACCESS>;
 
-TM_CONSTANT int width = MatrixReader::width;
+TM_CONSTANT int width = Reader::width;
 TM_CONSTANT int threads_y = THREADS / THREADS_X;
 TM_CONSTANT int sums_per_thread = ALONG_K ? OUTPUTS : width;
 TM_CONSTANT int block_n = (ALONG_K ? threads_y : THREADS_X) * sums_per_thread;
 
 // Along x: from one of a thread's elements to the next, and from its first to the next thread's.
-TM_CONSTANT bool interleaved = Access::B_ACCESS == Access::elements;
+TM_CONSTANT bool interleaved = Access::ACCESS == Access::elements;
 TM_CONSTANT int element_spacing = interleaved ? THREADS_X : 1;
 TM_CONSTANT int thread_spacing = interleaved ? 1 : width;
 
@@ -47,11 +46,12 @@ struct Part {
   int k_left;  // From there to the end of the piece of K.
   int n_left;  // And to the last output, or further than a block reaches.
   bool early;  // Its first loads are worth prefetching: the previous kernel may still be running.
+  bool first;  // It has the first output. If all prefetched the vector, they would queue at its lines.
   int lead;    // From its first element to the 16 bytes that it prefetches.
 };
 
 // For a B whose columns are contiguous: dot products.
-TM_FUNCTION Sums sum_along_k(Part part, VectorReader a, MatrixReader b, Index column_stride) {
+TM_FUNCTION Sums sum_along_k(Part part, Reader a, Reader b, Index column_stride) {
   constexpr int step = THREADS_X * width;
   constexpr int step_in_reads = step / element_spacing;
   if (part.early) {
@@ -60,15 +60,16 @@ TM_FUNCTION Sums sum_along_k(Part part, VectorReader a, MatrixReader b, Index co
       const int j = i % OUTPUTS;
       const int k = i / OUTPUTS * step + part.lead;
       b.prefetch(part.b + j * column_stride + k, k < part.k_left && j < part.n_left);
-      if (j == 0) a.prefetch(part.a + k, k < part.k_left);
+      if (j == 0) a.prefetch(part.a + k, part.first && k < part.k_left);
     }
   }
   wait_for_previous_kernel();
+  if (TRIGGER == 1) allow_next_kernel();
 
   Sums sums = {};
   for (; part.k_left > 0; part.k_left -= DEPTH * step) {
-    VectorReader::Pending a_words[DEPTH];
-    MatrixReader::Pending b_words[DEPTH][OUTPUTS];
+    Reader::Pending a_words[DEPTH];
+    Reader::Pending b_words[DEPTH][OUTPUTS];
     TM_UNROLL
     for (int d = 0; d < DEPTH; ++d) {
       const int count = own_count(part.k_left - d * step);
@@ -96,21 +97,22 @@ TM_FUNCTION Sums sum_along_k(Part part, VectorReader a, MatrixReader b, Index co
 }
 
 // For a B whose rows are contiguous: a weighted sum of rows.
-TM_FUNCTION Sums sum_along_n(Part part, VectorReader a, MatrixReader b, Index row_stride) {
+TM_FUNCTION Sums sum_along_n(Part part, Reader a, Reader b, Index row_stride) {
   const int count = own_count(part.n_left);
   if (part.early) {
     TM_UNROLL
     for (int k = 0; k < DEPTH * threads_y; k += threads_y) {
       b.prefetch(part.b + k * row_stride + part.lead, k < part.k_left && part.lead < part.n_left);
-      a.prefetch(part.a + k * a.step, k < part.k_left);
+      a.prefetch(part.a + k * a.step, part.first && k < part.k_left);
     }
   }
   wait_for_previous_kernel();
+  if (TRIGGER == 1) allow_next_kernel();
 
   Sums sums = {};
   for (; part.k_left > 0; part.k_left -= DEPTH * threads_y) {
     Input x[DEPTH];
-    MatrixReader::Pending words[DEPTH];
+    Reader::Pending words[DEPTH];
     TM_UNROLL
     for (int d = 0; d < DEPTH; ++d) {
       const bool inside = d * threads_y < part.k_left;
@@ -173,7 +175,7 @@ using namespace tilemul::gpu::gemv;
 TM_KERNEL(tilemul_gemv, THREADS, RESIDENT_THREADS / THREADS, TM_BUFFER(0, const Input, a), TM_BUFFER(1, const Input, b),
           TM_BUFFER(2, Output, c), TM_PARAMS(3, GemvParams, params)) {
   const Place place = TM_PLACE;
-  allow_next_kernel();
+  if (TRIGGER == 0) allow_next_kernel();
   const GemvParams p = params;
   const int x = u32(place.thread_index) % THREADS_X;
   const int y = u32(place.thread_index) / THREADS_X;
@@ -189,13 +191,13 @@ TM_KERNEL(tilemul_gemv, THREADS, RESIDENT_THREADS / THREADS, TM_BUFFER(0, const 
   const Strides strides = p.product.b;
   const Part part = {batch * p.product.a.batch + k * p.product.a.col,
                      batch * strides.batch + k * strides.row + col * strides.col,
-                     int(least(p.product.k - k, p.piece_length - first_k)), count_of(p.product.n - col, block_n), CONTIGUOUS && place.block_x < p.first_wave, x * (width - thread_spacing)};
+                     int(least(p.product.k - k, p.piece_length - first_k)), count_of(p.product.n - col, block_n), CONTIGUOUS && PF > 0 && place.block_x < p.first_wave && x % (PF > 0 ? PF : 1) == 0, col == 0, x * (width - thread_spacing)};
 
   // Steps that the compiler can see become part of the loads' instructions.
   const Index a_step = !ALONG_K ? p.product.a.col : (CONTIGUOUS ? 1 : p.product.a.col) * element_spacing;
   const Index b_step = (CONTIGUOUS ? 1 : ALONG_K ? strides.row : strides.col) * element_spacing;
-  const VectorReader vector = {a, p.a, a_step};
-  const MatrixReader matrix = {b, p.b, b_step};
+  const Reader vector = {a, p.a, a_step};
+  const Reader matrix = {b, p.b, b_step};
   const Sums sums = ALONG_K ? sum_along_k(part, vector, matrix, strides.col) : sum_along_n(part, vector, matrix, strides.row);
   add_up_and_store(p, place, sums, ALONG_K ? x : y, first_output, p.product.n - block_col,
                    c + batch * p.product.c.batch + piece * p.piece_stride + block_col * p.product.c.col);

@@ -13,17 +13,9 @@
 
 namespace tilemul::gpu::hopper {
 
-// Fills stages with the given operands until the block's work is done. Each has a loader.
+// Fills stages until the block's work is done. `make_loaders` gives a job's loader.
 template <class MakeLoaders>
-TM_FUNCTION void produce(const Params& p, const MakeLoaders& make_loaders) {
-  Schedule schedule(p);
-  Job job = schedule.job();
-  // This runs while the stream's previous kernel still does. L2 is where that kernel's writes go,
-  // so it cannot be left with stale data.
-  auto ahead = make_loaders(job);
-#pragma unroll 1
-  for (int left = least(job.k_tiles, p.prefetched_tiles); left > 0; --left) ahead.prefetch_next();
-
+TM_FUNCTION void produce(const Params& p, Schedule schedule, Job job, const MakeLoaders& make_loaders) {
   Stage stage;
   for (bool first = true;; first = false, job = schedule.job()) {
     auto loaders = make_loaders(job);
@@ -37,24 +29,19 @@ TM_FUNCTION void produce(const Params& p, const MakeLoaders& make_loaders) {
     if (schedule.done()) break;
   }
   if constexpr (realigns) wait_for_copies();
-  // A block must outlast its partner's arrivals at its barriers.
+  // A block must outlast its team's arrivals at its barriers.
 #pragma unroll 1
-  for (int i = 0; works_in_pairs(p) && i < p.stages; ++i, stage.advance(p)) {
+  for (int i = 0; p.team_size > 1 && i < p.stages; ++i, stage.advance(p)) {
     stage.empty().wait(stage.parity ^ 1);
   }
 }
 
 // When lines are realigned, all threads copy A, and B too unless one of them leaves it to the engine.
-template <class LoaderB>
+template <class LoaderA, class LoaderB>
 struct BothLoaders {
-  WordLoader<OperandA> a;
+  LoaderA a;
   LoaderB b;
   bool loads_b;
-
-  TM_FUNCTION void prefetch_next() {
-    a.prefetch_next();
-    if (loads_b) b.prefetch_next();
-  }
 
   TM_FUNCTION void load_next(Stage stage, int step) {
     a.load_next(stage, step);
@@ -63,14 +50,23 @@ struct BothLoaders {
 };
 
 TM_FUNCTION void run_producer(const Params& p, const OperandA& a, const OperandB& b, int warp) {
-#if B_REALIGNED && A_REALIGNED
-  produce(p, [&](const Job& job) { return BothLoaders<WordLoader<OperandB>>{{a, job}, {b, job}, true}; });
-#elif A_REALIGNED
-  const bool leads = warp == 0 && elect_one();
-  produce(p, [&](const Job& job) { return BothLoaders<BoxLoader<OperandB>>{{a, job}, {b, job}, leads}; });
+  const Schedule schedule(p);
+  const Job first = schedule.job();
+#if A_REALIGNED
+  const bool loads_b = B_REALIGNED || (warp == 0 && elect_one());
+  prefetch(a, first);
+  if (loads_b) prefetch(b, first);
+  produce(p, schedule, first, [&](const Job& job) {
+ auto a_loader = make_loader(a, job);
+ auto b_loader = make_loader(b, job);
+ return BothLoaders<decltype(a_loader), decltype(b_loader)>{a_loader, b_loader, loads_b}; });
 #else
-  if (warp == 0 && elect_one()) produce(p, [&](const Job& job) { return BoxLoader(a, job); });
-  if (warp == 1 && elect_one()) produce(p, [&](const Job& job) { return BoxLoader(b, job); });
+  const auto alone = [&](const auto& operand) {
+    prefetch(operand, first);
+    produce(p, schedule, first, [&](const Job& job) { return make_loader(operand, job); });
+  };
+  if (warp == 0 && elect_one()) alone(a);
+  if (warp == 1 && elect_one()) alone(b);
 #endif
 }
 
@@ -193,7 +189,7 @@ TM_FUNCTION void consume(const Params& p, const OperandA& a, const OperandB& b, 
     }
   };
   const Multiplier multiplier(warpgroup);
-  const bool splits = planes == 1 && p.teamwork == Teamwork::split_k;
+  const bool splits = planes == 1 && p.splits_in_cluster;
   Schedule schedule(p);
   Stage stage;
   bool first = true;
@@ -204,7 +200,7 @@ TM_FUNCTION void consume(const Params& p, const OperandA& a, const OperandB& b, 
     if constexpr (block_n <= 192) patch.settle();
     if (first) {
       wait_for_previous_kernel();
-      allow_next_kernel();
+      allow_next_kernel();  // Any earlier, and kernels would queue up and crowd some units.
     }
     first = false;
 
@@ -243,7 +239,6 @@ TM_KERNEL(tilemul_hopper, shape.threads(), shape.blocks_per_unit(), const Input*
   const int producer_warp = warp - consumer_threads / lanes;
   if (!A_REALIGNED && producer_warp == 0 && elect_one()) prefetch_map(a_map);
   if (!B_REALIGNED && producer_warp == 1 && elect_one()) prefetch_map(b_map);
-  if (TRIGGER == 0) allow_next_kernel();
   init_barriers(p, warp);
 
   if (producer_warp >= 0) {

@@ -82,8 +82,6 @@ struct CopyJob {
   Divisor blocks_y;
   unsigned blocks;
   int width_log2;      // Of a block, in threads.
-  int to_aligned;      // The target's rows are contiguous and start on 16 bytes.
-  int gathers;         // The source's rows are not contiguous.
 };
 
 struct CopyParams {

@@ -14,9 +14,11 @@ constexpr int mma_m = 64;          // Rows of C that one warpgroup sums.
 constexpr int warp_m = 16;         // Rows of C that one warp holds.
 constexpr int k_tile_bytes = 128;  // The widest swizzle.
 constexpr int word_bytes = 16;     // The widest access, and the unit that swizzling moves.
+constexpr int sector_bytes = 32;   // The least that L2 writes without first reading it.
 constexpr int chunk_n = 64;        // Columns of C that a warp stages at a time.
 constexpr int max_stages = 32;
 constexpr int max_cluster = 8;
+constexpr int max_team = 4;
 
 constexpr int round_up_to(int value, int step) { return (value + step - 1) / step * step; }
 
@@ -79,10 +81,12 @@ struct Shape {
   // Narrow tiles have too little to store, and f32 fills whole sectors straight from registers.
   constexpr bool stages_c() const { return output_bytes == 2 && b.rows > 32; }
 
-  // A warp's staging, in lines along which C is contiguous. One word of padding avoids conflicts.
+  // A warp's staging, in lines along which C is contiguous. Before each is room for the end of
+  // the last chunk, and after it a word that avoids bank conflicts.
   constexpr int staging_lines() const { return c_transposed ? chunk_n : warp_m; }
   constexpr int staging_run() const { return c_transposed ? warp_m : chunk_n; }
-  constexpr int staging_pitch_bytes() const { return staging_run() * 2 + word_bytes; }
+  constexpr int staging_carry_bytes() const { return c_transposed ? 0 : sector_bytes; }
+  constexpr int staging_pitch_bytes() const { return staging_carry_bytes() + staging_run() * 2 + word_bytes; }
   constexpr int staging_bytes() const { return stages_c() ? staging_lines() * staging_pitch_bytes() : 0; }
 
   // A block's partial sums, likewise. The padding spreads a warp's stores over all banks.
@@ -107,19 +111,11 @@ struct Shape {
   }
 };
 
-// What the blocks of a cluster do together.
-enum class Teamwork : int {
-  none,
-  share_a,  // Two tiles side by side, whose A is loaded once.
-  share_b,  // One tile above the other, whose B is loaded once.
-  split_k,  // One tile; each block sums a piece of K.
-};
-
 struct Params {
   ProductParams product;
   Index piece_stride;  // Where pieces of K are not summed in a cluster, each goes to its own C.
 
-  // Work comes in units: a tile or a pair of tiles, for one piece of K. They are numbered down
+  // Work comes in units: the tiles of a team, for one piece of K. They are numbered down
   // bands of rows, which keeps a wave's A and B in L2.
   unsigned units;
   unsigned units_n;
@@ -132,13 +128,19 @@ struct Params {
   unsigned piece_tiles;    // Tiles of K in a piece,
   unsigned longer_pieces;  // and how many pieces have one more.
 
-  Teamwork teamwork;
+  // A cluster is either a team, whose tiles form a rectangle and share its A and B, or the blocks
+  // that sum one tile's pieces of K.
+  int team_m_log2;
+  int team_n_log2;
+  int team_size;
+  int splits_in_cluster;
+
   int stages;
   int a_bytes;  // What the copy engine brings to each stage.
   int b_bytes;
   int prefetched_tiles;  // Of K, into L2, while the previous kernel is still running.
   int c_pitch;           // From one of C's contiguous lines to the next.
-  int c_aligned;         // They start on words.
+  int c_alignment;  // They all start on a multiple of this many bytes.
 };
 
 }  // namespace tilemul::gpu::hopper

@@ -25,7 +25,6 @@ struct Operand {
   static constexpr int line_words = line_bytes / word_bytes;
   static constexpr int offset = is_a ? 0 : shape.a.bytes();
   static constexpr int overhang_offset = shape.overhang_offset() + (is_a ? 0 : shape.a.overhang_bytes());
-  static constexpr Teamwork sharing = is_a ? Teamwork::share_a : Teamwork::share_b;
 
   const Params& p;
   const Input* data;
@@ -34,6 +33,26 @@ struct Operand {
   TM_FUNCTION const Strides& strides() const { return is_a ? p.product.a : p.product.b; }
   TM_FUNCTION int rows() const { return is_a ? p.product.m : p.product.n; }
   TM_FUNCTION int copied_bytes() const { return is_a ? p.a_bytes : p.b_bytes; }
+
+  // The tiles of C that read the same part of this operand, and which of them a job has.
+  TM_FUNCTION int readers() const { return is_a ? u32(p.product.n + block_n - 1) / block_n : u32(p.product.m + block_m - 1) / block_m; }
+  static TM_FUNCTION int reader_index(const Job& job) { return is_a ? u32(job.col) / block_n : u32(job.row) / block_m; }
+
+  // The blocks of a team that share this operand take turns to load it for all.
+  struct Sharing {
+    u32 turn_mask;
+    u32 own_turn;
+    u16 blocks;
+  };
+
+  TM_FUNCTION Sharing sharing() const {
+    const Seat seat(p);
+    const u32 height = 1 << p.team_m_log2;
+    const u32 first_row = (height == 1 ? 0b1111 : height == 2 ? 0b0101 : 0b0001) & ((1 << p.team_size) - 1);
+    static_assert(max_team == 4);
+    if (is_a) return {(1U << p.team_n_log2) - 1, seat.col, u16(first_row << seat.row)};
+    return {height - 1, seat.row, u16(((1 << height) - 1) << seat.col * height)};
+  }
 
   // The job's first element: its place in a line, its line, and its matrix or plane.
   TM_FUNCTION Coordinates origin(const Job& job) const {
@@ -70,39 +89,39 @@ struct Operand {
 template <class Operand>
 class BoxLoader {
  public:
-  TM_FUNCTION BoxLoader(const Operand& operand, const Job& job) : operand_(operand), at_(operand.origin(job)) {}
+  TM_FUNCTION BoxLoader(const Operand& operand, const Job& job) : operand_(operand), at_(operand.origin(job)), sharing_(operand.sharing()) {}
 
-  TM_FUNCTION void prefetch_next() {
+  TM_FUNCTION void advance(int k_tiles) { (Operand::k_major ? at_.x : at_.y) += k_tiles * block_k; }
+
+  TM_FUNCTION void prefetch() const {
 #pragma unroll
     for (int slab = 0; slab < Operand::slabs; ++slab) prefetch_box(operand_.map, box(slab, 0));
-    advance();
   }
 
-  // The blocks of a pair take turns to load the operand that they share.
   TM_FUNCTION void load_next(Stage stage, int step) {
     const int plane = step % planes;
     const u32 to = shared_address(stage.offset() + Operand::offset);
     stage.full().arrive_and_expect(operand_.copied_bytes());
-    if (operand_.p.teamwork != Operand::sharing) {
+    if (sharing_.turn_mask == 0) {
 #pragma unroll
       for (int slab = 0; slab < Operand::slabs; ++slab) {
         load_box(to + slab * Operand::slab_bytes, operand_.map, box(slab, plane), stage.full());
       }
-    } else if ((step + blockIdx.x) % 2 == 0) {
+    } else if ((step & sharing_.turn_mask) == sharing_.own_turn) {
 #pragma unroll
       for (int slab = 0; slab < Operand::slabs; ++slab) {
-        load_box_to_pair(to + slab * Operand::slab_bytes, operand_.map, box(slab, plane), stage.full());
+        load_box_to_blocks(to + slab * Operand::slab_bytes, operand_.map, box(slab, plane), stage.full(), sharing_.blocks);
       }
     }
-    if (plane == planes - 1) advance();
+    if (plane == planes - 1) advance(1);
   }
 
  private:
   TM_FUNCTION Coordinates box(int slab, int plane) const { return {at_.x + slab * Operand::line_length, at_.y, at_.z + plane}; }
-  TM_FUNCTION void advance() { (Operand::k_major ? at_.x : at_.y) += block_k; }
 
   const Operand& operand_;
   Coordinates at_;
+  typename Operand::Sharing sharing_;
 };
 
 // The copy engine takes only lines that start on a word. For others, all the producer's threads
@@ -134,7 +153,12 @@ class WordLoader {
         body_(cursor(operand, job, thread_ / Operand::line_words, thread_ % Operand::line_words)),
         overhang_(cursor(operand, job, thread_, Operand::line_words)) {}
 
-  TM_FUNCTION void prefetch_next() {
+  TM_FUNCTION void advance(int k_tiles) {
+    advance(body_, k_tiles);
+    advance(overhang_, k_tiles);
+  }
+
+  TM_FUNCTION void prefetch() const {
 #pragma unroll
     for (int i = 0; i < Operand::slabs * passes; ++i) {
       const int line = i % passes * lines_per_pass;
@@ -142,7 +166,6 @@ class WordLoader {
       const bool inside = line < body_.lines_left && skipped < body_.bytes_left;
       if (inside && thread_ % 2 == 0) prefetch_to_l2(body_.word + skipped + line * line_stride_);
     }
-    advance(body_);
   }
 
   TM_FUNCTION void load_next(Stage stage, int /*step*/) {
@@ -157,8 +180,7 @@ class WordLoader {
       if (thread_ < Operand::slab_lines) copy(overhang + slab * Operand::slab_lines * word_bytes, overhang_, slab, 0);
     }
     stage.full().arrive_after_copies();
-    advance(body_);
-    advance(overhang_);
+    advance(1);
   }
 
  private:
@@ -171,11 +193,12 @@ class WordLoader {
             (Operand::k_major ? operand.rows() : k) - origin.y - line};
   }
 
-  TM_FUNCTION void advance(Cursor& at) const {
+  TM_FUNCTION void advance(Cursor& at, int k_tiles) const {
+    const int k = k_tiles * block_k;
     if constexpr (Operand::k_major) {
-      at = {at.word + k_tile_bytes, at.bytes_left - k_tile_bytes, at.lines_left};
+      at = {at.word + k * sizeof(Input), at.bytes_left - k * int(sizeof(Input)), at.lines_left};
     } else {
-      at = {at.word + block_k * line_stride_, at.bytes_left, at.lines_left - block_k};
+      at = {at.word + k * line_stride_, at.bytes_left, at.lines_left - k};
     }
   }
 
@@ -191,7 +214,32 @@ class WordLoader {
   Cursor overhang_;
 };
 
-// The consumers' half of that. A line stays within one warp.
+template <class Operand>
+TM_FUNCTION auto make_loader(const Operand& operand, const Job& job) {
+  if constexpr (Operand::realigned) {
+    return WordLoader<Operand>(operand, job);
+  } else {
+    return BoxLoader<Operand>(operand, job);
+  }
+}
+
+// Brings the start of a job's K into L2. This may run before the stream's previous kernel has
+// finished: L2 is where that kernel's writes go, so it cannot be left with stale data. The jobs that
+// read the same lines take turns, since they would queue for them.
+template <class Operand>
+TM_FUNCTION void prefetch(const Operand& operand, const Job& job) {
+  const int readers = operand.readers();
+  int k_tile = operand.reader_index(job);
+  auto loader = make_loader(operand, job);
+  loader.advance(k_tile);
+#pragma unroll 1
+  for (int left = operand.p.prefetched_tiles; left > 0 && k_tile < job.k_tiles; --left, k_tile += readers) {
+    loader.prefetch();
+    loader.advance(readers);
+  }
+}
+
+// The consumers' half of `WordLoader`'s work. A line stays within one warp.
 template <class Operand>
 class Realigner {
   static constexpr int lines_per_pass = consumer_threads / Operand::line_words;

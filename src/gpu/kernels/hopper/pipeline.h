@@ -31,9 +31,16 @@ TM_FUNCTION T* shared_at(int offset) {
 
 TM_FUNCTION u32 shared_address(int offset) { return u32(__cvta_generic_to_shared(swizzled_shared)) + offset; }
 
-TM_FUNCTION bool works_in_pairs(const Params& p) {
-  return p.teamwork == Teamwork::share_a || p.teamwork == Teamwork::share_b;
-}
+// A block's place in its team. Ranks run down the columns.
+struct Seat {
+  u32 row;
+  u32 col;
+
+  TM_FUNCTION explicit Seat(const Params& p)
+      : row(blockIdx.x & ((1 << p.team_m_log2) - 1)), col((blockIdx.x & (p.team_size - 1)) >> p.team_m_log2) {}
+};
+
+TM_FUNCTION int team_log2(const Params& p) { return p.team_m_log2 + p.team_n_log2; }
 
 // One block's share of a unit.
 struct Job {
@@ -48,10 +55,10 @@ struct Job {
 // The units of this block. The grid is persistent: it strides over them.
 class Schedule {
  public:
-  TM_FUNCTION explicit Schedule(const Params& p) : p_(p), unit_(blockIdx.x >> works_in_pairs(p)) {}
+  TM_FUNCTION explicit Schedule(const Params& p) : p_(p), unit_(blockIdx.x >> team_log2(p)) {}
 
   TM_FUNCTION bool done() const { return unit_ >= p_.units; }
-  TM_FUNCTION void advance() { unit_ += gridDim.x >> works_in_pairs(p_); }
+  TM_FUNCTION void advance() { unit_ += gridDim.x >> team_log2(p_); }
 
   TM_FUNCTION Job job() const {
     const auto [tile, piece] = divide(unit_, p_.pieces);
@@ -60,8 +67,8 @@ class Schedule {
     auto [n, m] = divide(in_band, band == p_.last_band ? p_.last_band_height : p_.band_height);
     m += band * p_.band_height.value;
     if (band % 2 == 1) n = p_.units_n - 1 - n;  // Starts on the B that the last band ended on.
-    if (p_.teamwork == Teamwork::share_b) m = 2 * m + blockIdx.x % 2;
-    if (p_.teamwork == Teamwork::share_a) n = 2 * n + blockIdx.x % 2;
+    m = (m << p_.team_m_log2) + Seat(p_).row;
+    n = (n << p_.team_n_log2) + Seat(p_).col;
     return {int(batch), int(m * block_m), int(n * block_n), int(piece),
             int(piece * p_.piece_tiles + least(piece, p_.longer_pieces)), int(p_.piece_tiles + (piece < p_.longer_pieces))};
   }
@@ -72,7 +79,7 @@ class Schedule {
 };
 
 // A place in the ring. `full` ends a phase when the stage's operands have arrived, and `empty` when
-// every warp that reads them, in either block of a pair, is done.
+// every warp that reads them, in any block of the team, is done.
 struct Stage {
   int index = 0;
   u32 parity = 0;
@@ -90,9 +97,11 @@ struct Stage {
 
   // Each consumer warp calls this once it has waited for its instructions on the stage.
   TM_FUNCTION void release(const Params& p) const {
-    if (!elect_one()) return;
-    empty().arrive();
-    if (works_in_pairs(p)) empty().arrive_in_block(blockIdx.x % 2 ^ 1);
+    if (p.team_size == 1) {
+      if (elect_one()) empty().arrive();
+    } else if (threadIdx.x % lanes < p.team_size) {
+      empty().arrive_in_block(threadIdx.x % lanes);
+    }
   }
 };
 static_assert(16 * max_stages <= shape.staging_offset());
@@ -103,12 +112,12 @@ TM_FUNCTION void init_barriers(const Params& p, int warp) {
 #pragma unroll 1
     for (Stage stage{warp}; stage.index < p.stages; stage.index += shape.threads() / lanes) {
       stage.full().init((A_REALIGNED ? warpgroup_threads : 1) + (B_REALIGNED ? warpgroup_threads : 1));
-      stage.empty().init(block_m / warp_m << works_in_pairs(p));
+      stage.empty().init(block_m / warp_m * p.team_size);
     }
     publish_barriers();
   }
   __syncthreads();
-  if (works_in_pairs(p)) cluster_sync();
+  if (p.team_size > 1) cluster_sync();
 }
 
 }  // namespace tilemul::gpu::hopper

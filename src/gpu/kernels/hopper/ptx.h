@@ -158,10 +158,10 @@ TM_FUNCTION void load_box(u32 to, const TensorMap& map, Coordinates at, Barrier 
       " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address) : "memory");
 }
 
-// The same, to both blocks of a cluster of two.
-TM_FUNCTION void load_box_to_pair(u32 to, const TensorMap& map, Coordinates at, Barrier done) {
+// The same, to each block of the cluster whose rank is set in `blocks`.
+TM_FUNCTION void load_box_to_blocks(u32 to, const TensorMap& map, Coordinates at, Barrier done, u16 blocks) {
   asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address), "h"(u16{0b11}) : "memory");
+      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address), "h"(blocks) : "memory");
 }
 
 // Fills a 16-byte word of shared memory with `bytes` from `from`, then zeros.

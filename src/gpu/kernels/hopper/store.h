@@ -74,7 +74,7 @@ TM_FUNCTION void finish_sums(const Params& p, const Patch& warp, Sums& sums) {
 TM_FUNCTION void store_directly(const Params& p, const Patch& warp, const Sums& sums) {
   const Fragment fragment;
   const Patch own = warp.from(p, fragment.first_row(), fragment.first_col());
-  if (!C_TRANSPOSED && p.c_aligned && warp.cols % 2 == 0) {
+  if (!C_TRANSPOSED && p.c_alignment >= word_bytes && warp.cols % 2 == 0) {
 #pragma unroll
     for (int i = 0; i < block_n / 2; i += 2) {
       const Vector<Output, 2> pair{narrow<Output>(sums[i]), narrow<Output>(sums[i + 1])};
@@ -102,6 +102,8 @@ class StagedStore {
   static constexpr int staging_offset = shape.staging_offset();
   static constexpr int staging_bytes = shape.staging_bytes();
   static constexpr int word_length = word_bytes / 2;
+  static constexpr int sector_length = sector_bytes / 2;
+  static constexpr int carry_bytes = shape.staging_carry_bytes();
   static constexpr int line_words = run / word_length;
 
  public:
@@ -111,69 +113,117 @@ class StagedStore {
 #pragma unroll
     for (int i = 0; i < block_n / 4; ++i) pairs_[i] = narrow_pair(Narrow{}, sums[2 * i], sums[2 * i + 1]);
     rest_ = warp;
+    first_ = true;
   }
 
   TM_FUNCTION void store_chunk(const Params& p) {
     const u32 thread = thread_now();
-    const u32 lane = thread % lanes;
-    const int staging = staging_offset + thread / lanes * staging_bytes;
-    stage_chunk(staging, lane);
-    const Patch chunk{rest_.origin, rest_.rows, least(rest_.cols, int{chunk_n})};
-    if (p.c_aligned && chunk.run() % word_length == 0) {
-      store_words(p, chunk, staging, lane);
+    const Chunk chunk{{rest_.origin, rest_.rows, least(rest_.cols, int{chunk_n})},
+                      int(staging_offset + carry_bytes + thread / lanes * staging_bytes), thread % lanes};
+    const bool in_words = p.c_alignment >= (C_TRANSPOSED ? word_bytes : sector_bytes) && chunk.run() % word_length == 0;
+    __syncwarp();  // The last chunk has been read.
+    if (!C_TRANSPOSED && !in_words) carry_over(chunk);
+    stage_chunk(chunk);
+    if (in_words) {
+      store_words(p, chunk);
+    } else if (C_TRANSPOSED) {
+      store_elements(p, chunk, [&](int /*behind*/) { return Range{0, chunk.run()}; });
     } else {
-      store_unaligned(p, chunk, staging, lane);
+      store_sectors(p, chunk, first_, rest_.cols <= chunk_n);
     }
     rest_ = rest_.from(p, 0, chunk_n);
+    first_ = false;
     // Registers cannot be indexed, so the chunks move up.
 #pragma unroll
     for (int i = 0; i < (chunks - 1) * chunk_pairs; ++i) pairs_[i] = pairs_[i + chunk_pairs];
   }
 
  private:
-  TM_FUNCTION void stage_chunk(int staging, u32 lane) const {
+  struct Chunk : Patch {
+    int staging;
+    u32 lane;
+
+    template <class T = Output>
+    TM_FUNCTION T* staged(int line) const { return shared_at<T>(staging + line * pitch_bytes); }
+  };
+
+  struct Range {
+    int begin;
+    int end;
+  };
+
+  TM_FUNCTION void stage_chunk(const Chunk& chunk) const {
+    const u32 lane = chunk.lane;
     const int own = C_TRANSPOSED ? (lane % 8 + lane / 16 * 8) * pitch_bytes + lane / 8 % 2 * word_bytes
                                  : lane % 16 * pitch_bytes + lane / 16 * word_bytes;
     constexpr int next_16_columns = C_TRANSPOSED ? 16 * pitch_bytes : 2 * word_bytes;
-    __syncwarp();  // The last chunk has been read.
 #pragma unroll
     for (int i = 0; i < chunk_n / 16; ++i) {
-      store_matrices<C_TRANSPOSED>(shared_address(staging + own + i * next_16_columns), pairs_ + 4 * i);
+      store_matrices<C_TRANSPOSED>(shared_address(chunk.staging + own + i * next_16_columns), pairs_ + 4 * i);
     }
     __syncwarp();
   }
 
-  static TM_FUNCTION void store_words(const Params& p, const Patch& chunk, int staging, u32 lane) {
-    const int place = lane % line_words * word_length;
+  static TM_FUNCTION void store_words(const Params& p, const Chunk& chunk) {
+    const int place = chunk.lane % line_words * word_length;
 #pragma unroll
     for (int first = 0; first < lines; first += lanes / line_words) {
-      const int line = first + lane / line_words;
-      const auto word = load_shared<word_length>(shared_at<Output>(staging + line * pitch_bytes) + place);
+      const int line = first + chunk.lane / line_words;
+      const auto word = load_shared<word_length>(chunk.staged(line) + place);
       if (line < chunk.lines() && place < chunk.run()) store_global(chunk.line(p, line) + place, word);
     }
   }
 
-  // A line leaves as the whole words that it covers in memory, and a head and a tail of elements.
-  static TM_FUNCTION void store_unaligned(const Params& p, const Patch& chunk, int staging, u32 lane) {
-    const int word = lane % line_words;
-#pragma unroll 2
-    for (int line = lane / line_words; line < chunk.lines(); line += lanes / line_words) {
-      const Output* from = shared_at<Output>(staging + line * pitch_bytes);
-      Output* to = chunk.line(p, line);
-      const int head = -u32(reinterpret_cast<u64>(to)) % word_bytes / 2;
-      const int tail = head + (greatest(chunk.run() - head, 0) & -word_length);
-      const u32* words = reinterpret_cast<const u32*>(from) + 4 * word;
-      const auto values = shift_bytes<2>(load_shared<4>(words), load_shared<4>(words + 4), 2 * head);
-      const int place = head + word * word_length;
-      if (place < tail) store_global(reinterpret_cast<u32*>(to + place), values);
+  // Writing part of a sector is several times slower than writing all of it. So when rows start
+  // anywhere, a chunk writes from the sector boundary before it to the last one in it, and leaves
+  // the rest for the next. Only a tile's two edges are written in parts.
+  //
+  //   sectors   |               |               |               |               |
+  //   chunks          [ first                         ][ second                   ]
+  //   written         [ head    ][ by the first ][ by the second                ][ tail
+  static TM_FUNCTION void store_sectors(const Params& p, const Chunk& chunk, bool first, bool last) {
+    const auto whole_sectors = [&](int behind) {
+      const int begin = first ? -behind & (sector_length - 1) : -behind;
+      return Range{begin, greatest(begin, ((chunk.run() + behind) & -sector_length) - behind)};
+    };
 #pragma unroll
-      for (int i = 0; i < word_length; i += line_words) {
-        if (word + i < least(head, chunk.run())) to[word + i] = from[word + i];
-        if (tail + word + i < chunk.run()) to[tail + word + i] = from[tail + word + i];
-      }
+    for (int first_line = 0; first_line < lines; first_line += lanes / line_words) {
+      const int line = first_line + chunk.lane / line_words;
+      Output* to = chunk.line(p, line);
+      const int behind = behind_sector(to);
+      const int place = chunk.lane % line_words * word_length - behind;
+      const u32* words = chunk.template staged<u32>(line) + (place >> 3) * 4;
+      const auto values = shift_bytes<2>(load_shared<4>(words), load_shared<4>(words + 4), (place & 7) * 2);
+      const Range range = whole_sectors(behind);
+      if (line < chunk.lines() && place >= range.begin && place < range.end) store_global(reinterpret_cast<u32*>(to + place), values);
+    }
+    if (first) store_elements(p, chunk, [&](int behind) { return Range{0, least(whole_sectors(behind).begin, chunk.run())}; });
+    if (last) store_elements(p, chunk, [&](int behind) { return Range{whole_sectors(behind).end, chunk.run()}; });
+  }
+
+  // Moves each line's last sector to the room before it.
+  static TM_FUNCTION void carry_over(const Chunk& chunk) {
+    u32* word = chunk.template staged<u32>(chunk.lane / 2) + chunk.lane % 2 * 4 - carry_bytes / 4;
+    store_shared(word, load_shared<4>(word + run / 2));
+    __syncwarp();
+  }
+
+  // Stores up to a sector's worth of each line, with half a warp.
+  template <class RangeOf>
+  static TM_FUNCTION void store_elements(const Params& p, const Chunk& chunk, const RangeOf& range_of) {
+#pragma unroll 4
+    for (int line = chunk.lane / sector_length; line < lines; line += lanes / sector_length) {
+      Output* to = chunk.line(p, line);
+      const Range range = range_of(behind_sector(to));
+      const int place = range.begin + chunk.lane % sector_length;
+      if (line < chunk.lines() && place < range.end) to[place] = chunk.staged(line)[place];
     }
   }
 
+  // Elements since the last sector boundary.
+  static TM_FUNCTION int behind_sector(const Output* address) { return reinterpret_cast<u64>(address) % sector_bytes / 2; }
+
+  bool first_ = true;
   u32 pairs_[chunks * chunk_pairs] = {};
   Patch rest_{nullptr, 0, 0};
 };
@@ -247,7 +297,7 @@ class ClusterSum {
     epilogue.reads_c = READS_C;
     const int line = quad / line_quads;
     const int place = quad % line_quads * 4;
-    if (!READS_C && p.c_aligned && place + 4 <= tile.run()) {
+    if (!READS_C && p.c_alignment >= word_bytes && place + 4 <= tile.run()) {
       Vector<Output, 4> values;
 #pragma unroll
       for (int i = 0; i < 4; ++i) values.at[i] = narrow<Output>(epilogue.finish(sums.at[i]));
