@@ -1,6 +1,6 @@
 #include "cases/case.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "core/text.hpp"
 #include "strings.hpp"

@@ -1,6 +1,6 @@
 #include "cases/selection.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,5 +1,5 @@
 // `tilemul check`: a quick conformance run on one device.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <nlohmann/json.hpp>

@@ -1,5 +1,5 @@
 // `tilemul compare`: what changed between two benchmark runs, beyond their noise.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

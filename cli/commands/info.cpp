@@ -1,5 +1,5 @@
 // `tilemul info`: the devices, compilers and peers that were found, and why the others were not.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 #include <nlohmann/json.hpp>

@@ -1,5 +1,5 @@
 // `tilemul mma`: lists and draws matrix instructions, and lowers NVIDIA's to Metal.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <filesystem>

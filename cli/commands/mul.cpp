@@ -1,5 +1,5 @@
 // `tilemul mul`: multiplies two .npy files by the shape rules of numpy.matmul.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

@@ -1,7 +1,7 @@
 // `tilemul peak`: the rate of each matrix instruction of a device, and of its memory.
 #include "peak/peak.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <memory>

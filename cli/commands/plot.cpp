@@ -1,5 +1,5 @@
 // `tilemul plot`: draws saved results, on any machine.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 

@@ -1,6 +1,6 @@
 #include "plot/pictures.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -48,9 +48,8 @@ struct Sweep {
     std::vector<Curve> curves{{"tilemul", concat("linespoints lw 2.5 ps 0.7 pt 7 ", colour(0))}};
     for (const PeerInfo& peer : results.peers) {
       const std::size_t i = curves.size();
-      curves.push_back(
-          {legend_entry(peer),
-           concat("linespoints lw 1.2 ps 0.7 pt ", hollow_marker(i), " ", colour(i))});
+      curves.push_back({legend_entry(peer),
+                        concat("linespoints lw 1.2 ps 0.7 pt ", hollow_marker(i), " ", colour(i))});
     }
     std::vector<Tick> ticks;
     double highest = limit;
@@ -129,10 +128,10 @@ std::string ratio_axis(char axis, const Rows& rows) {
     high = std::max(high, *row->ratio());
   }
   const double span = std::max(high / low, 1.2);
-  const std::vector<double> steps =
-      span < 3 ? std::vector{1.0, 1.1, 1.2, 1.3, 1.4, 1.6, 1.8, 2.0, 2.5, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0}
-      : span < 20 ? std::vector{1.0, 1.5, 2.0, 3.0, 5.0, 7.0}
-                  : std::vector{1.0, 3.0};
+  const std::vector<double> steps = span < 3 ? std::vector{1.0, 1.1, 1.2, 1.3, 1.4, 1.6, 1.8, 2.0,
+                                                           2.5, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0}
+                                    : span < 20 ? std::vector{1.0, 1.5, 2.0, 3.0, 5.0, 7.0}
+                                                : std::vector{1.0, 3.0};
   std::vector<Tick> ticks;
   for (const double decade : {0.001, 0.01, 0.1, 1.0, 10.0, 100.0}) {
     for (const double step : steps) ticks.push_back({concat(decade * step, "×"), decade * step});

@@ -1,6 +1,6 @@
 #include "report/results_file.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <limits>
