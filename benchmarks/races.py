@@ -48,7 +48,11 @@ class Case:
             return flat.reshape(*batch, rows, cols)
 
         m, n, k = self.m, self.n, self.k
-        return matrix(a, self.layout[0], m, k), matrix(b, self.layout[1], k, n), matrix(c, "N", m, n)
+        return (
+            matrix(a, self.layout[0], m, k),
+            matrix(b, self.layout[1], k, n),
+            matrix(c, "N", m, n),
+        )
 
 
 def wait_for_other_threads() -> None:
@@ -129,7 +133,9 @@ class HostTrack:
 
 
 class EagerCudaTrack(HostTrack):
-    description = "back-to-back calls from Python by the wall clock; operands rotated past the cache"
+    description = (
+        "back-to-back calls from Python by the wall clock; operands rotated past the cache"
+    )
     most_calls = 128
 
     def __init__(self, device: str) -> None:
@@ -140,7 +146,9 @@ class EagerCudaTrack(HostTrack):
     def operand_sets(self, case: Case) -> list[Operands]:
         dtype = getattr(self.torch, NAMES[case.dtype])
         sizes = case.sizes()
-        count = min(math.ceil(4 * self.cache_bytes / (sum(sizes) * dtype.itemsize)), self.most_calls)
+        count = min(
+            math.ceil(4 * self.cache_bytes / (sum(sizes) * dtype.itemsize)), self.most_calls
+        )
         # Each operand starts on a multiple of 256 bytes, as one from the allocator would.
         pools = [
             self.torch.randn(count, -(-size // 128) * 128, dtype=dtype, device="cuda")[:, :size]

@@ -1,9 +1,8 @@
 """Triton has no matmul of its own, so this is the tiled kernel that its users start from."""
 
-# mypy: ignore-errors
-# Triton reads the annotations as part of the kernel.
-
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import triton
 import triton.language as tl
@@ -19,8 +18,9 @@ CONFIGURATIONS = [
 ]
 
 
-@triton.jit
-def kernel(
+# Triton reads annotations as part of the kernel, so only the constants have them.
+@triton.jit  # type: ignore[untyped-decorator]
+def kernel(  # type: ignore[no-untyped-def]
     a,
     b,
     c,
@@ -59,7 +59,7 @@ def kernel(
     tl.store(c_tile, sums.to(c.dtype.element_ty), mask=(rows < m)[:, None] & (cols < n)[None, :])
 
 
-def multiply(configuration, a, b, out):
+def multiply(configuration: tuple[int, ...], a: Any, b: Any, out: Any) -> Any:
     block_m, block_n, block_k, warps, stages = configuration
     (m, k), n = a.shape[-2:], b.shape[-1]
     grid = (triton.cdiv(m, block_m) * triton.cdiv(n, block_n), out.numel() // (m * n))
@@ -69,7 +69,7 @@ def multiply(configuration, a, b, out):
     return out
 
 
-def routines(dtype):
+def routines(dtype: str) -> dict[str, Callable[..., Any]]:
     # In f32 the largest tile's sums and operands do not fit in registers.
     usable = CONFIGURATIONS[1:] if dtype == "f32" else CONFIGURATIONS
     return {"{}x{}x{}".format(*each): partial(multiply, each) for each in usable}

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstring>
 
+#include "api/broadcast.hpp"
 #include "core/elements.hpp"
 #include "core/text.hpp"
 #include "formats/npy_header.hpp"
@@ -98,7 +99,7 @@ std::shared_ptr<void> allocate_elements(const std::vector<int64_t>& shape, int e
   const double bytes = count_elements(shape) * element_bytes;
   const auto available = static_cast<double>(available_host_memory());
   if (bytes > available) {
-    fail(ErrorCode::out_of_memory, "an array of shape ", format_shape(shape), " needs ",
+    fail(ErrorCode::out_of_memory, "an array of shape ", to_string(shape), " needs ",
          format_bytes(bytes), " of memory, and the host has ", format_bytes(available));
   }
   return allocate_host_memory(static_cast<int64_t>(bytes));
@@ -108,13 +109,13 @@ std::shared_ptr<void> read_elements(InputFile& file, const NpyHeader& header, in
   const double needed = count_elements(header.shape) * element_bytes;
   const auto require = [&](int64_t present) {
     if (static_cast<double>(present) >= needed) return;
-    refuse(file.path(), " is cut off: shape ", format_shape(header.shape), " needs ",
+    refuse(file.path(), " is cut off: shape ", to_string(header.shape), " needs ",
            format_bytes(needed), " of data, and ",
            format_bytes(needed - static_cast<double>(present)),
            " of that are missing; save or copy it again");
   };
   if (count_elements(header.shape, 1) * element_bytes >= 0x1p62) {
-    refuse(file.path(), " claims shape ", format_shape(header.shape),
+    refuse(file.path(), " claims shape ", to_string(header.shape),
            ", which no array can have; save it again");
   }
   if (file.size()) require(*file.size() - header.data_offset);

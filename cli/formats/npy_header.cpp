@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "api/broadcast.hpp"
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "strings.hpp"
@@ -134,8 +135,8 @@ NpyHeader read_npy_header(InputFile& file) {
   }
   const std::string length_bytes = read_exactly(version == 1 ? 2 : 4);
   std::int64_t length = 0;
-  for (auto byte = length_bytes.rbegin(); byte != length_bytes.rend(); ++byte) {
-    length = length << 8 | static_cast<unsigned char>(*byte);
+  for (std::size_t i = 0; i < length_bytes.size(); ++i) {
+    length |= std::int64_t{static_cast<unsigned char>(length_bytes[i])} << (8 * i);
   }
   if (length > longest_header) {
     refuse(path, " claims a header of ", length, " bytes, and the limit is ", longest_header,
@@ -151,19 +152,12 @@ std::string format_npy_header(const NpyHeader& header) {
   constexpr std::int64_t alignment = 64;
   std::string text = concat("{'descr': '", header.descr,
                             "', 'fortran_order': ", header.fortran_order ? "True" : "False",
-                            ", 'shape': ", format_shape(header.shape), ", }");
+                            ", 'shape': ", to_string(header.shape), ", }");
   const std::int64_t length =
       round_up(prefix_bytes + std::ssize(text) + 1, alignment) - prefix_bytes;
   text.resize(length - 1, ' ');
   return concat(magic, '\1', '\0', static_cast<char>(length & 0xff), static_cast<char>(length >> 8),
                 text, '\n');
-}
-
-std::string format_shape(const std::vector<std::int64_t>& shape) {
-  std::vector<std::string> lengths;
-  lengths.reserve(shape.size());
-  for (const std::int64_t length : shape) lengths.push_back(concat(length));
-  return "(" + join(lengths, ", ") + (shape.size() == 1 ? ",)" : ")");
 }
 
 }  // namespace tilemul::cli

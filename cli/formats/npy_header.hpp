@@ -22,7 +22,4 @@ NpyHeader read_npy_header(InputFile& file);
 // In version 1, padded as NumPy pads it.
 std::string format_npy_header(const NpyHeader& header);
 
-// As NumPy writes it: "(3,)" or "(2, 3)".
-std::string format_shape(const std::vector<std::int64_t>& shape);
-
 }  // namespace tilemul::cli

@@ -28,7 +28,7 @@ std::optional<std::int64_t> read_with_marks(const std::string& text, char decima
   const std::vector<std::string> scientific = split(text, 'e');
   const std::vector<std::string> parts = split(scientific[0], decimal);
   if (scientific.size() > 2 || parts.size() > 2) return std::nullopt;
-  std::string digits = without_groups(parts[0], group);
+  std::string digits = scientific.size() == 2 ? parts[0] : without_groups(parts[0], group);
   std::string fraction = parts.size() == 2 ? parts[1] : "";
   if (scientific.size() == 2) {
     const std::string& power = scientific[1];

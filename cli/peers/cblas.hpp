@@ -12,7 +12,7 @@ std::shared_ptr<Peer> make_cblas_peer(const SharedLibrary& library, PeerInfo inf
 // SciPy's build of OpenBLAS puts a prefix on its symbols.
 template <class Function>
 Function* find_blas_symbol(const SharedLibrary& library, const std::string& name) {
-  Function* plain = library.find<Function>(name.c_str());
+  auto* plain = library.find<Function>(name.c_str());
   return plain != nullptr ? plain : library.find<Function>(("scipy_" + name).c_str());
 }
 

@@ -83,8 +83,8 @@ class Blis {
   // `wanted` is null for its own choice.
   std::shared_ptr<Peer> make_peer(const char* wanted, const std::string& path) const {
     const std::string kernels = name_of_id_(start(wanted));
-    const std::string warning =
-        both(outdated_warning(version_(), "1.0"), kernels == "generic" ? "generic kernels in plain C" : "");
+    const std::string warning = both(outdated_warning(version_(), "1.0"),
+                                     kernels == "generic" ? "generic kernels in plain C" : "");
     const std::string name = wanted != nullptr ? "BLIS-" + kernels : "BLIS";
     return make_cblas_peer(library_, {name, version_(), kernels, path, warning});
   }

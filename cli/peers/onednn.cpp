@@ -50,7 +50,7 @@ int type_code(DType dtype) {
 PeerInfo describe(const SharedLibrary& library) {
   const Version* (*get_version)() = nullptr;
   int (*get_isa)() = nullptr;
-  const char* (*name_isa)(int) = library.find<const char*(int)>("dnnl_cpu_isa2str");
+  auto* name_isa = library.find<const char*(int)>("dnnl_cpu_isa2str");
   library.bind(get_version, "dnnl_version");
   library.bind(get_isa, "dnnl_get_effective_cpu_isa");
   const Version& v = *get_version();

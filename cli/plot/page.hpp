@@ -38,7 +38,7 @@ class Page {
     int columns = 1;
     double panel_width = 8;  // All in inches.
     double panel_height = 4.5;
-    double left = 0.9;   // Room for the axes' labels beside
+    double left = 1.1;   // Room for the axes' labels beside
     double below = 0.7;  // and below each panel.
   };
 

@@ -72,23 +72,28 @@ struct Sweep {
   }
 };
 
+// By the length that varies.
+std::map<int64_t, const Row*> gemv_panel_rows(const Rows& rows, bool input_fixed, int64_t fixed) {
+  std::map<int64_t, const Row*> by_length;
+  for (const Row* row : rows) {
+    const int64_t in = row->product.k;
+    const int64_t out = std::max(row->product.m, row->product.n);
+    if ((input_fixed ? in : out) == fixed) by_length.emplace(input_fixed ? out : in, row);
+  }
+  return by_length;
+}
+
 Picture gemv_page(const Results& results, const Rows& rows, DType dtype, bool vector_first) {
   const char* routine = vector_first ? "gemv_t" : "gemv";
   Page page(results,
             concat(to_string(dtype), vector_first ? " vector @ matrix (" : " matrix @ vector (",
                    routine, ")"),
-            {gemv_fixed_lengths.size(), 2, 4.3, 1.75, 0.85, 0.8});
+            {gemv_fixed_lengths.size(), 2, 4.3, 1.75, 0.95, 0.8});
   const Sweep sweep{&Row::gb_s, results.limits.gb_s, "measured memory limit"};
   for (const int64_t fixed : gemv_fixed_lengths) {
     for (const bool input_fixed : {true, false}) {
-      std::map<int64_t, const Row*> by_length;
-      for (const Row* row : rows) {
-        const int64_t in = row->product.k;
-        const int64_t out = vector_first ? row->product.n : row->product.m;
-        if ((input_fixed ? in : out) == fixed) by_length.emplace(input_fixed ? out : in, row);
-      }
       sweep.add_panel(
-          page, results, by_length,
+          page, results, gemv_panel_rows(rows, input_fixed, fixed),
           fmt::format("set title '{} length {}'\nset xlabel '{} length'\n"
                       "set ylabel 'GB/s'\nset xtics rotate by 45 right font ',10'",
                       input_fixed ? "input" : "output", fixed, input_fixed ? "output" : "input"));
@@ -106,7 +111,7 @@ Picture square_page(const Results& results, const Rows& rows, DType dtype) {
   const auto layouts = group_by(rows, [](const Case& product) { return product.layout; });
   const int panels = static_cast<int>(layouts.size());
   Page page(results, concat(to_string(dtype), " square products"),
-            {(panels + 1) / 2, std::min(panels, 2), panels == 1 ? 8 : 4.3, 2.8, 0.85, 0.65});
+            {(panels + 1) / 2, std::min(panels, 2), panels == 1 ? 8 : 4.3, 2.8, 0.95, 0.65});
   const Sweep sweep{[](const Row& row, const Timing& timing) { return row.gflops(timing) / 1e3; },
                     compute_limit(results, dtype) / 1e3, "measured limit"};
   for (const auto& [layout, members] : layouts) {

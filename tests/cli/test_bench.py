@@ -18,8 +18,8 @@ from workbench import need, run
 @pytest.fixture(scope="module")
 def blas(tmp_path_factory):
     library = tmp_path_factory.mktemp("peer") / "libfake.so"
-    compiler = need(shutil.which("cc"), "a C compiler")
-    run(compiler, "-shared", "-fPIC", Path(__file__).with_name("fake_blas.c"), "-o", library)
+    compiler = need(shutil.which("c++"), "a C++ compiler")
+    run(compiler, "-shared", "-fPIC", Path(__file__).with_name("fake_blas.cpp"), "-o", library)
     return library
 
 
@@ -162,7 +162,7 @@ def test_refusals_come_before_the_run(flags, words):
 
 def test_installed_peers_do_the_same_job():
     flags = ["--dtype", "f32,f64,bf16", "--layout", "NT,TN", "--rounds", 1, "--turn-ms", 1]
-    results = as_json("bench", "2x33x17x9", "33x1x9", *flags)
+    results = as_json("bench", "2x33x17x9", "33x1x9", *flags, "--threads", 1)
     if not results["peers"]:
         pytest.skip("no peer is installed")
     timings = [timing for row in results["rows"] for timing in row["peers"].values()]

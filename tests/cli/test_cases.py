@@ -73,7 +73,9 @@ SPELLINGS = {
     "numpy": "# " + CLEAN.replace(",", " ").replace("4096", "4.096000000000000000e+03"),
     "markdown": "| m | n | k | dtype | layout | batch | count |\n|---|--:|\n"
     "| 16 | 4096 | 1024 | bf16 | NT | 1 | 3 |\n| 8 | 8 | 8 | f32 | NN | 100 | 1 |\n",
-    "numbers": CLEAN.replace("4096", '"4,096"').replace("1024", "1024.0").replace("100", "1e2"),
+    "numbers": CLEAN.replace("4096", '"4,096"')
+    .replace("1024", "1024.0")
+    .replace("100", "1.000E+02"),
     "german": CLEAN.replace(",", ";").replace("4096", "4.096").replace("1024", "1\u00a0024,00"),
     "order and extras": 'Note,K,N,M,Count,Batch,Layout,DType\n"a, ""b""\nc",1024,4096,16,3,,NT,'
     "torch.bfloat16\n#2,8,8,8,,100\n",

@@ -18,7 +18,9 @@ def frameworks(*arguments, **options):
 def test_it_writes_what_the_program_reads(tmp_path):
     saved = tmp_path / "out.json"
     flags = ["--layout", "TN", "--dtype", "f32,f16", "--rounds", 1, "--against", "numpy"]
-    assert "against NumPy: 2 cases" in frameworks("9x7x5", "2x1x7x5", *flags, "--json", saved).stdout
+    assert (
+        "against NumPy: 2 cases" in frameworks("9x7x5", "2x1x7x5", *flags, "--json", saved).stdout
+    )
     rows = json.loads(saved.read_text())["rows"]
     assert [row["m"] for row in rows] == [9, 1, 9, 1]
     assert rows[0]["ratio"] == pytest.approx(rows[0]["peers"]["NumPy"]["us"] / rows[0]["us"], 1e-3)

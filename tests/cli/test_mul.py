@@ -159,10 +159,10 @@ def test_the_output_may_be_an_input(tmp_path):
 @pytest.mark.parametrize(
     ("left", "right", "words"),
     [
-        ((2, 3), (4, 5), "columns (3) must equal the second's rows (4)"),
+        ((2, 3), (4, 5), "(2, 3) and b has shape (4, 5); a's columns must equal b's rows"),
         ((3,), (4,), "(3,)"),
-        ((2, 3, 3), (4, 3, 3), "batch lengths 2 and 4"),
-        ((), (3,), "at least one dimension"),
+        ((2, 3, 3), (4, 3, 3), "batch"),
+        ((), (3,), "each needs an axis"),
     ],
 )
 def test_mismatched_shapes(refused, left, right, words):
