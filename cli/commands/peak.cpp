@@ -52,10 +52,13 @@ Instructions chosen_instructions(const std::string& arch, const std::vector<std:
   if (filters.empty()) return chosen;
   Instructions matching;
   for (const std::string& filter : filters) {
-    const auto before = matching.size();
-    std::copy_if(chosen.begin(), chosen.end(), std::back_inserter(matching),
-                 [&](auto* one) { return one->name.find(filter) != std::string::npos; });
-    if (matching.size() == before) matching.push_back(&mma::instruction_named(filter, arch));
+    Instructions found = chosen;
+    std::erase_if(found, [&](auto* one) { return one->name.find(filter) == std::string::npos; });
+    if (found.empty()) found = {&mma::instruction_named(filter, arch)};  // A variant, or an error.
+    for (const mma::Instruction* one : found) {
+      if (std::find(matching.begin(), matching.end(), one) == matching.end())
+        matching.push_back(one);
+    }
   }
   return matching;
 }
