@@ -160,20 +160,19 @@ gpu::KernelSource probe(std::string_view name, std::initializer_list<gpu::Consta
 
 gpu::KernelSource instruction_probe(std::string_view name, const Instruction& instruction,
                                     int threads, Loop loop) {
-  gpu::KernelSource source = probe(
-      name, {{"TM_THREADS", threads},
-             {"TM_CHAINS", loop.chains},
-             {"TM_REPEATS", loop.repeats},
-             {"TM_LANES", instruction.lanes()},
-             {"TM_A_WORDS", words_of(instruction.a) + (instruction.index ? 1 : 0)},
-             {instruction.family == Family::wgmma ? "TM_SHARED_B_COLUMNS" : "TM_B_WORDS",
-              instruction.family == Family::wgmma ? instruction.n() : words_of(instruction.b)},
-             {"TM_C_WORDS", words_of(instruction.c)},
-             {"TM_INPUT_WORD", word_for(instruction.a.format).type},
-             {"TM_SUM_WORD", word_for(instruction.c.format).type},
-             {"TM_ISSUE", statement(instruction)}});
-  source.text.insert(0, concat("// ", instruction.name, "\n"));
-  return source;
+  return probe(name,
+               {{"TM_INSTRUCTION", concat('"', instruction.name, '"')},
+                {"TM_THREADS", threads},
+                {"TM_CHAINS", loop.chains},
+                {"TM_REPEATS", loop.repeats},
+                {"TM_LANES", instruction.lanes()},
+                {"TM_A_WORDS", words_of(instruction.a) + (instruction.index ? 1 : 0)},
+                {instruction.family == Family::wgmma ? "TM_SHARED_B_COLUMNS" : "TM_B_WORDS",
+                 instruction.family == Family::wgmma ? instruction.n() : words_of(instruction.b)},
+                {"TM_C_WORDS", words_of(instruction.c)},
+                {"TM_INPUT_WORD", word_for(instruction.a.format).type},
+                {"TM_SUM_WORD", word_for(instruction.c.format).type},
+                {"TM_ISSUE", statement(instruction)}});
 }
 
 }  // namespace

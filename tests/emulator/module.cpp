@@ -31,7 +31,13 @@ constexpr Rewrite cuda_rewrites[] = {
 };
 
 // A class cannot be the element of a vector.
-constexpr Rewrite hip_rewrites[] = {{"_Float16 __attribute__", "short __attribute__"}};
+constexpr Rewrite hip_rewrites[] = {
+    {"_Float16 __attribute__", "short __attribute__"},
+    // A probe may hold any builtin of the catalogue. The real compiler checks how it spells the
+    // call.
+    {"^#define TM_ISSUE .*",
+     "#define TM_ISSUE tilemul::emulator::host->multiply(TM_INSTRUCTION, &a, &b, &d)"},
+};
 
 constexpr Rewrite metal_rewrites[] = {
     {"#include <[a-z_./]+>", ""},

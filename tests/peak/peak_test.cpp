@@ -93,6 +93,17 @@ TEST(Probes, PassTheirOwnChecksOnEmulatedMetal) {
   }
 }
 
+TEST(Comparison, RunsOnEmulatedAmd) {
+  for (const auto& [name, arch] : {std::pair{"v_swmmac_i32_16x16x64_iu4", "gfx1201"},
+                                   {"v_wmma_f16_16x16x16_f16", "gfx1100"},
+                                   {"v_mfma_f64_16x16x4_f64", "gfx942"}}) {
+    emulator::EmulatedGpu amd(arch);
+    const Instruction& instruction = mma::instruction_named(name, arch);
+    const Operands cases = comparison_operands(instruction, 1);
+    EXPECT_EQ(run_on_gpu(amd, instruction, cases), modelled(instruction, cases)) << name;
+  }
+}
+
 TEST(Limits, ComeFromTheLargestDenseInstruction) {
   EXPECT_EQ(limiting_instructions("sm_90", DType::bf16)[0]->name,
             "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16");

@@ -24,7 +24,7 @@ def issues_per_step(source):
 
 
 def name_of(source):
-    return source.splitlines()[0].removeprefix("// ")
+    return re.search('TM_INSTRUCTION "(.*)"', source)[1]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 // One instruction of the catalogue, as a function on register fragments. The generator defines:
+//   TM_INSTRUCTION                       its name, for a reader or an emulator
 //   TM_LANES                             the threads that issue it together
 //   TM_A_WORDS, TM_B_WORDS, TM_C_WORDS   how many words a lane holds of each operand
 //   TM_INPUT_WORD, TM_SUM_WORD           their types
