@@ -31,8 +31,10 @@ std::optional<double> Limits::share(const Row& row) const {
   if (!row.ours.counts() || rate == gflops.end() || rate->second <= 0 || gb_s <= 0) {
     return std::nullopt;
   }
-  const double of_memory = row.product.bytes() > cached_bytes ? row.gb_s(row.ours) / gb_s : 0;
-  return std::max(row.gflops(row.ours) / rate->second, of_memory);
+  const double of_memory = row.gb_s(row.ours) / gb_s;
+  const double of_rate = row.gflops(row.ours) / rate->second;
+  if (of_memory > of_rate && row.product.bytes() <= cached_bytes) return std::nullopt;
+  return std::max(of_rate, of_memory);
 }
 
 std::vector<std::string> Results::suites() const {

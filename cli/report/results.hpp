@@ -50,7 +50,8 @@ struct Limits {
   std::map<DType, double> gflops{};
   double cached_bytes = 0;  // Operands up to this size may stay in a cache, which is faster.
 
-  // The row's speed as a share of the lower of the two roofs above it.
+  // The row's speed as a share of the lower of the two roofs above it. Empty if that was not
+  // measured, as a cache's bandwidth is not.
   std::optional<double> share(const Row& row) const;
 };
 
