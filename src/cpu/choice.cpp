@@ -13,12 +13,13 @@ namespace {
 using std::int64_t;
 
 // Up to here, packing a B from memory costs more than it saves.
-constexpr int64_t most_streamed_rows = 96;
+constexpr int64_t most_streamed_rows = 192;
 
 // The same for a B in cache.
 constexpr int64_t most_resident_rows = 256;
 
-// Beyond this, tiles win even though they must transpose.
+// Beyond this, tiles win even though they must transpose. From memory, they win from half as many,
+// since their fewer loads leave more buffers for the misses.
 constexpr int64_t most_dot_rows = 12;
 
 // Longer sides choose as this one does, and no estimate can overflow.
@@ -37,8 +38,10 @@ class Chooser {
 
   Choice best() const {
     if (in_order_) return by_tiles();
-    if (m_ == 1 && p_.b.col_stride == 1 && n_ >= kernels_.lanes) return by_rows();
-    if (m_ > most_dot_rows || p_.b.row_stride != 1) return by_tiles();
+    if (rows_suit()) return by_rows();
+    const bool from_memory = k_ * n_ > 2 * cached_elements_ * l2s_in_last_cache;
+    if (m_ > (from_memory ? most_dot_rows / 2 : most_dot_rows) || p_.b.row_stride != 1)
+      return by_tiles();
     const Choice dots = by_dots();
     if (m_ == 1 && k_ >= kernels_.lanes) return dots;
     const Choice tiles = by_tiles();
@@ -61,6 +64,15 @@ class Chooser {
   int64_t pack_a_cycles() const { return copy_cycles(m_, p_.a.row_stride, k_, p_.a.col_stride); }
   int64_t pack_b_cycles() const { return copy_cycles(k_, p_.b.row_stride, n_, p_.b.col_stride); }
   int64_t finish_cycles() const { return copy_cycles(m_, p_.c.row_stride, n_, p_.c.col_stride); }
+
+  // Scaled rows read a distant B faster than tiles do, but load and store their sums more often.
+  bool rows_suit() const {
+    const int64_t elements = k_ * n_;
+    const int64_t most_rows = elements > 4 * cached_elements_ ? max_scaled_rows
+                              : elements > cached_elements_   ? 2
+                                                              : 1;
+    return p_.b.col_stride == 1 && m_ <= most_rows && n_ >= m_ * m_ * kernels_.lanes;
+  }
 
   Method tile_method() const {
     // Words of several elements are summed in another way than single ones.
@@ -118,7 +130,9 @@ class Chooser {
     return {Method::dots, false, pack_a, {}, cycles + (pack_a ? pack_a_cycles() : 0)};
   }
 
-  Choice by_rows() const { return {Method::rows, false, is_narrow(), {}, k_ * vectors(n_)}; }
+  Choice by_rows() const {
+    return {Method::rows, false, is_narrow(), {}, k_ * vectors(n_) * (m_ + 1) / 2};
+  }
 
   const Problem& p_;
   const Kernels& kernels_;

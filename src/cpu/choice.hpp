@@ -17,7 +17,7 @@ enum class Method {
   streamed,  // The same, from memory: a block at a time, fetched ahead of its use.
   packed,    // Tiles read blocks of B that were packed to fit the L2 cache.
   dots,      // Dot products, where A has few rows and both operands run along k.
-  rows,      // A sum of B's rows, where A has one row.
+  rows,      // Sums of B's scaled rows, where A has very few.
 };
 
 // These read B once and use no tiles. Their sums are not in the order of k.

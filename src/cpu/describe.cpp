@@ -17,7 +17,7 @@ MethodText text_of(Method method) {
     case Method::tiny:
       return {"tiny", "the matrices are tiny, so the kernels take them whole"};
     case Method::rows:
-      return {"rows", "a has one row, so b is read once, and its rows are scaled and added"};
+      return {"rows", "a has very few rows, so b is read once, and its rows are scaled and added"};
     case Method::resident:
       return {"resident", "b fits in cache, so tiles read it where it lies"};
     case Method::streamed:

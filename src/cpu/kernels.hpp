@@ -12,6 +12,7 @@ namespace tilemul::cpu {
 inline constexpr int cache_line_bytes = 64;
 inline constexpr int max_tile_rows = 8;  // Every instruction set has a tile of these by one vector.
 inline constexpr int max_tile_vectors = 4;
+inline constexpr int max_scaled_rows = 4;
 
 // A strip prefetches once in this many steps of k. Longer bursts stall it.
 inline constexpr int steps_per_prefetch = 8;
@@ -69,7 +70,7 @@ struct Sweep {
   Matrix b;
   Matrix sums;  // For `rows`, it has room for whole vectors.
   bool accumulate;
-  std::int64_t ahead_bytes;  // From each element of B to one to prefetch, or 0.
+  bool prefetch;  // B comes from afar, and the processor will not fetch it soon enough.
 };
 
 inline constexpr std::int64_t one_panel = -1;
@@ -124,8 +125,8 @@ struct Kernels {
   TileKernels packed;    // These read B from `pack_b`.
   TileKernels in_place;  // These read B where it lies. Their depth is 1, as the sweeps' is.
   int dot_rows;
-  SweepKernel dots[max_tile_rows];  // For A and B that run along k, by rows - 1.
-  SweepKernel rows;                 // For one row, and a B that runs along n.
+  SweepKernel dots[max_tile_rows];    // For A and B that run along k, by rows - 1.
+  SweepKernel rows[max_scaled_rows];  // For a B that runs along n, by rows - 1.
   FinishKernel finish_as_input;
   FinishKernel finish_as_sum;
 };

@@ -11,6 +11,10 @@
 
 namespace tilemul::cpu {
 
+// Roughly how much a core can keep in the last cache, in sizes of its L2. Virtual machines report
+// all of a cache that they share, so it is not asked.
+inline constexpr int l2s_in_last_cache = 16;
+
 struct Machine {
   const InstructionSet* isa = nullptr;
   std::int64_t l2_bytes = 0;  // Of one core.

@@ -236,7 +236,6 @@ void run_sweeps(const Plan& plan, const Piece& piece, std::byte* scratch) {
   const int64_t pass_rows = piece.m <= kernels.dot_rows
                                 ? piece.m
                                 : ceil_div(piece.m, ceil_div(piece.m, kernels.dot_rows));
-  const int64_t ahead_bytes = plan.prefetch ? plan.blocking.nc * piece.b.col_stride : 0;
   for_blocks({0, piece.n}, plan.blocking.nc, [&](Range cols) {
     const Matrix c = from(piece.c, 0, cols.begin);
     const Matrix sums = in_c ? c : buffer;
@@ -249,11 +248,11 @@ void run_sweeps(const Plan& plan, const Piece& piece, std::byte* scratch) {
         const int64_t first = k.begin + stretch.begin;
         for_blocks({0, piece.m}, pass_rows, [&](Range rows) {
           const SweepKernel kernel =
-              plan.method == Method::dots ? kernels.dots[rows.size - 1] : kernels.rows;
+              (plan.method == Method::dots ? kernels.dots : kernels.rows)[rows.size - 1];
           kernel({cols.size, stretch.size,
                   from(plan.pack_a ? packed : a, rows.begin, stretch.begin),
                   from(piece.b, first, cols.begin), from(sums, rows.begin, 0), first > 0,
-                  ahead_bytes});
+                  plan.prefetch});
         });
       });
     });

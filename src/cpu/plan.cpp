@@ -125,39 +125,35 @@ Blocking block_sweeps(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   constexpr int64_t most_k = 16384;
   const int64_t kc = std::min(plan.part_k, most_k);
   const int64_t sum_bytes = plan.kernels->sum_bytes;
-  if (p.m == 1) {
-    const int64_t nc = even_block(plan.piece_n, l1_share_bytes >> __builtin_ctz(sum_bytes), 32);
-    return {1, nc, kc, kc, nc, nc, 1};
+  const int64_t in_l1 = l1_share_bytes >> __builtin_ctz(sum_bytes);
+  if (p.m == 1 || plan.method == Method::rows) {
+    const int64_t nc = even_block(plan.piece_n, p.m == 1 ? in_l1 : 2 * in_l1 / p.m, 32);
+    return {p.m, nc, kc, kc, nc, nc, p.m};
   }
   // Reading A from the L2 cache would take buffers that B's misses need.
-  const int64_t a_bytes = p.m * kc * sum_bytes;
-  const int64_t dot_k = a_bytes <= l1_share_bytes
-                            ? kc
-                            : even_block(kc, l1_share_bytes * 3 / 2 / (p.m * sum_bytes), 64);
-  // One block of columns is fetched while the one before is multiplied.
-  int64_t nc = 2 * rows_in_common;
-  if (plan.prefetch || dot_k < kc)
-    nc = std::min(nc, round_up(l2_bytes / int64_t{16} / (kc * size_of(p.input)) + 1, 12));
-  nc = std::min(nc, plan.piece_n);
+  const int64_t dot_k = p.m * kc <= 2 * in_l1 ? kc : even_block(kc, 3 * in_l1 / 2 / p.m, 64);
+  // A second pass, for more rows, should find B in cache.
+  const int64_t columns = p.m > plan.kernels->dot_rows
+                              ? round_up(l2_bytes / 8 / (dot_k * size_of(p.input)) + 1, 12)
+                              : 5 * rows_in_common;
+  const int64_t nc = std::min(columns, plan.piece_n);
   return {p.m, nc, kc, dot_k, nc, nc, p.m};
 }
 
 Blocking block_streamed(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   const int64_t input_bytes = size_of(p.input);
-  // One strip reads B fastest in a few long rows, and its sums stay in the L1 cache. With more
-  // strips, loading and storing the sums would cost too much.
+  // One strip reads B fastest in a few long rows, with its sums in the L1 cache. More strips would
+  // spend too long loading and storing theirs, so they take deep blocks, an eighth of the L2 cache.
   const bool one_strip = p.m <= plan.tiling.mr;
-  const int64_t rows = (one_strip ? 8 : 128);
-  const int64_t columns =
-      (one_strip ? std::max<int64_t>(l1_share_bytes / plan.kernels->sum_bytes / p.m, 768)
-                 : l2_bytes / 8 / rows / input_bytes);
+  const int64_t depth = one_strip ? steps_per_prefetch : 128;
+  const int64_t columns = one_strip ? l1_share_bytes * 3 / 2 / plan.kernels->sum_bytes / p.m
+                                    : l2_bytes / 8 / depth / input_bytes;
   const int64_t nc =
       even_block(plan.piece_n, std::max<int64_t>(columns, plan.tiling.nr), plan.tiling.nr);
-  // Short rows lie together, so more of them make no more streams.
-  const int64_t row_bytes = std::max(nc, std::abs(p.b.row_stride)) * input_bytes;
-  const int64_t kc =
-      std::max(rows, int64_t{32768} / row_bytes / steps_per_prefetch * steps_per_prefetch);
-  return {plan.piece_m, nc, std::min(kc, plan.part_k), 0, nc, nc, plan.piece_m};
+  // Short rows need more of them to make a block worth its overhead.
+  const int64_t rows =
+      std::max(depth, round_up(l1_share_bytes / (nc * input_bytes), steps_per_prefetch));
+  return {plan.piece_m, nc, std::min(rows, plan.part_k), 0, nc, nc, plan.piece_m};
 }
 
 Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
@@ -270,10 +266,11 @@ void complete(Plan& plan, const Problem& p, const Machine& machine, int threads,
   share_work(plan, p, cycles * static_cast<double>(p.batch), threads);
   if (!nested) return;
 
-  // With one row, the processor's own prefetcher does better.
-  plan.prefetch =
-      (bytes > static_cast<double>(machine.l2_bytes) && !(sweeps(plan.method) && p.m == 1));
-
+  // The processor's own prefetcher keeps up with a sweep, unless that has many rows and B is in
+  // memory.
+  const auto cached_bytes = static_cast<double>(machine.l2_bytes);
+  plan.prefetch = (sweeps(plan.method) ? p.m > 2 && bytes > l2s_in_last_cache * cached_bytes
+                                       : bytes > cached_bytes);
   const int64_t l2_bytes = std::min(machine.l2_bytes, most_l2_bytes);
   plan.blocking = sweeps(plan.method)               ? block_sweeps(plan, p, l2_bytes)
                   : plan.method == Method::streamed ? block_streamed(plan, p, l2_bytes)

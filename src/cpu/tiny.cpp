@@ -62,9 +62,9 @@ void run_dots(const Kernels& kernels, const Tile& whole, int64_t m, int64_t b_co
               const Matrix& sums) {
   const Matrix b{const_cast<std::byte*>(whole.b), whole.b_row_stride, b_col_stride};
   Sweep sweep =
-      m <= whole.n
-          ? Sweep{whole.n, whole.steps, whole.a, b, sums, false, 0}
-          : Sweep{m, whole.steps, transposed(b), transposed(whole.a), transposed(sums), false, 0};
+      m <= whole.n ? Sweep{whole.n, whole.steps, whole.a, b, sums, false, false}
+                   : Sweep{m,     whole.steps, transposed(b), transposed(whole.a), transposed(sums),
+                           false, false};
   const int64_t most_rows = kernels.dot_rows * 3 / 4;  // Those that take four columns at a time.
   int64_t left = std::min(m, whole.n);
   while (left > most_rows) {

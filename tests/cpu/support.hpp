@@ -60,6 +60,7 @@ inline std::vector<verify::Case> cases_of_each_method(DType input) {
       {.m = 3, .n = 7, .k = 83, .b = t},
       {.m = 150, .n = 37, .k = 71},
       {.m = 3, .n = 531, .k = 67},
+      {.m = 2, .n = 301, .k = 77},
       {.m = 15, .n = 299, .k = 141},
       {.m = 101, .n = 135, .k = 139},
       {.m = 67, .n = 71, .k = 141, .a = t, .b = t},

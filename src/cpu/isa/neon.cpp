@@ -38,7 +38,8 @@ struct Neon {
   TILEMUL_INLINE static void store(T* to, Vector vector, int count) {
     Memory::store(to, vector, count);
   }
-  TILEMUL_INLINE static void store(Float16* to, float32x4_t vector, int count) {
+  template <class Vector>
+  TILEMUL_INLINE static void store(Float16* to, Vector vector, int count) {
     Memory::store(&to->bits, vreinterpret_u16_f16(vcvt_f16_f32(vector)), count);
   }
 };

@@ -26,7 +26,7 @@ class DotsOf {
       }
       int64_t p = 0;
       for (; p + S::lanes <= dots.k; p += S::lanes) {
-        if (dots.ahead_bytes != 0) prefetch(b, p * sizeof(BElement) + dots.ahead_bytes);
+        if (dots.prefetch) prefetch(dots, b, p);
         step(tile, dots.a, b, p, S::lanes);
       }
       if (p < dots.k) step(tile, dots.a, b, p, static_cast<int>(dots.k - p));
@@ -39,7 +39,9 @@ class DotsOf {
   static constexpr int group = S::sums_at_once;
   using Sums = Vector[rows][(cols + group - 1) / group * group];
 
-  TILEMUL_INLINE static void prefetch(const std::byte* const (&b)[cols], int64_t offset) {
+  TILEMUL_INLINE static void prefetch(const Sweep& dots, const std::byte* const (&b)[cols],
+                                      int64_t p) {
+    const int64_t offset = S::template further<BElement>(p, dots.k, dots.b.col_stride);
     TILEMUL_UNROLL for (const std::byte* column : b) __builtin_prefetch(column + offset, 0, 2);
   }
 

@@ -1,17 +1,19 @@
-// One row of A times a B that runs along n: B's rows are scaled and added to the sums.
+// A few rows of A times a B that runs along n: B's rows are scaled and added to the sums.
 #pragma once
 
 #include "cpu/kernels/simd.hpp"
 
 namespace tilemul::cpu {
 
-template <class S, class BElement>
+template <class S, class BElement, int rows, int streams>
 class RowsOf {
  public:
   static void run(const Sweep& arguments) {
     const Sweep sweep = arguments;  // Stores of sums cannot change a copy.
-    for (int64_t j = 0; j < sweep.n && !sweep.accumulate; j += S::lanes) {
-      S::store(sweep.sums.data + j * sizeof(Sum), Vector{});
+    for (int i = 0; i < rows && !sweep.accumulate; ++i) {
+      for (int64_t j = 0; j < sweep.n; j += S::lanes) {
+        S::store(sweep.sums.data + i * sweep.sums.row_stride + j * sizeof(Sum), Vector{});
+      }
     }
     // Each stream goes through its own stretch of k, so that it reads one long run of memory.
     const int64_t stretch = sweep.k / streams;
@@ -23,37 +25,45 @@ class RowsOf {
   using Sum = typename S::Sum;
   using Vector = typename S::Vector;
 
-  // On Zen 5, 2 streams read memory at 20 GB/s, 4 at 28, 8 at 31 and 16 at 25.
-  static constexpr int streams = 8;
-
   template <int count>
   TILEMUL_INLINE static void add_rows(const Sweep& sweep, int64_t first, int64_t apart) {
-    Vector scales[count];
-    TILEMUL_UNROLL for (int i = 0; i < count; ++i) {
-      scales[i] = S::broadcast(sweep.a.data + (first + i * apart) * sweep.a.col_stride);
+    Vector scales[count][rows];
+    TILEMUL_UNROLL for (int s = 0; s < count; ++s) {
+      const std::byte* column = sweep.a.data + (first + s * apart) * sweep.a.col_stride;
+      TILEMUL_UNROLL for (int i = 0; i < rows; ++i) scales[s][i] =
+          S::broadcast(column + i * sweep.a.row_stride);
     }
     const std::byte* b = sweep.b.data + first * sweep.b.row_stride;
     const int64_t b_apart = apart * sweep.b.row_stride;
-    std::byte* sums = sweep.sums.data;
-    int64_t left = sweep.n;
-    for (; left >= S::lanes; left -= S::lanes) {
-      add_vectors(scales, b, b_apart, sums, S::lanes);
-      b += S::lanes * sizeof(BElement);
-      sums += sizeof(Vector);
+    int64_t j = 0;
+    for (; j + S::lanes <= sweep.n; j += S::lanes) {
+      if (rows > 2 && sweep.prefetch) {
+        const std::byte* ahead = b + S::template further<BElement>(j, sweep.n, sweep.b.row_stride);
+        TILEMUL_UNROLL for (int s = 0; s < count; ++s)
+            __builtin_prefetch(ahead + s * b_apart, 0, 2);
+      }
+      add_vectors(sweep, scales, b, b_apart, j, S::lanes);
     }
-    if (left > 0) add_vectors(scales, b, b_apart, sums, static_cast<int>(left));
+    if (j < sweep.n) add_vectors(sweep, scales, b, b_apart, j, static_cast<int>(sweep.n - j));
   }
 
   // The old sums come last, so that short rows do not wait for one another.
   template <int count>
-  TILEMUL_INLINE static void add_vectors(const Vector (&scales)[count], const std::byte* b,
-                                         int64_t b_apart, std::byte* sums, int elements) {
-    Vector terms = scales[0] * S::template load<BElement>(b, elements);
-    TILEMUL_UNROLL for (int i = 1; i < count; ++i) {
-      terms =
-          S::multiply_add(scales[i], S::template load<BElement>(b + i * b_apart, elements), terms);
+  TILEMUL_INLINE static void add_vectors(const Sweep& sweep, const Vector (&scales)[count][rows],
+                                         const std::byte* b, int64_t b_apart, int64_t j,
+                                         int elements) {
+    Vector terms[rows];
+    TILEMUL_UNROLL for (int s = 0; s < count; ++s) {
+      const Vector of_b =
+          S::template load<BElement>(b + s * b_apart + j * sizeof(BElement), elements);
+      TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+        terms[i] = s == 0 ? scales[s][i] * of_b : S::multiply_add(scales[s][i], of_b, terms[i]);
+      }
     }
-    S::store(sums, S::load(sums) + terms);
+    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+      std::byte* sums = sweep.sums.data + i * sweep.sums.row_stride + j * sizeof(Sum);
+      S::store(sums, S::load(sums) + terms[i]);
+    }
   }
 };
 

@@ -47,6 +47,14 @@ struct Simd {
     return remaining < room ? static_cast<int>(remaining) : room;
   }
 
+  // Where a sweep prefetches when it is at `index` in a line: further on, or in the next line.
+  template <class Element>
+  TILEMUL_INLINE static int64_t further(int64_t index, int64_t length, int64_t line_stride) {
+    constexpr int64_t bytes = sizeof(Element);
+    const int64_t ahead = index + 2048 / bytes;  // The best of 512 to 4096 on Zen 5.
+    return ahead < length ? ahead * bytes : (ahead - length) * bytes + line_stride;
+  }
+
   TILEMUL_INLINE static Vector broadcast(T value) { return repeat(value, Lanes{}); }
 
   TILEMUL_INLINE static Vector broadcast(const std::byte* from) {

@@ -33,6 +33,13 @@ class Table {
   static constexpr int dot_rows = Isa::registers / 4;
   static constexpr int dot_cols(int rows) { return rows * 4 <= dot_rows * 3 ? 4 : 3; }
 
+  // Each stream of B takes a register for each row. On Zen 5, 2 streams read memory at 20 GB/s,
+  // 4 at 28, 8 at 31 and 16 at 25.
+  static constexpr int streams(int rows) {
+    const int fit = (Isa::registers - 2) / rows - 1;
+    return fit < 8 ? fit : 8;
+  }
+
   template <class Words, class BElement, int vectors = tile_vectors, int rows = max_tile_rows>
   static constexpr void add_strips(TileKernels& tiles) {
     constexpr bool widening = sizeof(BElement) < sizeof(typename Words::S::Sum);
@@ -66,9 +73,11 @@ class Table {
   }
 
   template <class S, class Input, int rows = dot_rows>
-  static constexpr void add_dots(Kernels& all) {
+  static constexpr void add_sweeps(Kernels& all) {
     all.dots[rows - 1] = DotsOf<S, Input, rows, dot_cols(rows)>::run;
-    if constexpr (rows > 1) add_dots<S, Input, rows - 1>(all);
+    if constexpr (rows <= max_scaled_rows)
+      all.rows[rows - 1] = RowsOf<S, Input, rows, streams(rows)>::run;
+    if constexpr (rows > 1) add_sweeps<S, Input, rows - 1>(all);
   }
 
   template <class Words>
@@ -82,8 +91,8 @@ class Table {
     all.packed = tile_kernels<Words, typename S::Sum>();
     all.in_place = tile_kernels<Widened<Isa, Input>, Input>();
     all.dot_rows = dot_rows;
-    add_dots<S, Input>(all);
-    all.rows = RowsOf<S, Input>::run;
+    add_sweeps<S, Input>(all);
+
     all.finish_as_input = Finisher<S, Input>::run;
     all.finish_as_sum = Finisher<S, typename S::Sum>::run;
     return all;
