@@ -5,6 +5,7 @@ Operands arrive as NumPy arrays on the host, and as PyTorch tensors on an NVIDIA
 
 import importlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,17 @@ class Framework:
 
     def version(self) -> str:
         return str(self.module.__version__)
+
+    def library(self) -> str:
+        """The BLAS that does its work, where that is known."""
+        return ""
+
+    def describe(self) -> dict[str, str]:
+        facts = {"name": self.name, "version": self.version(), "kernel": self.library()}
+        processor = Path("/proc/cpuinfo")
+        if "mkl" in facts["kernel"] and processor.exists() and "AMD" in processor.read_text():
+            facts["warning"] = "generic kernels for this processor"
+        return {key: value for key, value in facts.items() if value}
 
     def adopt(self, array: Any) -> Any:
         """The same values and layout as an array of its own. This is not timed."""
@@ -62,6 +74,17 @@ class NumPy(Framework):
     name, module_name = "NumPy", "numpy"
     devices = ("cpu",)
 
+    def library(self) -> str:
+        try:
+            pools = importlib.import_module("threadpoolctl").threadpool_info()
+        except ImportError:
+            return ""
+        blas = [pool for pool in pools if pool["internal_api"] in ("openblas", "mkl", "blis")]
+        # A wheel brings its own. Elsewhere, there is one for the whole environment.
+        blas.sort(key=lambda pool: "numpy" not in pool["filepath"])
+        keys = "internal_api", "version", "architecture"
+        return " ".join(str(pool[key]) for pool in blas[:1] for key in keys if pool.get(key))
+
     def routines(self, dtype: str) -> dict[str, Multiply]:
         if dtype not in ("f32", "f64"):
             raise UnsupportedError(f"only plain loops for {dtype}")
@@ -79,6 +102,9 @@ class PyTorch(Framework):
         settings = self.module.backends.cuda.matmul
         settings.allow_fp16_reduced_precision_reduction = False
         settings.allow_bf16_reduced_precision_reduction = False
+
+    def library(self) -> str:
+        return "mkl" if self.device == "cpu" and self.module.backends.mkl.is_available() else ""
 
     def adopt(self, array: Any) -> Any:
         if not isinstance(array, np.ndarray):

@@ -14,6 +14,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -160,7 +161,7 @@ def describe(tilemul: Any, device: Any, peers: list[Any], method: dict[str, str]
         "date": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
         "device": {"id": device.device, "name": device.name, "arch": device.arch},
         "method": method,
-        "peers": [{"name": peer.name, "version": peer.version()} for peer in peers],
+        "peers": [peer.describe() for peer in peers],
         "complete": True,
     }
 
@@ -192,8 +193,9 @@ def main() -> int:
         method["threads"] = str(ours.module.get_num_threads())
     results = describe(ours.module, device, peers, method)
     table = sys.stderr if arguments.json == "-" else sys.stdout
-    rivals = ", ".join("{name} {version}".format(**peer) for peer in results["peers"])
-    print(f"tilemul {results['tilemul']} on {device.name}, against {rivals}", file=table)
+    print(f"tilemul {results['tilemul']} on {device.name}", file=table)
+    for facts in results["peers"]:
+        print("peer:", ", ".join(facts.values()), file=table)
     print(COLUMNS.format("", "µs", "GFLOP/s", "error", "best peer", "µs", "ratio"), file=table)
     rows = []
     try:
@@ -201,7 +203,7 @@ def main() -> int:
             rows.append(make_row(case, races.race(case, ours, peers, track, arguments.rounds)))
             print(format_row(rows[-1]), file=table, flush=True)
     except KeyboardInterrupt:
-        pass
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # A second must not lose the rows.
     finally:
         results["complete"] = len(rows) == len(cases)
         if arguments.json:
