@@ -89,6 +89,8 @@ class Run {
 
   // Compiles every kernel ahead, and finds the cases that cannot run.
   void prepare_cases() {
+    Progress progress({1});
+    progress.show(0, "preparing kernels");
     in_parallel(std::ssize(plan_.cases), [&](std::int64_t i) {
       try {
         Arena::require_room(plan_.cases[i], plan_.device);

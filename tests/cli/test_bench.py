@@ -115,6 +115,7 @@ def test_ctrl_c_keeps_the_finished_rows(tmp_path):
         while b"left" not in progress:
             progress += os.read(terminal, 1000)
         process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGINT)  # As `timeout` would.
         table = process.stdout.read()
     os.close(terminal)
     os.close(screen)
