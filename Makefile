@@ -3,8 +3,9 @@
 #   make                 build everything into build/
 #   make bench           build the program and race it: make bench ARGS="square --device cpu"
 #   make test            the quick tests
-#   make test-full       the tests in full, and the three below
+#   make test-full       the tests in full, and the four below
 #   make test-packages   install the Python package in each way that users do (needs the network)
+#   make test-emulated   the CPU tests under qemu, on older x86 processors and on Arm
 #   make test-asan       the C++ tests under AddressSanitizer and UBSan
 #   make test-tsan       the C++ tests under ThreadSanitizer
 #   make lint, make install [PREFIX=DIR], make package, make clean
@@ -25,7 +26,8 @@ WITH_PYTHON = -DTILEMUL_BUILD_PYTHON=AUTO \
 CTEST = GTEST_BRIEF=1 ctest --parallel $(JOBS) --output-on-failure
 PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
 
-.PHONY: all bench test test-full test-packages test-asan test-tsan lint install package clean
+.PHONY: all bench test test-full test-packages test-emulated test-asan test-tsan
+.PHONY: lint install package clean
 .NOTPARALLEL:
 
 all:
@@ -48,11 +50,15 @@ test:
 test-full: export TILEMUL_TEST_FULL = 1
 test-full:
 	@scripts/setup build python tools
-	@$(MAKE) test test-packages test-asan test-tsan
+	@$(MAKE) test test-packages test-emulated test-asan test-tsan
 
 test-packages:
 	@scripts/setup build python
 	$(PYTEST) -m packages
+
+test-emulated: all
+	@scripts/setup tools
+	scripts/test-emulated
 
 test-asan: SANITIZERS = address,undefined
 test-tsan: SANITIZERS = thread
