@@ -37,6 +37,12 @@ if(TILEMUL_SANITIZE)
 endif()
 
 add_subdirectory(src)
+if(TILEMUL_SANITIZE)
+  # A check on each index of the unrolled microkernels takes many minutes to compile.
+  file(GLOB microkernels src/cpu/isa/*.cpp)
+  set_property(SOURCE ${microkernels} TARGET_DIRECTORY tilemul_objects
+               APPEND PROPERTY COMPILE_OPTIONS -O1 -fno-sanitize=undefined)
+endif()
 set(tilemul_libraries tilemul)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_subdirectory(src/blas)
