@@ -23,7 +23,9 @@ target_sources(tilemul_objects PRIVATE
   families/hopper_setup.cpp
   families/pieces.cpp
   families/portable.cpp
+  families/portable_cost.cpp
   families/portable_design.cpp
+
 )
 
 # Embeds the files of kernels/ as the initialisers {"name", R"(text)"}.

@@ -61,7 +61,7 @@ TEST(Faults, SwappedLanesGiveAWrongResult) {
 
 TEST(Faults, AccessesAreChecked) {
   expect_caught(
-      {{"sm_80", "line < (k_major ? mn_valid_", "line <= (k_major ? mn_valid_", "a read of"},
+      {{"sm_80", "position - shift_) < mn_valid_", "position - shift_) <= mn_valid_", "a read of"},
        {"metal", "if (col < cols_valid_)", "if (col <= cols_valid_)",
         "a write of 2 bytes is out of bounds"},
        {"gfx1100", "place.shared + team * team_bytes", "place.shared + team_bytes",

@@ -34,6 +34,7 @@ struct Call {
 struct Statement {
   std::string opcode;
   std::vector<Argument> arguments;
+  bool skips_on_zero = false;  // The last argument is a predicate, made by comparing an operand.
   void (*run)(const Call& call) = nullptr;
 };
 
@@ -114,7 +115,8 @@ void start_copy(const Call& call) {
                    call.get<std::uint32_t>(2),
                    block.thread().copy_groups};
   const auto* from = call.get<const void*>(1);
-  const auto valid_bytes = call.get<std::uint32_t>(3);
+  auto valid_bytes = call.get<std::uint32_t>(3);
+  if (call.statement->skips_on_zero && valid_bytes != 0) valid_bytes = copy.bytes;
   if (valid_bytes > copy.bytes)
     block.fault(concat("a copy of ", copy.bytes, " bytes reads ", valid_bytes));
   if (valid_bytes != 0) {
@@ -166,6 +168,14 @@ constexpr Opcode opcodes[] = {
 };
 
 Statement parse(const char* text, int operand_count) {
+  constexpr std::string_view comparison = "{ .reg .pred skip; setp.eq.s32 skip, %3, 0; ";
+  if (std::string_view(text).starts_with(comparison) &&
+      std::string_view(text).ends_with(", skip; }")) {
+    Statement statement = parse(text + comparison.size(), operand_count);
+    statement.arguments.back().operands = {3};
+    statement.skips_on_zero = true;
+    return statement;
+  }
   Statement statement;
   statement.opcode.assign(text, std::strcspn(text, " ;"));
   for (const Opcode& opcode : opcodes) {
@@ -194,6 +204,7 @@ Statement parse(const char* text, int operand_count) {
 
 void run_ptx(const char* text, const AsmOperand* operands, int count) {
   static std::unordered_map<const char*, Statement> statements;  // Modules stay loaded.
+  if (*text == '\0') return;  // It only hides a value from the optimiser.
   auto found = statements.find(text);
   if (found == statements.end()) found = statements.emplace(text, parse(text, count)).first;
   found->second.run({&found->second, operands});

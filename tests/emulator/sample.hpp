@@ -9,11 +9,13 @@
 
 namespace tilemul::emulator {
 
+inline bool runs_everything() { return std::getenv("TILEMUL_TEST_FULL") != nullptr; }
+
 // All with TILEMUL_TEST_FULL set. Otherwise `count` that are evenly spread, from a start that
 // differs from test to test, so that the architectures between them cover more.
 template <class T>
 std::vector<T> sample(const std::vector<T>& all, std::size_t count) {
-  if (std::getenv("TILEMUL_TEST_FULL") != nullptr) return all;
+  if (runs_everything()) return all;
   std::size_t start = 0;
   for (const char letter :
        std::string(testing::UnitTest::GetInstance()->current_test_info()->name())) {

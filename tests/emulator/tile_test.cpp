@@ -51,11 +51,8 @@ TEST_P(ForcedTiles, RunOrAreRefusedWithTheLimit) {
   std::vector<Case> cases = tile_cases(DType::f16, Values::normal);
   append(tile_cases(DType::f32, Values::small_integers), cases);
   for (const Case& test : sample(cases, 2)) {
-    const Tile tile = test.options.tile.value();
-    // Its panels alone take 32 KiB or more, and Metal has no room for their padding.
-    const bool too_large = is("metal") && (tile.m + tile.n) * tile.k * size_of(test.input) >= 32768;
     const std::string failure = emulate(test, GetParam());
-    if (too_large) {
+    if (is("metal") && is_too_large_for_metal(test)) {
       EXPECT_NE(failure.find("shared memory, and the limit on M1 Max is 32768"), std::string::npos)
           << failure;
     } else {

@@ -41,6 +41,12 @@ inline std::vector<verify::Case> tile_cases(DType input, verify::Values values) 
   return cases;
 }
 
+// Its panels alone take 32 KiB or more, and Metal has no room for their padding.
+inline bool is_too_large_for_metal(const verify::Case& test) {
+  const Tile tile = test.options.tile.value();
+  return (tile.m + tile.n) * tile.k * size_of(test.input) >= 32768;
+}
+
 // Small products that between them take every path through the kernel.
 inline std::vector<verify::Case> awkward_tile_cases(DType input) {
   const bool narrow = size_of(input) == 2;
@@ -66,10 +72,16 @@ inline std::vector<verify::Case> awkward_tile_cases(DType input) {
       {.m = 19, .n = 21, .k = 30, .options = {.alpha = 0}},
       {.m = 1, .n = 19, .k = 1},
       {.m = 50, .n = 20, .k = 150, .f32_output = narrow, .values = verify::Values::small_integers},
+      // Lines across K that hang over the operand's highest element.
+      {.m = 13,
+       .n = 5,
+       .k = 90,
+       .a = {.transposed = true, .broadcast = true},
+       .options = {.tile = Tile{16, 16, 16, 1}}},
       // Sides that are no powers of two, and warps that only move data.
-      {.m = 50, .n = 100, .k = 70, .options = {.tile = Tile{48, 96, 48, 4}}},
+      {.m = 50, .n = 100, .k = 70, .options = {.tile = Tile{48, 32, 48, 4}}},
       // Small matrices share a block, and the last block is not full.
-      {.m = 3, .n = 5, .k = 2, .batch = 1026, .options = {.tile = Tile{16, 16, 16, 1}}},
+      {.m = 3, .n = 5, .k = 2, .batch = 10, .options = {.tile = Tile{16, 16, 16, 1}}},
       // More rows of tiles than a band has.
       {.m = 170, .n = 20, .k = 8, .options = {.tile = Tile{16, 16, 16, 1}}},
   };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,12 @@ inline Pointer pointer_to(const Operand& operand) { return {operand.data, operan
 inline Strides strides_of(const Operand& x) { return {x.row_stride, x.col_stride, x.batch_stride}; }
 
 ProductParams params_of(const Problem& problem);
+
+// Whether a row's elements are closer together than a column's.
+inline bool has_lines_along_rows(const Operand& x) {
+  return x.col_stride == 1 ||
+         (x.row_stride != 1 && std::abs(x.col_stride) <= std::abs(x.row_stride));
+}
 
 // The largest power of two, up to `limit` bytes, that every row of the operand starts on. 0 if the
 // elements of a row are not adjacent. Transpose the operand to ask the same of its columns.

@@ -1,17 +1,65 @@
 // Plans the portable tile kernel.
-#include <algorithm>
+#include <span>
 
-#include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "gpu/families/portable_cost.hpp"
 #include "gpu/families/portable_design.hpp"
 
 namespace tilemul::gpu {
 namespace portable {
 namespace {
 
+struct Choice {
+  Tile tile;
+  int stages;
+};
+
+// The tiles that won on an H100. Each costs a compilation, so those that never gained more than a
+// few percent are left out. Small ones are deep, to have all of a short K in flight at once, and
+// those of one warp are for batches of small matrices.
+constexpr Choice for_16_bits[] = {
+    {{16, 16, 16, 1}, 1},  {{32, 32, 32, 1}, 1},   {{16, 16, 128, 4}, 4},  {{16, 32, 128, 4}, 4},
+    {{32, 32, 64, 4}, 6},  {{32, 64, 64, 4}, 4},   {{64, 64, 32, 4}, 2},   {{64, 64, 64, 4}, 4},
+    {{128, 64, 64, 4}, 3}, {{128, 128, 64, 8}, 3}, {{128, 256, 32, 8}, 4},
+};
+constexpr Choice for_f32[] = {
+    {{16, 16, 16, 1}, 1}, {{16, 16, 64, 4}, 4},  {{32, 32, 32, 4}, 4},
+    {{64, 64, 16, 4}, 4}, {{64, 128, 16, 4}, 4}, {{128, 128, 16, 8}, 4},
+};
+constexpr Choice for_f64[] = {
+    {{16, 16, 16, 1}, 1}, {{16, 16, 64, 4}, 4},  {{32, 32, 32, 4}, 4},
+    {{64, 64, 16, 4}, 4}, {{128, 64, 16, 4}, 3}, {{128, 128, 16, 8}, 4},
+};
+
+// Enough to cover the memory's latency with any tile that is worth forcing.
+constexpr int stages_of_forced_tiles = 4;
+
+std::span<const Choice> choices_for(const Task& task, const Description& device) {
+  const int size = size_of(task.problem.input);
+  if (size == 8) return for_f64;
+  if (size == 2 && uses_mma(task, device)) return for_16_bits;
+  return for_f32;
+}
+
+// With as many of the stages as the device has a use and room for.
+Design fit(const Task& task, const Description& device, Choice choice) {
+  if (!copies_asynchronously(device)) choice.stages = 1;
+  for (;; --choice.stages) {
+    const Design design = make_design(task, device, choice.tile, choice.stages);
+    if (design.team_bytes <= device.shared_bytes_per_block || choice.stages == 1) return design;
+  }
+}
+
+// Without asynchronous copies, only other blocks can hide a block's loads, so it must leave them
+// registers. That is also 32 x 64 outputs for each of Apple's SIMD-groups, at most.
+bool is_worth_running(const Design& design, const Description& device) {
+  constexpr int most_sums_without_stages = 64;
+  return design.team_bytes <= device.shared_bytes_per_block &&
+         (copies_asynchronously(device) || design.sum_registers <= most_sums_without_stages);
+}
+
 std::string obstacle(const Task& task, const Description& device) {
-  const Problem& p = task.problem;
-  if (p.input == DType::f64 && device.backend == Backend::metal) {
+  if (task.problem.input == DType::f64 && device.backend == Backend::metal) {
     fail(ErrorCode::unsupported_type,
          "matmul: a and b are f64, which Metal does not have; use f32, or the device cpu");
   }
@@ -24,15 +72,15 @@ std::string obstacle(const Task& task, const Description& device) {
 }
 
 void propose(const Task& task, const Description& device, std::vector<Candidate>& out) {
-  const Problem& p = task.problem;
-  const bool large = p.m * p.n * p.batch > 1 << 20;
-  const Tile tile = task.tile.value_or(large ? Tile{128, 64, 32, 4} : Tile{32, 32, 32, 4});
-  int stages = copies_asynchronously(device) ? 4 : 1;
-  while (make_design(task, device, tile, stages).team_bytes > device.shared_bytes_per_block)
-    --stages;
-  const double flops = 2.0 * double(p.m) * double(p.n) * double(p.k) * double(p.batch);
-  out.push_back({{.tile = tile, .stages = stages},
-                 2.5 + double(p.k) / 200 + flops / (size_of(p.input) == 2 ? 200e6 : 35e6)});
+  const auto add = [&](const Design& design) {
+    out.push_back(
+        {{.tile = design.tile, .stages = design.stages}, predicted_us(task, device, design)});
+  };
+  if (task.tile) return add(fit(task, device, {*task.tile, stages_of_forced_tiles}));
+  for (const Choice& choice : choices_for(task, device)) {
+    const Design design = fit(task, device, choice);
+    if (is_worth_running(design, device)) add(design);
+  }
 }
 
 void add_steps(const Task& task, const Description& device, Plan& plan) {
@@ -47,7 +95,7 @@ void add_marked_portable_step(const Task& task, const Description& device, Point
                               Plan& plan) {
   Task plain = task;
   plain.precision = Precision::fma;
-  const portable::Design design = portable::make_design(plain, device, {128, 128, 16, 4}, 3);
+  const portable::Design design = portable::make_design(plain, device, {128, 128, 16, 8}, 3);
   plan.steps.push_back(portable::make_step(plain, device, design, marks));
   plan.steps.back().summary.insert(0, "the marked tiles again, by the ");
 }

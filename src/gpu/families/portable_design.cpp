@@ -45,8 +45,7 @@ PanelDesign design_panel(const Operand& x, int extent, const Task& task, const D
   const DType input = task.problem.input;
   const int size = size_of(input);
   PanelDesign panel;
-  panel.k_major =
-      x.col_stride == 1 || (x.row_stride != 1 && std::abs(x.col_stride) <= std::abs(x.row_stride));
+  panel.k_major = has_lines_along_rows(x);
   panel.panel_k_major = panel.k_major && design.uses_mma;
 
   const int alignment = row_alignment(panel.k_major ? x : x.transposed(), input);
@@ -58,19 +57,23 @@ PanelDesign design_panel(const Operand& x, int extent, const Task& task, const D
     panel.fetch = shifts ? Fetch::shifted : Fetch::elements;
   }
 
-  // A load of fragments touches 16 bytes of each of eight lines, or 32 bytes of each of four.
-  const bool four_lines = design.uses_mma && (size == 8 || (size == 4 && !panel.k_major));
-  panel.padding = (four_lines ? 32 : 16) / size;
+  if (design.uses_mma && device.backend == Backend::cuda) {
+    // A load of fragments touches 16 bytes of each of eight lines, or 32 bytes of each of four.
+    panel.swizzle_bytes = size == 8 || (size == 4 && !panel.k_major) ? 32 : 16;
+  } else if (design.uses_mma || transposes) {
+    panel.padding = 16 / size;
+  }
   const int lines = panel.panel_k_major ? extent : design.tile.k;
   const int length = panel.panel_k_major ? design.tile.k : extent;
-  panel.bytes = lines * (length + panel.padding) * size;
+  panel.bytes =
+      lines * ((length + panel.padding) * size + (panel.fetch == Fetch::shifted ? 16 : 0));
   return panel;
 }
 
 // A block for each small matrix would be limited by the rate at which blocks start.
 int count_teams(const Task& task, const Description& device, const Design& design) {
   constexpr int teams = 4;
-  const bool worthwhile = design.tile.warps == 1 && task.problem.batch >= 1024;
+  const bool worthwhile = design.tile.warps == 1 && task.problem.batch >= 2 * teams;
   return worthwhile && teams * design.team_bytes <= device.shared_bytes_per_block ? teams : 1;
 }
 
@@ -131,10 +134,12 @@ KernelSource make_source(const Problem& p, const Design& d, bool marked) {
                                  {"TILE_A_PANEL_K_MAJOR", d.a.panel_k_major},
                                  {"TILE_A_FETCH", fetch_names.at(static_cast<int>(d.a.fetch))},
                                  {"TILE_A_PADDING", d.a.padding},
+                                 {"TILE_A_SWIZZLE", d.a.swizzle_bytes},
                                  {"TILE_B_K_MAJOR", d.b.k_major},
                                  {"TILE_B_PANEL_K_MAJOR", d.b.panel_k_major},
                                  {"TILE_B_FETCH", fetch_names.at(static_cast<int>(d.b.fetch))},
                                  {"TILE_B_PADDING", d.b.padding},
+                                 {"TILE_B_SWIZZLE", d.b.swizzle_bytes},
                                  {"TILE_SUMS_PADDING", sums_padding},
                                  {"TILE_MARKED", marked},
                                  {"TILE_TEAM_BYTES", d.team_bytes},
@@ -161,8 +166,15 @@ bool uses_mma(const Task& task, const Description& device) {
     case Backend::metal:
       return input != DType::f32 || task.precision != Precision::fma;
     default:
-      return size_of(input) == 2;
+      return size_of(input) == 2 &&
+             (device.arch.starts_with("gfx11") || device.arch.starts_with("gfx120") ||
+              device.arch == "gfx942" || device.arch == "gfx950");
   }
+}
+
+bool stores_vectors(const Problem& problem) {
+  return row_alignment(problem.c, problem.output) >=
+         16 / sum_bytes(problem.input) * size_of(problem.output);
 }
 
 std::string broken_limit(const Task& task, const Description& device, const Tile& tile) {
@@ -212,7 +224,11 @@ Step make_step(const Task& task, const Description& device, const Design& design
   const std::int64_t tiles_n = ceil_div(p.n, design.tile.n);
   const std::int64_t groups = ceil_div(p.batch, design.teams);
   const std::int64_t blocks_z = ceil_div(groups, most_blocks_y);
-  const int vector_bytes = 16 / sum_bytes(p.input) * size_of(p.output);
+
+  // Where blocks share operands and outnumber the units, the extra requests cost more than they
+  // save.
+  const bool prefetches =
+      tiles_m * tiles_n == 1 || tiles_m * tiles_n * groups <= device.compute_units;
 
   Launch launch;
   launch.blocks = {grid_size(tiles_m * tiles_n),
@@ -225,8 +241,8 @@ Step make_step(const Task& task, const Description& device, const Design& design
   launch.buffers = {pointer_to(p.k == 0 ? p.c : p.a), pointer_to(p.k == 0 ? p.c : p.b),
                     pointer_to(p.c), marks.value_or(pointer_to(p.c))};
   launch.set_params(TileParams{params_of(p), static_cast<unsigned>(tiles_m),
-                               static_cast<unsigned>(tiles_n),
-                               row_alignment(p.c, p.output) >= vector_bytes ? 1 : 0});
+                               static_cast<unsigned>(tiles_n), prefetches ? 1 : 0,
+                               stores_vectors(p) ? 1 : 0});
   return {make_source(p, design, marks.has_value()), std::move(launch), summarise(design)};
 }
 

@@ -15,6 +15,7 @@ struct PanelDesign {
   bool panel_k_major = true;
   Fetch fetch = Fetch::vectors;
   int padding = 0;  // Elements after each line.
+  int swizzle_bytes = 0;
   int bytes = 0;
 };
 
@@ -40,6 +41,9 @@ bool uses_mma(const Task& task, const Description& device);
 
 // Whether the device copies to shared memory while it multiplies, which makes stages worthwhile.
 inline bool copies_asynchronously(const Description& device) { return device.sm() >= 80; }
+
+// Whether C's rows are dense, and aligned for as many elements as have 16 bytes of sums.
+bool stores_vectors(const Problem& problem);
 
 // The limit that a tile breaks, even with one stage. Empty if there is none.
 std::string broken_limit(const Task& task, const Description& device, const Tile& tile);

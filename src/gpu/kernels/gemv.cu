@@ -117,7 +117,8 @@ TM_FUNCTION Sums sum_along_n(Part part, Reader a, Reader b, Index row_stride) {
     for (int d = 0; d < DEPTH; ++d) {
       const bool inside = d * threads_y < part.k_left;
       words[d] = b.start(part.b, inside ? count : 0);
-      x[d] = inside ? a.data[a.span.origin + part.a] : Input{};
+      x[d] = Input{};
+      if (inside) x[d] = a.data[a.span.origin + part.a];
       part.a += threads_y * a.step;
       part.b += threads_y * row_stride;
     }

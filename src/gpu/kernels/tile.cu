@@ -18,19 +18,6 @@
 #include "dialect/cuda_mma.h"
 #endif
 
-#ifndef X_ALLOW
-#define X_ALLOW 0
-#endif
-#ifndef X_PREFETCH
-#define X_PREFETCH 1
-#endif
-#ifndef X_PARTS
-#define X_PARTS 4
-#endif
-#ifndef X_BAND
-#define X_BAND 8
-#endif
-
 namespace tilemul::gpu::tile {
 
 using Input = TILE_INPUT;
@@ -48,15 +35,15 @@ TM_CONSTANT bool all_multiply = TILE_WARPS_M * TILE_WARPS_N == warps;
 TM_CONSTANT int threads = warps * lanes;
 TM_CONSTANT int sums_pitch = block_n + TILE_SUMS_PADDING;
 
-using PanelA = Panel<Input, block_m, block_k, TILE_A_PANEL_K_MAJOR, TILE_A_PADDING>;
-using PanelB = Panel<Input, block_n, block_k, TILE_B_PANEL_K_MAJOR, TILE_B_PADDING>;
+using PanelA = Panel<Input, block_m, block_k, TILE_A_PANEL_K_MAJOR, TILE_A_PADDING, TILE_A_SWIZZLE>;
+using PanelB = Panel<Input, block_n, block_k, TILE_B_PANEL_K_MAJOR, TILE_B_PADDING, TILE_B_SWIZZLE>;
 using LoaderA = Loader<PanelA, TILE_A_K_MAJOR, Fetch::TILE_A_FETCH, threads>;
 using LoaderB = Loader<PanelB, TILE_B_K_MAJOR, Fetch::TILE_B_FETCH, threads>;
 using Sums = Multiplier<Instruction, block_m, block_n, TILE_WARPS_M, TILE_WARPS_N>;
 using StorerC = Storer<Sum, Output, Sums::slab_rows, block_n, sums_pitch, threads>;
 
 // A team's shared memory holds the stages, | A0 B0 | A1 B1 | ..., and afterwards a slab of sums.
-TM_CONSTANT int stage_bytes = PanelA::bytes + PanelB::bytes;
+TM_CONSTANT int stage_bytes = LoaderA::shared_bytes + LoaderB::shared_bytes;
 TM_CONSTANT int team_bytes = TILE_TEAM_BYTES;
 static_assert(stages * stage_bytes <= team_bytes, "the stages must fit");
 static_assert(Sums::slab_rows * sums_pitch * sizeof(Sum) <= team_bytes, "a slab must fit");
@@ -78,7 +65,7 @@ struct Corner {
 // Blocks go down bands of a few rows of tiles, so that those running together form a near square
 // and find each other's operands in the L2 cache.
 TM_FUNCTION Corner corner_of(u32 block, u32 tiles_m, u32 tiles_n) {
-  constexpr u32 band_rows = X_BAND;
+  constexpr u32 band_rows = 16;
   if (tiles_m == 1) return {0, Index(block) * block_n};
   const u32 first_row = block / tiles_n / band_rows * band_rows;
   const u32 rows = least(band_rows, tiles_m - first_row);
@@ -109,14 +96,13 @@ class Pipeline {
   TM_FUNCTION void run() {
     TM_NO_UNROLL
     for (int stage = 0; stage < stages - 1; ++stage) copy_tile(stage);
-    if constexpr (stages > 1 && !LoaderA::always_checks && !LoaderB::always_checks) {
-      const bool inside = !a_.is_at_edge() && !b_.is_at_edge();
+    if constexpr (stages > 1) {
       TM_NO_UNROLL
-      while (inside && k_to_copy_ >= block_k) multiply_tile<false>();
+      while (is_far_from_the_end()) multiply_tile<false>();
     }
     TM_NO_UNROLL
     while (k_to_copy_ > -(stages - 1) * block_k) multiply_tile<true>();
-    if (multiplies_) sums_.multiply(fragments_);
+    if (lags && multiplies_) sums_.multiply(fragments_);
   }
 
   TM_FUNCTION void store(StorerC storer, int thread_index) const {
@@ -134,17 +120,18 @@ class Pipeline {
  private:
   TM_CONSTANT int steps = block_k / Instruction::k;
 
+  // Multiplying one step behind hides the latency of the fragments' loads, and the barrier's. With
+  // one stage other blocks do that, and want the registers.
+  TM_CONSTANT bool lags = stages > 1;
+
   // Copies are spread among the steps, since a burst of them would hold up the fragments' loads.
-  // With two stages, the last ones need time to arrive.
+  // With two stages, the last ones need time to arrive. 0 stands for all before the first step.
   TM_CONSTANT int parts =
-      stages == 1 || !all_multiply ? 0 : least(X_PARTS, stages > 2 ? steps : (steps + 1) / 2);
+      stages == 1 || !all_multiply ? 0 : least(8, stages > 2 ? steps : (steps + 1) / 2);
 
-  TM_FUNCTION PanelA panel_a(int stage) const {
-    return {reinterpret_cast<TM_SHARED Input*>(shared_ + stage * stage_bytes)};
-  }
-
+  TM_FUNCTION PanelA panel_a(int stage) const { return {shared_ + stage * stage_bytes}; }
   TM_FUNCTION PanelB panel_b(int stage) const {
-    return {reinterpret_cast<TM_SHARED Input*>(shared_ + stage * stage_bytes + PanelA::bytes)};
+    return {panel_a(stage).data + LoaderA::shared_bytes};
   }
 
   template <bool checked>
@@ -159,7 +146,18 @@ class Pipeline {
     k_to_copy_ -= block_k;
   }
 
-  TM_FUNCTION void copy_tile(int stage) { copy_part<true>(stage, 0, 1); }
+  // Whether the next tile can be copied without checks. The longest chunk has eight elements.
+  TM_FUNCTION bool is_far_from_the_end() const {
+    return k_to_copy_ >= block_k + 8 && a_.can_read_whole_chunks() && b_.can_read_whole_chunks();
+  }
+
+  TM_FUNCTION void copy_tile(int stage) {
+    if (is_far_from_the_end()) {
+      copy_part<false>(stage, 0, 1);
+    } else {
+      copy_part<true>(stage, 0, 1);
+    }
+  }
 
   template <bool checked>
   TM_FUNCTION void multiply_tile() {
@@ -179,9 +177,9 @@ class Pipeline {
     if (!multiplies_) return;
     TM_UNROLL
     for (int step = 0; step < steps; ++step) {
-      // Multiplying one step behind hides the loads' latency, and the barrier's.
       const Sums::Fragments loaded = sums_.load(a, b, step * Instruction::k);
       if (step < parts) copy_part<checked>(free_stage, step, parts);
+      if (!lags) fragments_ = loaded;
       sums_.multiply(fragments_);
       fragments_ = loaded;
     }
@@ -222,12 +220,10 @@ TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const Input* b
   Pipeline pipeline(LoaderA(a, p.a.row, p.a.col, rows_left, thread_index),
                     LoaderB(b, p.b.col, p.b.row, cols_left, thread_index), p.k,
                     place.shared + team * team_bytes, thread_index);
-  if (X_PREFETCH) pipeline.prefetch();
-  if (X_ALLOW == 2) allow_next_kernel();
+  if (params.prefetches != 0) pipeline.prefetch();
   wait_for_previous_kernel();
-  if (X_ALLOW == 0) allow_next_kernel();
+  allow_next_kernel();
   pipeline.run();
-  if (X_ALLOW == 1) allow_next_kernel();
   pipeline.store(StorerC(c, params, rows_left, cols_left), thread_index);
 }
 

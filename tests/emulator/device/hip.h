@@ -1,5 +1,6 @@
 // Stands in for Clang's built-ins for AMD.
 
+#define __host__
 #define __device__
 #define __global__
 #define __shared__

@@ -95,24 +95,52 @@ TM_FUNCTION T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(0xffffffff, value, mask);
 }
 
+// Hides what the optimiser knows of a value, where it would use that to spend registers.
+TM_FUNCTION int opaque(int value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+TM_FUNCTION const u8* opaque(const u8* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 TM_FUNCTION u32 shared_address(const void* pointer) {
   return u32(__cvta_generic_to_shared(pointer));
 }
 
 #if TM_COPIES_ASYNCHRONOUSLY
 // Starts to copy 4, 8 or 16 aligned bytes to shared memory. Only the first `valid_bytes` are read;
-// the others become zeros.
-template <int bytes>
-TM_FUNCTION void start_copy(void* to, const void* from, int valid_bytes) {
-  if constexpr (bytes == 16) {  // Only this size can bypass the L1 cache.
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
-                 "l"(from), "r"(valid_bytes)
-                 : "memory");
+// the others become zeros. Only a copy of 16 can bypass the L1 cache.
+template <int bytes, bool through_l1>
+TM_FUNCTION void start_partial_copy(void* to, const void* from, int valid_bytes) {
+#define TM_COPY(cache)                                                                           \
+  asm volatile("cp.async." cache ".shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(to)), \
+               "l"(from), "n"(bytes), "r"(valid_bytes)                                           \
+               : "memory")
+  if constexpr (through_l1 || bytes < 16) {
+    TM_COPY("ca");
   } else {
-    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;" ::"r"(shared_address(to)),
-                 "l"(from), "n"(bytes), "r"(valid_bytes)
-                 : "memory");
+    TM_COPY("cg");
   }
+#undef TM_COPY
+}
+
+// The same for all of the bytes or none, which takes a quarter of the instructions.
+template <int bytes, bool through_l1>
+TM_FUNCTION void start_copy(void* to, const void* from, bool is_valid) {
+#define TM_COPY(cache)                                                             \
+  asm volatile("{ .reg .pred skip; setp.eq.s32 skip, %3, 0; cp.async." cache       \
+               ".shared.global [%0], [%1], %2, skip; }" ::"r"(shared_address(to)), \
+               "l"(from), "n"(bytes), "r"(int(is_valid))                           \
+               : "memory")
+  if constexpr (through_l1 || bytes < 16) {
+    TM_COPY("ca");
+  } else {
+    TM_COPY("cg");
+  }
+#undef TM_COPY
 }
 
 // Closes a group of this thread's copies.

@@ -22,19 +22,19 @@ struct MmaPiece {
 };
 
 // Four 8 x 8 matrices of 16-bit elements. Each lane names one line of matrix `lane / 8`, whose
-// corner is (mn, k), and gets k = 2t and 2t + 1 of mn = g from all four.
+// corner is (mn, k) of its `panel`, and gets k = 2t and 2t + 1 of mn = g from all four.
 template <class Source>
 TM_FUNCTION Array<u32, 4> load_matrices(Source panel, int mn, int k, u32 lane) {
   Array<u32, 4> r;
   if constexpr (Source::k_major) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(r.at[0]), "=r"(r.at[1]), "=r"(r.at[2]), "=r"(r.at[3])
-                 : "r"(shared_address(panel.at(mn + lane % 8, k)))
+                 : "r"(shared_address(panel.from(lane % 8, 0).at(mn, k)))
                  : "memory");
   } else {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(r.at[0]), "=r"(r.at[1]), "=r"(r.at[2]), "=r"(r.at[3])
-                 : "r"(shared_address(panel.at(mn, k + lane % 8)))
+                 : "r"(shared_address(panel.from(0, lane % 8).at(mn, k)))
                  : "memory");
   }
   return r;
@@ -86,42 +86,40 @@ struct Mma : MmaPiece<f32, 32 / sizeof(T)> {
   // The registers are the piece's quarters: A's with mn changing first, B's with k.
   template <bool is_a, class Source>
   TM_FUNCTION static Array<u32, 4> load(Source panel, int mn, int k, u32 lane) {
-    if constexpr (sizeof(T) == 2) {
-      const int first = lane / 8 % 2 * 8;
-      const int second = lane / 16 * 8;
-      return load_matrices(panel, mn + (is_a ? first : second), k + (is_a ? second : first), lane);
-    } else {
-      Array<u32, 4> r;
+    constexpr int half_k = 16 / sizeof(T);
+    Array<u32, 4> r;
+    if constexpr (sizeof(T) == 2 || Source::k_major) {
+      const int first = lane / 8 % 2;
+      const int second = lane / 16;
+      r = load_matrices(panel.from((is_a ? first : second) * 8, (is_a ? second : first) * half_k),
+                        mn, k, lane);
+    } else {  // `ldmatrix` would transpose the halves of an f32.
       TM_UNROLL
       for (int i = 0; i < 4; ++i) {
-        const f32 value = *panel.at(mn + lane / 4 + (is_a ? i % 2 : i / 2) * 8,
-                                    k + lane % 4 + (is_a ? i / 2 : i % 2) * 4);
-        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r.at[i]) : "f"(value));
+        r.at[i] = bit_cast<u32>(
+            *panel.from(lane / 4, lane % 4)
+                 .at(mn + (is_a ? i % 2 : i / 2) * 8, k + (is_a ? i / 2 : i % 2) * half_k));
       }
-      return r;
     }
+    if constexpr (sizeof(T) == 4) {
+      TM_UNROLL
+      for (u32& bits : r.at)
+        asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(bit_cast<f32>(bits)));
+    }
+    return r;
   }
 };
 
-#ifndef X_DK
-#define X_DK 4
-#endif
-// A lane holds k = t of mn = g and g + 8, of A and of B.
+// A lane holds k = t of mn = g and g + 8, of A and of B. Deeper shapes are no faster on an H100.
 template <>
-struct Mma<f64> : MmaPiece<f64, X_DK> {
-  using A = Array<f64, X_DK / 2>;
+struct Mma<f64> : MmaPiece<f64, 4> {
+  using A = Array<f64, 2>;
   using B = A;
 
   template <class Source>
   TM_FUNCTION static A load_a(Source panel, int row, int first_k, u32 lane) {
-    return {{
-        *panel.at(row + lane / 4, first_k + lane % 4),
-        *panel.at(row + lane / 4 + 8, first_k + lane % 4),
-#if X_DK == 8
-        *panel.at(row + lane / 4, first_k + lane % 4 + 4),
-        *panel.at(row + lane / 4 + 8, first_k + lane % 4 + 4),
-#endif
-    }};
+    const Source mine = panel.from(lane / 4, lane % 4);
+    return {{*mine.at(row, first_k), *mine.at(row + 8, first_k)}};
   }
 
   template <class Source>
@@ -133,12 +131,7 @@ struct Mma<f64> : MmaPiece<f64, X_DK> {
     TM_UNROLL
     for (int j = 0; j < 2; ++j) {
       f64* s = sums.at + 4 * j;
-#if X_DK == 8
-      asm("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
-          " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-          : "+d"(s[0]), "+d"(s[1]), "+d"(s[2]), "+d"(s[3])
-          : "d"(a.at[0]), "d"(a.at[1]), "d"(a.at[2]), "d"(a.at[3]), "d"(b.at[j]), "d"(b.at[j + 2]));
-#elif __CUDA_ARCH__ >= 900  // There the older shape runs at half the rate.
+#if __CUDA_ARCH__ >= 900  // There the older shape runs at half the rate.
       asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64"
           " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
           : "+d"(s[0]), "+d"(s[1]), "+d"(s[2]), "+d"(s[3])

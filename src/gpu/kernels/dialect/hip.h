@@ -2,12 +2,14 @@
 #pragma once
 
 #ifndef __device__
+#define __host__ __attribute__((host))
 #define __device__ __attribute__((device))
 #define __global__ __attribute__((global))
 #define __shared__ __attribute__((shared))
 #endif
 
-#define TM_FUNCTION __device__ inline __attribute__((always_inline))
+// A constant outside a function counts as the host's, and may call only its functions.
+#define TM_FUNCTION __host__ __device__ inline __attribute__((always_inline))
 #define TM_CONSTANT static constexpr
 #define TM_GLOBAL
 #define TM_SHARED
@@ -38,8 +40,10 @@ namespace tilemul::gpu {
 
 #if defined(__GFX9__)
 TM_CONSTANT int lanes = 64;
-#else
+#elif defined(__GFX10__) || defined(__GFX11__) || defined(__GFX12__)
 TM_CONSTANT int lanes = 32;
+#else
+#error "this compiler does not name the GPU's generation; install ROCm 6 or later"
 #endif
 
 using u8 = unsigned char;
@@ -117,6 +121,11 @@ TM_FUNCTION T shuffle_xor(T value, int mask) {
   TM_UNROLL
   for (int& part : parts.at) part = __builtin_amdgcn_ds_bpermute(4 * source, part);
   return bit_cast<T>(parts);
+}
+
+template <class T>
+TM_FUNCTION T opaque(T value) {
+  return value;
 }
 
 // Launches never overlap, so there is no wait for a hint to fill.

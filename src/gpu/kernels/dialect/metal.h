@@ -79,6 +79,11 @@ TM_FUNCTION T shuffle_xor(T value, int mask) {
   return metal::simd_shuffle_xor(value, u16(mask));
 }
 
+template <class T>
+TM_FUNCTION T opaque(T value) {
+  return value;
+}
+
 // Metal's launches never overlap.
 TM_FUNCTION void wait_for_previous_kernel() {}
 TM_FUNCTION void allow_next_kernel() {}

@@ -33,18 +33,22 @@ struct Fma {
 
   template <class Source>
   TM_FUNCTION static A load_a(Source panel, int first_row, int first_k, int lane) {
-    return load<rows_each>(panel.at(first_row + row(lane, 0), first_k));
+    return load<rows_each>(panel.from(row(lane, 0), 0).at(first_row, first_k));
   }
 
   template <class Source>
   TM_FUNCTION static B load_b(Source panel, int first_col, int first_k, int lane) {
-    return load<cols_each>(panel.at(first_col + col(lane, 0), first_k));
+    return load<cols_each>(panel.from(col(lane, 0), 0).at(first_col, first_k));
   }
 
   TM_FUNCTION static Sums multiply(A a, B b, Sums sums) {
     TM_UNROLL
-    for (int i = 0; i < rows_each * cols_each; ++i) {
-      sums.at[i] = multiply_add(a.at[i / cols_each], b.at[i % cols_each], sums.at[i]);
+    for (int i = 0; i < rows_each; ++i) {
+      TM_UNROLL
+      for (int step = 0; step < cols_each; ++step) {
+        const int j = i % 2 == 0 ? step : cols_each - 1 - step;  // Turning back reuses an operand.
+        sums.at[i * cols_each + j] = multiply_add(a.at[i], b.at[j], sums.at[i * cols_each + j]);
+      }
     }
     return sums;
   }

@@ -12,27 +12,28 @@
 
 namespace tilemul::gpu {
 
-// Warps take turns with the rows of pieces, so that one row from each makes a slab of adjacent
+// Warps take turns with the pieces, so that one row of pieces from each makes a slab of adjacent
 // rows. With 2 x 2 warps:
 //
-//   slab 0   | 0 0 | 1 1 |
-//            | 2 2 | 3 3 |
-//   slab 1   | 0 0 | 1 1 |
-//            | 2 2 | 3 3 |
+//   slab 0   | 0 1 0 1 |
+//            | 2 3 2 3 |
+//   slab 1   | 0 1 0 1 |
+//            | 2 3 2 3 |
 template <class Instruction, int block_m, int block_n, int warps_m, int warps_n>
 class Multiplier {
  public:
   using Sum = typename Instruction::Sum;
   TM_CONSTANT int slab_rows = warps_m * Instruction::m;
   TM_CONSTANT int slabs = block_m / slab_rows;
-  TM_CONSTANT int pieces_n = block_n / warps_n / Instruction::n;
-  static_assert(slabs * slab_rows == block_m && pieces_n * warps_n * Instruction::n == block_n,
+  TM_CONSTANT int turn_cols = warps_n * Instruction::n;
+  TM_CONSTANT int pieces_n = block_n / turn_cols;
+  static_assert(slabs * slab_rows == block_m && pieces_n * turn_cols == block_n,
                 "the warps must divide the tile into whole pieces");
 
   TM_FUNCTION Multiplier(u32 warp, int lane)
       : lane_(lane),
         first_row_(warp / warps_n * Instruction::m),
-        first_col_(warp % warps_n * (block_n / warps_n)) {}
+        first_col_(warp % warps_n * Instruction::n) {}
 
   struct Fragments {
     typename Instruction::A a[slabs];
@@ -44,11 +45,11 @@ class Multiplier {
     Fragments loaded;
     TM_UNROLL
     for (int i = 0; i < slabs; ++i) {
-      loaded.a[i] = Instruction::load_a(a, first_row_ + i * slab_rows, k, lane_);
+      loaded.a[i] = Instruction::load_a(a.from(first_row_, 0), i * slab_rows, k, lane_);
     }
     TM_UNROLL
     for (int j = 0; j < pieces_n; ++j) {
-      loaded.b[j] = Instruction::load_b(b, first_col_ + j * Instruction::n, k, lane_);
+      loaded.b[j] = Instruction::load_b(b.from(first_col_, 0), j * turn_cols, k, lane_);
     }
     return loaded;
   }
@@ -75,7 +76,7 @@ class Multiplier {
         TM_UNROLL
         for (int r = 0; r < run; ++r) sums.at[r] = sums_[slab][j].at[i + r];
         const int row = first_row_ + Instruction::row(lane_, i);
-        const int col = first_col_ + j * Instruction::n + Instruction::col(lane_, i);
+        const int col = first_col_ + j * turn_cols + Instruction::col(lane_, i);
         store_shared(to + row * pitch + col, sums);
       }
     }

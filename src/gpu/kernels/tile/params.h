@@ -16,6 +16,7 @@ struct TileParams {
   ProductParams product;
   unsigned tiles_m;
   unsigned tiles_n;
+  int prefetches;      // Asks for the first tiles while the previous kernel is still running.
   int stores_vectors;  // C's rows are dense, and aligned for `Storer::width` elements.
 };
 

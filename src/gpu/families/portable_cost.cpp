@@ -1,0 +1,97 @@
+#include "gpu/families/portable_cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/arithmetic.hpp"
+#include "gpu/families/costs.hpp"
+
+namespace tilemul::gpu::portable {
+namespace {
+
+// Fitted on an H100 80GB HBM3 with NVRTC 13.0, to every default tile on 130 random shapes. The
+// chosen tile was 3 % slower than the best on average, and its time was 11 % off (RMS).
+constexpr double launch_us = 1.13;
+constexpr double full_grid_us = 0.48;  // More, since the next grid cannot wait on idle units.
+constexpr double memory_share_of_nominal = 0.92;
+constexpr double tiled_over_streamed = 1.55;  // Tiles take short runs from many lines.
+
+// These are clocks of one unit.
+constexpr double per_aligned_byte = 0.0255;
+constexpr double per_shifted_byte = 0.0576;
+constexpr double per_shifted_line = 1.38;
+constexpr double per_single_byte = 0.0868;
+constexpr double per_32_bytes_of_k = 21.8;  // The latency from one instruction to the next.
+constexpr double per_unhidden_load = 270;
+constexpr double per_warp = 50;
+constexpr double per_output_in_vectors = 0.177;
+constexpr double per_single_output = 0.254;
+constexpr double alone_over_overlapped = 1.05;
+
+// A unit has this many schedulers, and a block with fewer warps leaves some idle.
+constexpr double schedulers = 4;
+
+// Of one unit. The H100's are measured; the others' come from data sheets.
+double multiply_adds_per_clock(DType input, const Description& device, bool uses_mma) {
+  constexpr double plain = 128;
+  const int sm = device.sm();
+  const bool for_computing = sm == 80 || sm == 90 || sm == 100 || device.lanes == 64;
+  if (input == DType::f64) return !for_computing ? 2 : sm == 90 ? plain : plain / 2;
+  if (!uses_mma || device.backend == Backend::metal) return plain;
+  const double of_16_bits = sm == 90 ? 1300 : for_computing ? 1024 : sm != 0 ? 256 : 512;
+  return of_16_bits * 2 / size_of(input);
+}
+
+double clocks_to_copy(const PanelDesign& panel, int extent, int depth, int size) {
+  const double bytes = extent * depth * size;
+  if (panel.fetch == Fetch::vectors) return bytes * per_aligned_byte;
+  if (panel.fetch != Fetch::shifted) return bytes * per_single_byte;
+  return bytes * per_shifted_byte + (panel.k_major ? extent : depth) * per_shifted_line;
+}
+
+struct TeamClocks {
+  double alone;  // From start to end, with a unit to itself.
+  double busy;   // What it takes from the other teams of a unit.
+};
+
+TeamClocks clocks_of(const Problem& p, const Description& device, const Design& design) {
+  const Tile& tile = design.tile;
+  const int size = size_of(p.input);
+  const auto k_tiles = static_cast<double>(ceil_div(p.k, tile.k));
+  const double multiply =
+      tile.m * tile.n * tile.k / multiply_adds_per_clock(p.input, device, design.uses_mma);
+  const double copy = clocks_to_copy(design.a, tile.m, tile.k, size) +
+                      clocks_to_copy(design.b, tile.n, tile.k, size);
+  const double store = static_cast<double>(std::min<std::int64_t>(tile.m, p.m)) * tile.n *
+                       (size == 8 ? 2 : 1) *
+                       (stores_vectors(p) ? per_output_in_vectors : per_single_output);
+
+  const auto slowdown = [](int warps) { return std::max(1.0, schedulers / warps); };
+  const double latency =
+      tile.k * size / 32.0 * per_32_bytes_of_k + (design.stages == 1 ? per_unhidden_load : 0);
+  const double work =
+      std::hypot(multiply * slowdown(design.warps_m * design.warps_n), copy * slowdown(tile.warps));
+  return {k_tiles * (latency + alone_over_overlapped * work) + store * slowdown(tile.warps),
+          k_tiles * std::hypot(multiply, copy) + store + tile.warps * per_warp};
+}
+
+}  // namespace
+
+double predicted_us(const Task& task, const Description& device, const Design& design) {
+  const Problem& p = task.problem;
+  const std::int64_t tiles = ceil_div(p.m, design.tile.m) * ceil_div(p.n, design.tile.n);
+  const auto blocks = static_cast<double>(tiles * ceil_div(p.batch, design.teams));
+  const double per_unit = std::ceil(blocks / device.compute_units);
+  const double rounds = std::ceil(per_unit / design.blocks_per_unit);
+  const TeamClocks team = clocks_of(p, device, design);
+  const double clocks =
+      overlapped(rounds * team.alone, per_unit > 1 ? per_unit * design.teams * team.busy : 0);
+
+  const auto bytes = static_cast<double>(workspace_limit(p));  // Those of A, B and C.
+  const double memory_us = bytes / (memory_share_of_nominal * device.memory_gb_s * 1e3) *
+                           (tiles == 1 ? 1 : tiled_over_streamed);
+  return launch_us + full_grid_us * std::min(1.0, blocks / device.compute_units) +
+         overlapped(clocks / device.clock_mhz, memory_us);
+}
+
+}  // namespace tilemul::gpu::portable

@@ -1,0 +1,11 @@
+// The tile kernel's cost model.
+#pragma once
+
+#include "gpu/families/portable_design.hpp"
+
+namespace tilemul::gpu::portable {
+
+// For back-to-back calls whose operands are not in L2.
+double predicted_us(const Task& task, const Description& device, const Design& design);
+
+}  // namespace tilemul::gpu::portable
