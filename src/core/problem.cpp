@@ -278,6 +278,7 @@ Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
     validate_address("b", b);
   }
   canonicalise(problem);
+  problem.has_handles = c.device.backend == Backend::metal;
   return problem;
 }
 
@@ -285,6 +286,7 @@ Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
   if (p.empty() || p.k == 0) return false;
   const Extent c = extent_of(p.c, p.batch, p.m, p.n, size_of(p.output));
   const auto touches = [&](const Operand& x, int64_t rows, int64_t cols) {
+    if (p.has_handles && x.data != p.c.data) return false;
     const Extent input = extent_of(x, p.batch, rows, cols, size_of(p.input));
     return input.begin < c.end && c.begin < input.end && !runs_are_apart(p, x, rows, cols);
   };

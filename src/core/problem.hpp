@@ -41,14 +41,15 @@ struct Problem {
   double beta = 0;
   DType input = DType::f32;
   DType output = DType::f32;
-  bool swapped = false;  // This is the transpose of the caller's product: C' = B' A'.
+  bool swapped = false;      // This is the transpose of the caller's product: C' = B' A'.
+  bool has_handles = false;  // Each `data` names a buffer, and is no address.
 
   bool empty() const { return m == 0 || n == 0 || batch == 0; }
 
   // The same product as C' = B' A'. Not canonical, but a kernel may prefer it.
   Problem transposed() const {
     return {n,     m,    k,     batch,  b.transposed(), a.transposed(), c.transposed(),
-            alpha, beta, input, output, !swapped};
+            alpha, beta, input, output, !swapped,       has_handles};
   }
 };
 

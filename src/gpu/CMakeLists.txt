@@ -7,6 +7,7 @@ target_sources(tilemul_objects PRIVATE
   kernel_source.cpp
   plan.cpp
   run.cpp
+  self_check.cpp
 
   cuda/api.cpp
   cuda/driver.cpp
@@ -26,6 +27,12 @@ target_sources(tilemul_objects PRIVATE
   families/portable_cost.cpp
   families/portable_design.cpp
 
+  hip/api.cpp
+  hip/driver.cpp
+  hip/hiprtc.cpp
+
+  metal/driver.cpp
+  metal/objc.cpp
 )
 
 # Embeds the files of kernels/ as the initialisers {"name", R"(text)"}.

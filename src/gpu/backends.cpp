@@ -3,17 +3,16 @@
 #include "gpu/compiler.hpp"
 #include "gpu/cuda/cuda.hpp"
 #include "gpu/driver.hpp"
+#include "gpu/hip/hip.hpp"
+#include "gpu/metal/metal.hpp"
 
 namespace tilemul::gpu {
-namespace {
-
-constexpr const char* no_backend = "this version of tilemul has no driver for it";
-
-}  // namespace
 
 int count_devices(Backend backend, std::string& why_not) {
   if (backend == Backend::cuda) return cuda::count_devices(why_not);
-  why_not = no_backend;
+  if (backend == Backend::hip) return hip::count_devices(why_not);
+  if (backend == Backend::metal) return metal::count_devices(why_not);
+  why_not = "it is no GPU";
   return 0;
 }
 
@@ -25,13 +24,15 @@ Driver& driver_for(Device device) {
     fail(ErrorCode::device_unavailable, "device ", to_string(device),
          " is not available: ", why_not);
   }
-  return cuda::driver(device.index);
+  if (device.backend == Backend::metal) return metal::driver();
+  return device.backend == Backend::hip ? hip::driver(device.index) : cuda::driver(device.index);
 }
 
 const Compiler& compiler_for(Backend backend) {
   if (backend == Backend::cuda) return cuda::nvrtc();
-  fail(ErrorCode::device_unavailable, "cannot compile for ", to_string({backend, 0}), ": ",
-       no_backend);
+  if (backend == Backend::hip) return hip::hiprtc();
+  fail(ErrorCode::device_unavailable, "cannot compile ahead for ", to_string({backend, 0}),
+       ": its driver compiles each kernel on first use, and keeps a cache of its own");
 }
 
 }  // namespace tilemul::gpu

@@ -96,6 +96,9 @@ class Driver {
 
   // Records, without running it, what `enqueue` puts in the stream that it is given.
   virtual std::unique_ptr<Recording> record(const std::function<void(Stream)>& enqueue) = 0;
+
+  // Gives `work` a stream that it may wait for even while the caller is capturing another.
+  virtual void run_aside(const std::function<void(Stream)>& work) { work(nullptr); }
 };
 
 // How many devices the back end has. If none, `why_not` says why.

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "core/arithmetic.hpp"
+#include "gpu/self_check.hpp"
 
 namespace tilemul::gpu {
 namespace {
@@ -84,7 +85,9 @@ const Executable& executable_for(Driver& driver, const Task& task) {
   const Key key = key_of(driver, task);
   if (const auto found = remembered.find(key); found != remembered.end()) return found->second;
   if (remembered.size() >= most_remembered) remembered.clear();
-  return remembered.try_emplace(key, driver, make_plan(task, driver.description())).first->second;
+  Plan plan = make_plan(task, driver.description());
+  check_before_first_use(driver, task, plan);
+  return remembered.try_emplace(key, driver, std::move(plan)).first->second;
 }
 
 }  // namespace

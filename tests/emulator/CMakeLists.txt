@@ -9,5 +9,28 @@ set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS
 TILEMUL_EMULATOR_SOURCE_DIR=\"${CMAKE_CURRENT_SOURCE_DIR}\";\
 TILEMUL_EMULATOR_CACHE_DIR=\"${CMAKE_CURRENT_BINARY_DIR}/cache\"")
 
-tilemul_add_test(emulator faults_test.cpp gemv_test.cpp tile_test.cpp)
+tilemul_add_test(emulator faults_test.cpp gemv_test.cpp self_check_test.cpp tile_test.cpp)
 target_link_libraries(emulator_test PRIVATE tilemul_emulator)
+
+# The stand-in for Objective-C reads its arguments where x86-64 puts them.
+if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  return()
+endif()
+
+set(stand_in_dir ${CMAKE_CURRENT_BINARY_DIR}/stand_in)
+function(add_stand_in name suffix)
+  add_library(${name} SHARED ${ARGN})
+  target_link_libraries(${name} PRIVATE tilemul_emulator)
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_options(${name} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${name} PROPERTIES SUFFIX ${suffix} LIBRARY_OUTPUT_DIRECTORY ${stand_in_dir})
+  add_dependencies(emulator_test ${name})
+endfunction()
+add_stand_in(amdhip64 .so.7 stand_in/hip.cpp)
+add_stand_in(objc .A.dylib stand_in/metal.cpp stand_in/objects.cpp)
+file(MAKE_DIRECTORY ${stand_in_dir})
+file(CREATE_LINK libamdhip64.so.7 ${stand_in_dir}/libhiprtc.so.7 SYMBOLIC)
+
+target_sources(emulator_test PRIVATE drivers_test.cpp)
+set_source_files_properties(drivers_test.cpp PROPERTIES COMPILE_DEFINITIONS
+  "TILEMUL_STAND_IN_DIR=\"${stand_in_dir}\";TILEMUL_PROGRAM=\"${PROJECT_BINARY_DIR}/tilemul\"")

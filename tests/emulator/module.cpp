@@ -103,8 +103,11 @@ void build(const Dialect& dialect, const std::string& prelude, std::string text,
   for (const Rewrite& rewrite : dialect.rewrites) text = rewritten(text, rewrite);
   std::filesystem::create_directories(library.parent_path());
   const std::string stem = concat(library.string(), ".", getpid());
-  replace_file(stem + ".cpp", {prelude, text, "\nTM_EXPORTED void tilemul_run_thread() { TM_START(",
-                               entry, "); }\n"});
+  replace_file(
+      stem + ".cpp",
+      {prelude, text, "\nTM_EXPORTED void tilemul_run_thread() { TM_START(", entry, "); }\n",
+       "TM_EXPORTED const auto tilemul_signature = tilemul::emulator::signature_of(", entry,
+       ");\n"});
   // Linking is a step of its own, or the sanitizer's library would come along.
   const std::string command = concat("f='", stem, "' cxx='" TILEMUL_EMULATOR_COMPILER "'", R"(
       exec >"$f.log" 2>&1
@@ -133,7 +136,7 @@ Module compile(const std::string& text, const std::string& entry, const gpu::Des
   std::string why_not;
   const auto library = SharedLibrary::open({path}, why_not);
   if (!library) fail(ErrorCode::runtime_failure, "emulator: ", why_not);
-  Module module{&target, nullptr, nullptr};
+  Module module{&target, nullptr, nullptr, *library->find<const Signature>("tilemul_signature")};
   library->bind(module.attach, "tilemul_attach");
   library->bind(module.run_thread, "tilemul_run_thread");
   return module;

@@ -12,6 +12,7 @@ struct Module {
   const gpu::Description* target;
   unsigned char* (*attach)(const Host* host);  // Returns the block's dynamic shared memory.
   void (*run_thread)();
+  Signature signature;
 };
 
 // `text` is what the maker's compiler would get, and includes no kernel file. Throws, with the

@@ -32,6 +32,7 @@ struct Narrow {
 // CUDA and HIP pass arguments in order: pointers, then one struct.
 template <class T>
 struct Argument {
+  static constexpr int struct_bytes = sizeof(T);
   TM_UNCHECKED static const T& at(int index) {
     return *static_cast<const T*>(host->arguments[index]);
   }
@@ -39,6 +40,7 @@ struct Argument {
 
 template <class T>
 struct Argument<T*> {
+  static constexpr int struct_bytes = 0;
   TM_UNCHECKED static T* at(int index) { return static_cast<T*>(host->arguments[index]); }
 };
 
@@ -51,6 +53,12 @@ template <class... Parameters>
 void call_in_order(void (*entry)(Parameters...)) {
   int index = 0;
   Call<Parameters...>{entry, Argument<Parameters>::at(index++)...};  // Braces fix the order.
+}
+
+template <class... Parameters>
+constexpr Signature signature_of(void (*)(Parameters...)) {
+  constexpr int params_bytes = (0 + ... + Argument<Parameters>::struct_bytes);
+  return {int(sizeof...(Parameters)) - (params_bytes != 0 ? 1 : 0), params_bytes};
 }
 
 }  // namespace tilemul::emulator

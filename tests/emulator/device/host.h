@@ -11,6 +11,12 @@ struct AsmOperand {
   int bytes;
 };
 
+// What a CUDA or HIP kernel takes: pointers, then at most one struct.
+struct Signature {
+  int buffers;
+  int params_bytes;
+};
+
 struct Host {
   unsigned thread;  // The one that is running.
   unsigned threads;

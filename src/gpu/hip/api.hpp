@@ -1,0 +1,75 @@
+// The part of HIP's runtime that tilemul calls, declared here so that building needs no ROCm.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "runtime/shared_library.hpp"
+
+namespace tilemul::gpu::hip {
+
+using Status = int;
+using Handle = void*;
+
+enum class Attribute {
+  clock_khz = 5,
+  l2_bytes = 19,
+  multiprocessors = 63,
+  shared_bytes_per_block = 74,
+  wave_size = 87
+};
+enum class CopyKind { to_device = 1, to_host = 2, on_device = 3 };
+constexpr unsigned stream_non_blocking = 1;
+constexpr int capture_mode_relaxed = 2;
+
+struct Api {
+  Status (*runtime_version)(int*);
+  const char* (*error_text)(Status);
+  Status (*device_count)(int*);
+  Status (*get_device)(int*);
+  Status (*set_device)(int);
+  Status (*device_attribute)(int*, Attribute, int device);
+  Status (*device_memory)(std::size_t*, int device);
+  Status (*device_properties)(void*, int device);
+  std::size_t arch_offset;  // Of `gcnArchName` in the properties, which start with the name.
+
+  Status (*allocate)(void**, std::size_t);
+  Status (*free)(void*);
+  Status (*allocate_in_stream)(void**, std::size_t, Handle stream);
+  Status (*free_in_stream)(void*, Handle stream);
+  Status (*copy)(void* to, const void* from, std::size_t, CopyKind, Handle stream);
+
+  Status (*stream_create)(Handle*, unsigned flags);
+  Status (*stream_destroy)(Handle);
+  Status (*stream_synchronize)(Handle);
+  Status (*module_load)(Handle*, const void* image);
+  Status (*module_function)(Handle*, Handle module, const char* name);
+  Status (*launch)(Handle function, unsigned blocks_x, unsigned blocks_y, unsigned blocks_z,
+                   unsigned threads_x, unsigned threads_y, unsigned threads_z,
+                   unsigned shared_bytes, Handle stream, void** arguments, void** extra);
+
+  Status (*event_create)(Handle*);
+  Status (*event_destroy)(Handle);
+  Status (*event_record)(Handle, Handle stream);
+  Status (*event_elapsed_ms)(float*, Handle start, Handle stop);
+  Status (*capture_begin)(Handle stream, int mode);
+  Status (*capture_end)(Handle stream, Handle* graph);
+  Status (*capture_mode_exchange)(int*);
+  Status (*graph_instantiate)(Handle*, Handle graph, unsigned long long flags);
+  Status (*graph_launch)(Handle, Handle stream);
+  Status (*graph_destroy)(Handle);
+  Status (*graph_exec_destroy)(Handle);
+};
+
+// Opens the newest library of that name ("amdhip64", "hiprtc", "rocblas") that can be found: beside
+// the runtime, on the loader's path, or under ROCM_PATH, CONDA_PREFIX or /opt/rocm.
+std::optional<SharedLibrary> open_rocm_library(const std::string& name, std::string& why_not);
+
+// Throws `device_unavailable` if the runtime is missing.
+const Api& api();
+
+// Throws unless the status is success. `action` completes "HIP could not ...".
+void check(Status status, const char* action);
+
+}  // namespace tilemul::gpu::hip

@@ -1,0 +1,62 @@
+#include "gpu/self_check.hpp"
+
+#include <gtest/gtest.h>
+
+#include "emulator/emulator.hpp"
+#include "gpu/run.hpp"
+#include "gpu/tile_cases.hpp"
+
+namespace tilemul::emulator {
+namespace {
+
+using verify::Case;
+using verify::Trial;
+
+Problem problem_of(const Trial& trial) {
+  return make_problem(trial.a().view(), trial.b().view(), trial.c().view(), trial.test().options);
+}
+
+std::vector<std::string> kernels_of(const gpu::Plan& plan) {
+  std::vector<std::string> texts;
+  for (const gpu::Step& step : plan.steps) texts.push_back(step.kernel.text);
+  return texts;
+}
+
+TEST(SelfCheck, AMiniatureHasTheSameKernels) {
+  std::vector<Case> cases = awkward_tile_cases(DType::f16);
+  add_in_each_layout({.m = 520, .n = 301, .k = 400}, cases);
+  add_in_each_layout({.m = 1, .n = 1024, .k = 1027, .input = DType::bf16}, cases);
+  add_in_each_layout({.m = 600, .n = 1, .k = 1024, .input = DType::f16, .f32_output = true}, cases);
+  for (const Case& test : cases) {
+    const gpu::Task task = gpu::make_task(problem_of(Trial(test)), test.options);
+    for (const char* arch : {"sm_80", "gfx942", "metal"}) {
+      const gpu::Description& device = gpu::describe_architecture(arch);
+      const gpu::Plan plan = make_plan(task, device);
+      const Case small = miniature(task, plan.config);
+      const gpu::Task small_task = gpu::make_task(problem_of(Trial(small)), small.options);
+      EXPECT_EQ(kernels_of(make_plan(small_task, device, plan.config)), kernels_of(plan))
+          << arch << " " << describe(test);
+    }
+  }
+}
+
+TEST(SelfCheck, AWrongKernelIsReportedAndNeverUsed) {
+  static EmulatedGpu device("gfx1201", [](std::string& text) {
+    const std::string_view right = ": lane_(lane),";
+    text.replace(text.find(right), right.size(), ": lane_(lane ^ 1),");
+  });
+  const Trial trial({.m = 20, .n = 20, .k = 20, .input = DType::f16});
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    try {
+      gpu::matmul(device, problem_of(trial), {});  // Using the kernel would fault on host memory.
+      FAIL() << "nothing was thrown";
+    } catch (const Error& error) {
+      const std::string message = error.what();
+      EXPECT_NE(message.find("failed its self-check on RX 9070 XT"), std::string::npos) << message;
+      EXPECT_NE(message.find("please send this message"), std::string::npos) << message;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tilemul::emulator

@@ -1,0 +1,341 @@
+// Stands in for ROCm 6's libamdhip64 and libhiprtc, with the signatures of their headers. It has
+// two devices, one with waves of 32 lanes and one of 64. A "code object" is the kernel's text.
+#include <cstring>
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "emulator/block.hpp"
+#include "emulator/emulator.hpp"
+#include "emulator/stand_in/stand_in.hpp"
+#include "tilemul/error.hpp"
+
+namespace tilemul::emulator {
+namespace {
+
+constexpr int success = 0;
+constexpr int out_of_memory = 2;
+constexpr int launch_failure = 719;
+constexpr int compilation_failed = 6;
+
+using Work = std::function<void()>;
+using Graph = std::vector<Work>;
+
+// Work waits in its stream until someone synchronises, so a missing wait gives a wrong result.
+struct HipStream {
+  int device = 0;
+  Graph queue{};
+  std::optional<Graph> capture{};
+};
+
+struct Program {
+  std::string text;
+  std::string entry;
+  std::string code{};  // "ARCH\nTEXT"
+  std::string log{};
+};
+
+struct Function {
+  Module module;
+  int device;
+};
+
+struct Event {
+  bool has_happened = false;
+};
+
+struct Runtime {
+  std::array<EmulatedGpu, 2> gpus{EmulatedGpu("gfx1201"), EmulatedGpu("gfx942")};
+  std::array<HipStream, 2> null_streams{{{0}, {1}}};
+  std::map<void*, int> owners;  // The device of each allocation.
+  std::set<HipStream*> streams;
+  std::string last_fault;
+  int current = 0;
+  int capture_mode = 0;
+};
+
+Runtime& runtime() {
+  static auto* const state = new Runtime;
+  return *state;
+}
+
+EmulatedGpu& current_gpu() { return runtime().gpus.at(runtime().current); }
+
+HipStream& stream_of(HipStream* handle) {
+  require(handle == nullptr || runtime().streams.count(handle) != 0, "a stream must be alive");
+  return handle == nullptr ? runtime().null_streams.at(runtime().current) : *handle;
+}
+
+int enqueue(HipStream* handle, const Work& work) {
+  HipStream& stream = stream_of(handle);
+  require(stream.device == runtime().current, "a stream must belong to the current device");
+  (stream.capture ? *stream.capture : stream.queue).push_back(work);
+  return success;
+}
+
+int drain(HipStream& stream) try {
+  for (const Work& work : std::exchange(stream.queue, {})) work();
+  return success;
+} catch (const Error& error) {
+  runtime().last_fault = error.what();
+  return launch_failure;
+}
+
+void require_no_strict_capture() {
+  for (const HipStream* stream : runtime().streams) {
+    require(!stream->capture || runtime().capture_mode == 2,
+            "a capture forbids this call, unless the thread's mode is relaxed");
+  }
+}
+
+void release(void* base) {
+  require(runtime().owners.count(base) != 0, "only an allocation can be freed, and only once");
+  runtime().gpus.at(runtime().owners.extract(base).mapped()).free(base);
+}
+
+}  // namespace
+
+STAND_IN_EXPORT int hipRuntimeGetVersion(int* version) {
+  *version = 60342134;
+  return success;
+}
+STAND_IN_EXPORT int hipGetDeviceCount(int* count) {
+  *count = runtime().gpus.size();
+  return success;
+}
+STAND_IN_EXPORT int hipGetDevice(int* device) {
+  *device = runtime().current;
+  return success;
+}
+STAND_IN_EXPORT int hipSetDevice(int device) {
+  runtime().current = device;
+  return success;
+}
+
+STAND_IN_EXPORT const char* hipGetErrorString(int status) {
+  return status == out_of_memory ? "out of memory" : runtime().last_fault.c_str();
+}
+
+STAND_IN_EXPORT int hipDeviceGetAttribute(int* value, int attribute, int device) {
+  const gpu::Description& gpu = runtime().gpus.at(device).description();
+  const std::map<int, std::int64_t> values{{5, gpu.clock_mhz * 1000},
+                                           {19, gpu.l2_bytes},
+                                           {63, gpu.compute_units},
+                                           {74, gpu.shared_bytes_per_block},
+                                           {87, gpu.lanes}};
+  require(values.count(attribute) != 0, "an attribute must be one that the stand-in knows");
+  *value = static_cast<int>(values.at(attribute));
+  return success;
+}
+
+STAND_IN_EXPORT int hipDeviceTotalMem(std::size_t* bytes, int device) {
+  *bytes = runtime().gpus.at(device).description().memory_bytes;
+  return success;
+}
+
+STAND_IN_EXPORT int hipGetDevicePropertiesR0600(char* properties, int device) {
+  const gpu::Description& gpu = runtime().gpus.at(device).description();
+  std::memset(properties, 0, 1472);
+  ("emulated " + gpu.name).copy(properties, 255);
+  (gpu.arch + (gpu.lanes == 64 ? ":sramecc+:xnack-" : "")).copy(properties + 1160, 255);
+  return success;
+}
+
+STAND_IN_EXPORT int hipMalloc(void** base, std::size_t bytes) {
+  if (bytes > std::size_t{1} << 30) return out_of_memory;
+  *base = current_gpu().allocate(bytes);
+  runtime().owners[*base] = runtime().current;
+  return success;
+}
+
+STAND_IN_EXPORT int hipFree(void* base) {
+  for (HipStream& stream : runtime().null_streams) drain(stream);
+  release(base);
+  return success;
+}
+
+STAND_IN_EXPORT int hipMallocAsync(void** base, std::size_t bytes, HipStream* stream) {
+  enqueue(stream, [] {});
+  return hipMalloc(base, bytes);
+}
+
+// A graph keeps its memory for the next replay.
+STAND_IN_EXPORT int hipFreeAsync(void* base, HipStream* stream) {
+  return stream_of(stream).capture ? success : enqueue(stream, [base] { release(base); });
+}
+
+STAND_IN_EXPORT int hipMemcpyAsync(void* to, const void* from, std::size_t bytes, int kind,
+                                   HipStream* stream) {
+  const GlobalMemory& memory = current_gpu().memory();
+  const int right_kind = (memory.holds(to, bytes) ? 1 : 0) + (memory.holds(from, bytes) ? 2 : 0);
+  require(kind == right_kind, "a copy's kind must say which sides lie on the current device");
+  return enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+}
+
+STAND_IN_EXPORT int hipStreamCreateWithFlags(HipStream** stream, unsigned flags) {
+  require(flags <= 1, "a stream is blocking or non-blocking");
+  runtime().streams.insert(*stream = new HipStream{runtime().current});
+  return success;
+}
+
+STAND_IN_EXPORT int hipStreamDestroy(HipStream* stream) {
+  const int status = drain(stream_of(stream));
+  runtime().streams.erase(stream);
+  delete stream;
+  return status;
+}
+
+STAND_IN_EXPORT int hipStreamSynchronize(HipStream* stream) {
+  require(!stream_of(stream).capture, "a stream that is being captured cannot be waited for");
+  require_no_strict_capture();
+  return drain(stream_of(stream));
+}
+
+STAND_IN_EXPORT int hipModuleLoadData(const char** module, const char* image) {
+  require_no_strict_capture();
+  require(std::string_view(image).starts_with(current_gpu().description().arch + "\n"),
+          "a code object must be for the current device");
+  *module = std::strchr(image, '\n') + 1;
+  return success;
+}
+
+STAND_IN_EXPORT int hipModuleGetFunction(Function** function, const char* module,
+                                         const char* name) {
+  *function = new Function{compile(module, name, current_gpu().description()), runtime().current};
+  return success;
+}
+
+STAND_IN_EXPORT int hipModuleLaunchKernel(Function* function, unsigned x, unsigned y, unsigned z,
+                                          unsigned threads_x, unsigned threads_y,
+                                          unsigned threads_z, unsigned shared_bytes,
+                                          HipStream* stream, void** arguments, void** extra) {
+  require(function->device == runtime().current, "a function must belong to the current device");
+  require(arguments != nullptr && extra == nullptr, "arguments come in one of the two ways");
+  require(threads_y == 1 && threads_z == 1, "the dialect expects all threads along x");
+  Grid grid{.blocks = {x, y, z},
+            .threads = static_cast<int>(threads_x),
+            .shared_bytes = static_cast<int>(shared_bytes)};
+  const Signature signature = function->module.signature;
+  for (int i = 0; i < signature.buffers; ++i)
+    grid.buffers.push_back(*static_cast<void**>(arguments[i]));
+  if (signature.params_bytes != 0) {
+    const auto* params = static_cast<const std::byte*>(arguments[signature.buffers]);
+    grid.params.assign(params, params + signature.params_bytes);
+  }
+  return enqueue(stream, [function, grid, &gpu = current_gpu()] {
+    run(function->module, grid, gpu.memory());
+  });
+}
+
+STAND_IN_EXPORT int hipEventCreate(Event** event) {
+  *event = new Event;
+  return success;
+}
+STAND_IN_EXPORT int hipEventDestroy(Event* event) {
+  delete event;
+  return success;
+}
+
+STAND_IN_EXPORT int hipEventRecord(Event* event, HipStream* stream) {
+  return enqueue(stream, [event] { event->has_happened = true; });
+}
+
+// The emulator has no speed, so everything takes a second.
+STAND_IN_EXPORT int hipEventElapsedTime(float* milliseconds, Event* start, Event* stop) {
+  require(start->has_happened && stop->has_happened, "both events must have happened");
+  *milliseconds = 1000;
+  return success;
+}
+
+STAND_IN_EXPORT int hipThreadExchangeStreamCaptureMode(int* mode) {
+  std::swap(*mode, runtime().capture_mode);
+  return success;
+}
+
+STAND_IN_EXPORT int hipStreamBeginCapture(HipStream* stream, int mode) {
+  require(stream != nullptr && mode >= 0 && mode <= 2, "a capture needs a stream and a mode");
+  stream_of(stream).capture.emplace();
+  return success;
+}
+
+STAND_IN_EXPORT int hipStreamEndCapture(HipStream* stream, Graph** graph) {
+  require(stream_of(stream).capture.has_value(), "only a capture can be ended");
+  *graph = new Graph(*std::exchange(stream->capture, std::nullopt));
+  return success;
+}
+
+STAND_IN_EXPORT int hipGraphInstantiateWithFlags(Graph** executable, Graph* graph,
+                                                 unsigned long long flags) {
+  require(flags == 0, "a graph takes no flags");
+  *executable = new Graph(*graph);
+  return success;
+}
+
+STAND_IN_EXPORT int hipGraphLaunch(Graph* executable, HipStream* stream) {
+  for (const Work& work : *executable) enqueue(stream, work);
+  return success;
+}
+
+STAND_IN_EXPORT int hipGraphDestroy(Graph* graph) {
+  delete graph;
+  return success;
+}
+STAND_IN_EXPORT int hipGraphExecDestroy(Graph* executable) {
+  delete executable;
+  return success;
+}
+
+// No real hipRTC is version 0, so the kernel cache never takes these for code objects.
+STAND_IN_EXPORT int hiprtcVersion(int* major, int* minor) {
+  *major = *minor = 0;
+  return success;
+}
+
+STAND_IN_EXPORT int hiprtcCreateProgram(Program** program, const char* text, const char* name,
+                                        int headers, const char** /*texts*/,
+                                        const char** /*names*/) {
+  require(headers == 0, "the stand-in takes no headers");
+  *program = new Program{text, name};
+  return success;
+}
+
+STAND_IN_EXPORT int hiprtcCompileProgram(Program* program, int count, const char** options) try {
+  const std::set<std::string> given(options, options + count);
+  require(given.count("-ffp-contract=off") != 0, "contraction would change the epilogue's bits");
+  const auto target = given.lower_bound("--offload-arch=");
+  require(target != given.end() && target->starts_with("--offload-arch="),
+          "there must be a target");
+  const std::string arch = target->substr(target->find('=') + 1);
+  compile(program->text, program->entry, gpu::describe_architecture(arch));
+  program->code = arch + "\n" + program->text;
+  return success;
+} catch (const Error& error) {
+  program->log = error.what();
+  return compilation_failed;
+}
+
+STAND_IN_EXPORT int hiprtcGetProgramLogSize(Program* program, std::size_t* size) {
+  *size = program->log.size();
+  return success;
+}
+STAND_IN_EXPORT int hiprtcGetProgramLog(Program* program, char* log) {
+  program->log.copy(log, std::string::npos);
+  return success;
+}
+STAND_IN_EXPORT int hiprtcGetCodeSize(Program* program, std::size_t* size) {
+  *size = program->code.size();
+  return success;
+}
+STAND_IN_EXPORT int hiprtcGetCode(Program* program, char* code) {
+  program->code.copy(code, std::string::npos);
+  return success;
+}
+STAND_IN_EXPORT int hiprtcDestroyProgram(Program** program) {
+  delete *program;
+  return success;
+}
+
+}  // namespace tilemul::emulator

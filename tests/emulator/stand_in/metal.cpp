@@ -1,0 +1,311 @@
+// Stands in for the classes of Metal and Foundation that the driver uses, with the methods and
+// ownership that Apple documents.
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <utility>
+
+#include "emulator/block.hpp"
+#include "emulator/emulator.hpp"
+#include "emulator/stand_in/objects.hpp"
+#include "tilemul/error.hpp"
+
+namespace tilemul::emulator::objc {
+namespace {
+
+using Reply = std::optional<Result>;
+using std::make_shared;
+using std::shared_ptr;
+
+constexpr Result done{};
+constexpr std::uint64_t most_buffer_bytes = 1 << 30;
+
+EmulatedGpu& the_gpu() {
+  static auto* const gpu = new EmulatedGpu("metal");
+  return *gpu;
+}
+
+// NSString, and NSError too.
+struct Text : Object {
+  explicit Text(std::string letters) : text(std::move(letters)) {}
+  Reply receive(const Message& m) override {
+    if (m.selector == "UTF8String") return address(text.c_str());
+    if (m.selector == "localizedDescription") return temporary(make_shared<Text>(text));
+    return std::nullopt;
+  }
+  std::string text;
+};
+
+struct CompileOptions : Object {
+  Reply receive(const Message& m) override {
+    if (m.selector == "respondsToSelector:") return Result{1};
+    if (m.selector == "setMathMode:") {
+      fast_math = m.registers[0] != 0;
+    } else if (m.selector == "setLanguageVersion:") {
+      language = m.registers[0];
+    } else {
+      return std::nullopt;
+    }
+    return done;
+  }
+  bool fast_math = true;
+  std::uint64_t language = 0;
+};
+
+struct Class : Object {
+  explicit Class(std::string class_name) : name(std::move(class_name)) {}
+  Reply receive(const Message& m) override {
+    if (name == "MTLCompileOptions" && m.selector == "new")
+      return owned(make_shared<CompileOptions>());
+    if (name != "NSString" || m.selector != "stringWithUTF8String:") return std::nullopt;
+    return temporary(make_shared<Text>(m.pointer<const char>(0)));
+  }
+  std::string name;
+};
+
+struct MetalBuffer : Object {
+  explicit MetalBuffer(std::size_t size)
+      : data(static_cast<char*>(the_gpu().allocate(size))), bytes(size) {}
+  ~MetalBuffer() override { the_gpu().free(data); }
+  Reply receive(const Message& m) override {
+    return m.selector == "contents" ? Reply(address(data)) : std::nullopt;
+  }
+  char* at(std::uint64_t offset, std::uint64_t length) const {
+    require(offset < bytes && offset + length <= bytes, "an offset must lie inside its buffer");
+    return data + offset;
+  }
+  char* data;
+  std::size_t bytes;
+};
+
+struct Function : Object {
+  std::string text;
+  std::string name;
+};
+
+struct Library : Object {
+  Reply receive(const Message& m) override {
+    if (m.selector != "newFunctionWithName:") return std::nullopt;
+    const auto function = make_shared<Function>();
+    function->text = text;
+    function->name = m.object<Text>(0)->text;
+    return text.find(function->name) == std::string::npos ? done : owned(function);
+  }
+  std::string text;
+};
+
+struct Pipeline : Object {
+  explicit Pipeline(Module compiled) : module(compiled) {}
+  Reply receive(const Message& m) override {
+    if (m.selector == "threadExecutionWidth") return Result{32};
+    if (m.selector == "maxTotalThreadsPerThreadgroup") return Result{1024};
+    return std::nullopt;
+  }
+  Module module;
+};
+
+// What an encoder adds to its command buffer.
+struct Commands {
+  std::vector<std::function<void()>> work;
+  bool is_being_encoded = false;
+};
+
+class Encoder : public Object {
+ public:
+  Encoder(shared_ptr<Commands> commands, bool blits)
+      : commands_(std::move(commands)), blits_(blits) {
+    require(!std::exchange(commands_->is_being_encoded, true), "one encoder is open at a time");
+  }
+  ~Encoder() override { require(commands_ == nullptr, "an encoder must be ended"); }
+
+  Reply receive(const Message& m) override {
+    require(commands_ != nullptr, "an encoder that has ended takes no messages");
+    if (m.selector == "endEncoding") {
+      std::exchange(commands_, nullptr)->is_being_encoded = false;
+      return done;
+    }
+    return (blits_ ? blit(m) : compute(m)) ? Reply(done) : std::nullopt;
+  }
+
+ private:
+  bool blit(const Message& m) {
+    if (m.selector != "copyFromBuffer:sourceOffset:toBuffer:destinationOffset:size:") return false;
+    commands_->work.emplace_back(
+        [m, from = m.object<MetalBuffer>(0), to = m.object<MetalBuffer>(2)] {
+          const std::uint64_t bytes = m.stack.words[0];
+          std::memcpy(to->at(m.registers[3], bytes), from->at(m.registers[1], bytes), bytes);
+        });
+    return true;
+  }
+
+  bool compute(const Message& m) {
+    const auto [first, second, third, fourth] = m.registers;
+    if (m.selector == "setComputePipelineState:") {
+      pipeline_ = m.object<Pipeline>(0);
+      grid_ = {};
+    } else if (m.selector == "setBuffer:offset:atIndex:") {
+      require(third == grid_.buffers.size(), "the dialect numbers its buffers in order");
+      grid_.buffers.push_back(buffers_.emplace_back(m.object<MetalBuffer>(0))->at(second, 0));
+    } else if (m.selector == "setBytes:length:atIndex:") {
+      require(second < 4096 && third == grid_.buffers.size(), "under 4 KB follow the buffers");
+      grid_.params.assign(m.pointer<std::byte>(0), m.pointer<std::byte>(0) + second);
+    } else if (m.selector == "setThreadgroupMemoryLength:atIndex:") {
+      require(first % 16 == 0 && second == 0, "threadgroup memory comes in multiples of 16 bytes");
+      grid_.shared_bytes = static_cast<int>(first);
+    } else if (m.selector == "dispatchThreadgroups:threadsPerThreadgroup:") {
+      dispatch(m.stack);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  // Two MTLSize structs, by value.
+  void dispatch(const Message::Stack& sizes) {
+    require(pipeline_ != nullptr, "a dispatch needs a pipeline");
+    require(sizes.words[4] == 1 && sizes.words[5] == 1, "the dialect expects all threads along x");
+    std::copy_n(sizes.words, 3, grid_.blocks.begin());
+    grid_.threads = static_cast<int>(sizes.words[3]);
+    commands_->work.emplace_back(
+        [pipeline = pipeline_, grid = grid_, kept = std::exchange(buffers_, {})] {
+          run(pipeline->module, grid, the_gpu().memory());
+        });
+  }
+
+  shared_ptr<Commands> commands_;
+  bool blits_;
+  shared_ptr<Pipeline> pipeline_;
+  std::vector<shared_ptr<MetalBuffer>> buffers_;
+  Grid grid_;
+};
+
+class CommandBuffer;
+using Committed = std::deque<shared_ptr<CommandBuffer>>;
+
+// Its work is done only when someone waits, so a missing wait gives a wrong result.
+class CommandBuffer : public Object {
+ public:
+  explicit CommandBuffer(shared_ptr<Committed> queue) : queue_(std::move(queue)) {}
+
+  Reply receive(const Message& m) override {
+    if (m.selector == "computeCommandEncoder" || m.selector == "blitCommandEncoder") {
+      require(status_ == fresh, "a committed command buffer takes no more work");
+      return temporary(make_shared<Encoder>(commands_, m.selector.starts_with("blit")));
+    }
+    if (m.selector == "commit") return commit();
+    if (m.selector == "waitUntilCompleted") return wait();
+    if (m.selector == "status") return Result{status_};
+    if (m.selector == "error")
+      return status_ == failed ? temporary(make_shared<Text>(fault_)) : done;
+    if (m.selector != "GPUStartTime" && m.selector != "GPUEndTime") return std::nullopt;
+    require(status_ == completed, "times are known only after completion");
+    return Result{0, m.selector == "GPUEndTime" ? 8.0 : 7.0};  // The emulator has no speed.
+  }
+
+ private:
+  enum Status : std::uint64_t { fresh = 0, committed = 2, completed = 4, failed = 5 };
+
+  Result commit() {
+    require(status_ == fresh && !commands_->is_being_encoded, "commit once, after endEncoding");
+    status_ = committed;
+    queue_->push_back(std::static_pointer_cast<CommandBuffer>(shared_from_this()));
+    return done;
+  }
+
+  Result wait() {
+    require(status_ != fresh, "waiting before commit never returns");
+    for (; status_ == committed; queue_->pop_front()) queue_->front()->execute();
+    return done;
+  }
+
+  void execute() try {
+    for (const auto& work : std::exchange(commands_->work, {})) work();
+    status_ = completed;
+  } catch (const Error& error) {
+    fault_ = error.what();
+    status_ = failed;
+  }
+
+  shared_ptr<Committed> queue_;
+  shared_ptr<Commands> commands_ = make_shared<Commands>();
+  Status status_ = fresh;
+  std::string fault_;
+};
+
+struct CommandQueue : Object {
+  Reply receive(const Message& m) override {
+    if (m.selector != "commandBuffer") return std::nullopt;
+    return temporary(make_shared<CommandBuffer>(committed));
+  }
+  shared_ptr<Committed> committed = make_shared<Committed>();
+};
+
+struct MetalDevice : Object {
+  Reply receive(const Message& m) override {
+    const gpu::Description& gpu = the_gpu().description();
+    if (m.selector == "name") return temporary(make_shared<Text>("emulated " + gpu.name));
+    if (m.selector == "supportsFamily:") return Result{m.registers[0] <= 1007 ? 1U : 0U};
+    if (m.selector == "maxThreadgroupMemoryLength") return Result{32768};
+    if (m.selector == "recommendedMaxWorkingSetSize") return Result{4 * most_buffer_bytes};
+    if (m.selector == "maxBufferLength") return Result{most_buffer_bytes};
+    if (m.selector == "newCommandQueue") return owned(make_shared<CommandQueue>());
+    if (m.selector == "newBufferWithLength:options:") return new_buffer(m);
+    if (m.selector == "newLibraryWithSource:options:error:") return new_library(m);
+    if (m.selector == "newComputePipelineStateWithFunction:error:") return new_pipeline(m);
+    return std::nullopt;
+  }
+
+  static Result new_buffer(const Message& m) {
+    require(m.registers[0] > 0 && m.registers[0] <= most_buffer_bytes,
+            "a buffer's length has limits");
+    require(m.registers[1] == 0, "the host can reach only shared storage");
+    return owned(make_shared<MetalBuffer>(m.registers[0]));
+  }
+
+  static Result new_library(const Message& m) {
+    const auto options = m.object<CompileOptions>(1);
+    require(!options->fast_math && options->language >= 3 << 16,
+            "kernels need safe math and MSL 3");
+    const auto library = make_shared<Library>();
+    library->text = m.object<Text>(0)->text;
+    require(library->text.find("\n#include \"") == std::string::npos, "source text has no files");
+    return owned(library);
+  }
+
+  static Result new_pipeline(const Message& m) try {
+    const auto function = m.object<Function>(0);
+    return owned(
+        make_shared<Pipeline>(compile(function->text, function->name, the_gpu().description())));
+  } catch (const Error& error) {
+    *m.pointer<std::uint64_t>(1) = temporary(make_shared<Text>(error.what())).integer;
+    return done;
+  }
+};
+
+struct DeviceArray : Object {
+  Reply receive(const Message& m) override {
+    if (m.selector == "count") return Result{1};
+    if (m.selector != "objectAtIndex:") return std::nullopt;
+    require(m.registers[0] == 0, "an index must be below the count");
+    return temporary(make_shared<MetalDevice>());
+  }
+};
+
+}  // namespace
+
+STAND_IN_EXPORT std::uint64_t objc_getClass(const char* name) {
+  static std::map<std::string, std::uint64_t> classes;
+  std::uint64_t& id = classes[name];
+  if (id == 0) id = owned(make_shared<Class>(name)).integer;
+  return id;
+}
+
+// As on a Mac that nobody is logged in to, there is no default device.
+STAND_IN_EXPORT void* MTLCreateSystemDefaultDevice() { return nullptr; }
+STAND_IN_EXPORT std::uint64_t MTLCopyAllDevices() {
+  return owned(make_shared<DeviceArray>()).integer;
+}
+
+}  // namespace tilemul::emulator::objc
