@@ -65,6 +65,7 @@ template <class T>
                               {m, n, k, 1, rows(a, lda), rows(b, ldb), rows(c, ldc), alpha, beta});
 }
 
+// For single host matrices of T whose shapes agree, and that have no negative stride.
 template <class T>
 [[gnu::always_inline]] inline bool take_shortcut_as(const ConstView& a, const ConstView& b,
                                                     const View& c, const Options& options) {

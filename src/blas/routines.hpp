@@ -62,6 +62,8 @@ template <class T>
   if (!b.leading_is_valid()) return 10;
   if (!c.leading_is_valid()) return 13;
   if (beta == 1 && (alpha == 0 || k == 0)) return 0;
+  if (detail::take_shortcut_as<T>(a.view(), b.view(), c.view(), {.alpha = alpha, .beta = beta}))
+    return 0;
   matmul(a.view(), b.view(), c.view(), {.alpha = alpha, .beta = beta});
   return 0;
 }

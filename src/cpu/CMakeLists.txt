@@ -1,6 +1,6 @@
 target_sources(tilemul_objects PRIVATE
-               choice.cpp cpu.cpp describe.cpp machine.cpp nest.cpp plan.cpp run.cpp scratch.cpp tiny.cpp
-               isa/avx2.cpp isa/avx512.cpp isa/generic.cpp isa/neon.cpp)
+               blocking.cpp choice.cpp cpu.cpp describe.cpp machine.cpp nest.cpp plan.cpp run.cpp scratch.cpp
+               tiny.cpp isa/avx2.cpp isa/avx512.cpp isa/generic.cpp isa/neon.cpp)
 
 # Each instruction set's flags apply to its own file alone. On other processors that file is empty.
 include(CheckCXXSymbolExists)
@@ -15,6 +15,6 @@ if(TILEMUL_X86_64)
 endif()
 
 # These fill small structs field by field. Copying them in vectors would stall on those stores.
-set_source_files_properties(choice.cpp nest.cpp plan.cpp run.cpp ../core/problem.cpp
+set_source_files_properties(blocking.cpp choice.cpp nest.cpp plan.cpp run.cpp ../core/problem.cpp
                             TARGET_DIRECTORY tilemul_objects
                             PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)

@@ -40,12 +40,13 @@ class Chooser {
     if (in_order_) return by_tiles();
     if (rows_suit()) return by_rows();
     const bool from_memory = k_ * n_ > 2 * cached_elements_ * l2s_in_last_cache;
-    if (m_ > (from_memory ? most_dot_rows / 2 : most_dot_rows) || p_.b.row_stride != 1)
+    if (m_ > (from_memory ? most_dot_rows / 2 : most_dot_rows) || p_.b.row_stride != 1) {
       return by_tiles();
+    }
     const Choice dots = by_dots();
     if (m_ == 1 && k_ >= kernels_.lanes) return dots;
     const Choice tiles = by_tiles();
-    return (dots.cycles < tiles.cycles) ? dots : tiles;
+    return dots.cycles < tiles.cycles ? dots : tiles;
   }
 
  private:
@@ -57,7 +58,8 @@ class Chooser {
     constexpr int64_t call = 40;
     const int64_t wait = lines * length <= cached_elements_ ? 0 : 4;
     if (stride == 1) return call + lines * vectors(length) * (2 + wait);
-    if (line_stride != 1 || lines <= 2) return call + lines * length * 2;
+    if (line_stride != 1 || lines == 1) return call + lines * length * 2;
+    if (4 * lines <= kernels_.lanes) return call + length * 3 / 2;
     return call + vectors(lines) * kernels_.lanes * vectors(length) * (4 + wait);
   }
 
@@ -78,6 +80,7 @@ class Chooser {
     // Words of several elements are summed in another way than single ones.
     const bool same_sums = kernels_.packed.depth == 1;
     if (p_.b.col_stride != 1 || (in_order_ && !same_sums)) return Method::packed;
+    // Beyond a few strips, widening B once is cheaper, and pairs are twice as fast.
     if (is_narrow() && m_ > (same_sums ? 16 : 8)) return Method::packed;
     constexpr int64_t surely_in_l1 = 4096;
     if (k_ * n_ <= surely_in_l1) return Method::resident;
@@ -89,11 +92,12 @@ class Chooser {
 
   Tiling tiling_for(Method method, const TileKernels& tiles) const {
     const Tiling widest = choose_tiling(kernels_, tiles, n_);
-    if (method != Method::streamed || widest.vectors <= 2 || n_ <= 4 * int64_t{widest.nr})
+    if (method != Method::streamed || widest.vectors <= 2 || n_ <= 4 * int64_t{widest.nr}) {
       return widest;
+    }
     // Each strip reads B again, so a narrower tile pays where it needs fewer.
     const Tiling taller = tiling_of(kernels_, tiles, widest.vectors - 1);
-    return (ceil_div(m_, taller.mr) < ceil_div(m_, widest.mr)) ? taller : widest;
+    return ceil_div(m_, taller.mr) < ceil_div(m_, widest.mr) ? taller : widest;
   }
 
   bool must_pack_a(const TileKernels& tiles) const {
@@ -101,8 +105,8 @@ class Chooser {
     if (tiles.depth > 1) return p_.a.col_stride != 1 || p_.k % tiles.depth != 0;
     // Across k, each step would read another cache line for a few elements.
     constexpr int64_t few_lines = 64;
-    return (std::abs(p_.a.col_stride) > 16 && m_ > 2 && k_ > few_lines &&
-            (m_ * k_ > cached_elements_ || n_ > 256));
+    return std::abs(p_.a.col_stride) > 16 && m_ > 2 && k_ > few_lines &&
+           (m_ * k_ > cached_elements_ || n_ > 256);
   }
 
   Choice by_tiles() const {
@@ -160,7 +164,7 @@ class Chooser {
   Choice transposed = Chooser(p.transposed(), machine, batch_invariant).best();
   transposed.transposed = true;
   // A transposed C is written in short runs, so near a tie the plain way is safer.
-  return (transposed.cycles + transposed.cycles / 32 < plain.cycles) ? transposed : plain;
+  return transposed.cycles + transposed.cycles / 32 < plain.cycles ? transposed : plain;
 }
 
 }  // namespace tilemul::cpu

@@ -29,6 +29,9 @@ struct Avx512 {
   }
 
   TILEMUL_INLINE static __m512 load(const float* from, int count) {
+    // A short load seldom crosses a cache line.
+    if (__builtin_constant_p(count <= 4) != 0 && count <= 4)
+      return _mm512_zextps128_ps512(_mm_maskz_loadu_ps(first(count), from));
     return whole(count, 16) ? _mm512_loadu_ps(from) : _mm512_maskz_loadu_ps(first(count), from);
   }
   TILEMUL_INLINE static __m512d load(const double* from, int count) {

@@ -9,8 +9,7 @@ namespace tilemul::cpu {
 template <class S, class BElement, int rows, int cols>
 class DotsOf {
  public:
-  static void run(const Sweep& arguments) {
-    const Sweep dots = arguments;  // Stores of sums cannot change a copy.
+  static void run(const Sweep& dots) {
     // Each of a tile's columns comes from its own stretch of B, and so reads one long run of
     // memory.
     const int64_t stretch = (dots.n + cols - 1) / cols;

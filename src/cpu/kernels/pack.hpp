@@ -21,7 +21,7 @@ class Packer {
     const int64_t place_stride = lines_along_k ? p.from.col_stride : p.from.row_stride;
     const int64_t line_stride = lines_along_k ? p.from.row_stride : p.from.col_stride;
     if (place_stride == sizeof(Input)) return copy<false>(p, lines, places);
-    if (line_stride == sizeof(Input) && lines > 2) return transpose(p, lines, places);
+    if (line_stride == sizeof(Input) && lines > 1) return transpose(p, lines, places);
     copy<true>(p, lines, places);
   }
 
@@ -39,18 +39,19 @@ class Packer {
   }
 
   // The vector that starts at this row and word, where its elements are neighbours in memory.
-  template <bool along_k>
-  TILEMUL_INLINE static Vector load(const Packing& p, int64_t row, int64_t word) {
+  template <bool along_k, int most = S::lanes>
+  TILEMUL_INLINE static Vector load(const Packing& p, const std::byte* from, int64_t row,
+                                    int64_t word) {
     const int64_t rest_of_k = p.k - word * depth;
     if (along_k) {
-      return Words::load_along_k(source(p, row, word), S::fit(rest_of_k, S::lanes * depth));
+      return Words::load_along_k(from, S::fit(rest_of_k, most * depth));
     }
-    return Words::load_across_k(source(p, row, word), S::fit(p.rows - row), p.from.col_stride,
+    return Words::load_across_k(from, S::fit(p.rows - row, most), p.from.col_stride,
                                 S::fit(rest_of_k, depth));
   }
 
   // The same where they are not.
-  static Vector gather(const Packing& p, int64_t row, int64_t word) {
+  TILEMUL_INLINE static Vector gather(const Packing& p, int64_t row, int64_t word) {
     Input elements[S::lanes * depth] = {};
     const int rows = S::fit(p.rows - row, lines_along_k ? 1 : S::lanes);
     const int ks = S::fit(p.k - word * depth, lines_along_k ? S::lanes * depth : depth);
@@ -76,7 +77,8 @@ class Packer {
         const int64_t word = lines_along_k ? place : line;
         if (!scattered && line + lines_ahead < lines) prefetch_later_line(p, row, word);
         S::store(panel + inside * sizeof(typename S::Sum),
-                 scattered ? gather(p, row, word) : load<lines_along_k>(p, row, word));
+                 scattered ? gather(p, row, word)
+                           : load<lines_along_k>(p, source(p, row, word), row, word));
       }
     }
   }
@@ -100,25 +102,33 @@ class Packer {
       for (int64_t line = 0; line < lines; line += S::lanes) {
         const int height = S::fit(lines - line);
         if (width == S::lanes && lines - line > S::lanes) {
-          transpose_square(p, line, place, to, S::lanes, S::lanes);
+          transpose_square<S::lanes>(p, line, place, to, S::lanes, S::lanes);
+        } else if (S::free_masks && width == S::lanes && height <= S::lanes / 4) {
+          transpose_square<S::lanes / 4>(p, line, place, to, height, S::lanes);
         } else {
-          transpose_square(p, line, place, to, height, width);
+          transpose_square<S::lanes>(p, line, place, to, height, width);
         }
       }
     }
   }
 
+  template <int most_height>
   TILEMUL_INLINE static void transpose_square(const Packing& p, int64_t line, int64_t place,
                                               std::byte* to, int height, int width) {
     Vector square[S::lanes];
+    const std::byte* from = lines_along_k ? source(p, line, place) : source(p, place, line);
     TILEMUL_UNROLL for (int i = 0; i < S::lanes; ++i) {
       const int64_t row = lines_along_k ? line : place + i;
       const int64_t word = lines_along_k ? place + i : line;
-      square[i] = i < width ? load<!lines_along_k>(p, row, word) : Vector{};
+      square[i] = i < width ? load<!lines_along_k, most_height>(p, from, row, word) : Vector{};
+      S::advance(from, lines_along_k ? depth * p.from.col_stride : p.from.row_stride);
     }
     S::transpose(square);
-    TILEMUL_UNROLL for (int i = 0; i < S::lanes; ++i) {
-      if (i < height) S::store(to + (line + i) * p.line_stride, square[i]);
+    to += line * p.line_stride;
+    TILEMUL_UNROLL for (int i = 0; i < most_height; ++i) {
+      if (i == height) return;
+      S::store(to, square[i]);
+      S::advance(to, p.line_stride);
     }
   }
 };

@@ -47,6 +47,14 @@ struct Simd {
     return remaining < room ? static_cast<int>(remaining) : room;
   }
 
+  // Keeps an unrolled loop to one pointer. The compiler would rather keep one for each turn, and
+  // then runs out of registers.
+  template <class Byte>
+  TILEMUL_INLINE static void advance(Byte*& pointer, int64_t bytes) {
+    pointer += bytes;
+    asm("" : "+r"(pointer));
+  }
+
   // Where a sweep prefetches when it is at `index` in a line: further on, or in the next line.
   template <class Element>
   TILEMUL_INLINE static int64_t further(int64_t index, int64_t length, int64_t line_stride) {
@@ -86,17 +94,18 @@ struct Simd {
     Isa::template store_low<fraction>(reinterpret_cast<T*>(to), vector, count);
   }
 
-  // Exchanges ever larger blocks across the diagonal.
-  template <int block = 1>
+  // Exchanges ever smaller blocks across the diagonal. In that order, most of the work falls away
+  // where only the first few rows are used.
+  template <int block = lanes / 2>
   TILEMUL_INLINE static void transpose(Vector (&rows)[lanes]) {
-    if constexpr (block < lanes) {
+    if constexpr (block > 0) {
       TILEMUL_UNROLL for (int i = 0; i < lanes; ++i) {
         if ((i & block) != 0) continue;
         const Vector upper = rows[i];
         rows[i] = blocks<block, 0>(upper, rows[i + block]);
         rows[i + block] = blocks<block, 1>(upper, rows[i + block]);
       }
-      transpose<2 * block>(rows);
+      transpose<block / 2>(rows);
     }
   }
 

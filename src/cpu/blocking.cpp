@@ -1,0 +1,188 @@
+#include "cpu/blocking.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/arithmetic.hpp"
+#include "cpu/matrix.hpp"
+
+namespace tilemul::cpu {
+namespace {
+
+using std::int64_t;
+
+// These keep a thread's workspace under 32 MiB, with room for the parts of k.
+constexpr int64_t most_sums_bytes = 17'000'000;  // 2048^2 of f32 and a little.
+constexpr int64_t most_packed_a_bytes = 9'000'000;
+constexpr int64_t most_l2_bytes = 4 << 20;
+
+// Packed A serves this much of a row of sums, which makes its cost small.
+constexpr int64_t slab_row_bytes = 8192;
+
+// What may be counted on to stay in an L1 cache while an operand streams through it.
+constexpr int64_t l1_share_bytes = 16 << 10;
+
+// The length of the fewest equal blocks, each a multiple of `step`, of about `most` or less.
+int64_t even_block(int64_t length, int64_t most, int64_t step) {
+  if (length <= most) return length;
+  return round_up(ceil_div(length, ceil_div(length, most)), step);
+}
+
+// An odd number of cache lines, so that rows fall on different sets of the caches.
+int64_t padded_stride(int64_t bytes) {
+  return (ceil_div(bytes, cache_line_bytes) | 1) * cache_line_bytes;
+}
+
+Blocking block_sweeps(const Plan& plan, const Problem& p, int64_t l2_bytes) {
+  // Fixed, since it decides the order of the sums.
+  constexpr int64_t most_k = 16384;
+  const int64_t kc = std::min(plan.part_k, most_k);
+  const int64_t sum_bytes = plan.kernels->sum_bytes;
+  const int64_t in_l1 = l1_share_bytes >> __builtin_ctz(sum_bytes);
+  if (p.m == 1 || plan.method == Method::rows) {
+    const int64_t nc = even_block(plan.piece_n, p.m == 1 ? in_l1 : 2 * in_l1 / p.m, 32);
+    return {p.m, nc, kc, kc, nc, nc, p.m};
+  }
+  // Reading A from the L2 cache would take buffers that B's misses need.
+  const int64_t dot_k = p.m * kc <= 2 * in_l1 ? kc : even_block(kc, 3 * in_l1 / 2 / p.m, 64);
+  // A second pass, for more rows, should find B in cache.
+  const int64_t columns = p.m > plan.kernels->dot_rows
+                              ? round_up(l2_bytes / 8 / (dot_k * size_of(p.input)) + 1, 12)
+                              : 5 * rows_in_common;
+  const int64_t nc = std::min(columns, plan.piece_n);
+  return {p.m, nc, kc, dot_k, nc, nc, p.m};
+}
+
+Blocking block_streamed(const Plan& plan, const Problem& p, int64_t l2_bytes) {
+  const int64_t input_bytes = size_of(p.input);
+  // One strip reads B fastest in a few long rows, with its sums in the L1 cache. More strips would
+  // spend too long loading and storing theirs, so they take deep blocks, an eighth of the L2 cache.
+  const bool one_strip = plan.prefetch && p.m <= plan.tiling.mr;
+  const int64_t depth = one_strip ? steps_per_prefetch : 128;
+  const int64_t columns = one_strip ? l1_share_bytes * 3 / 2 / plan.kernels->sum_bytes / p.m
+                                    : l2_bytes / 8 / depth / input_bytes;
+  const int64_t nc =
+      even_block(plan.piece_n, std::max<int64_t>(columns, plan.tiling.nr), plan.tiling.nr);
+  // Short rows need more of them to make a block worth its overhead.
+  const int64_t rows =
+      std::max(depth, round_up(l1_share_bytes / (nc * input_bytes), steps_per_prefetch));
+  return {plan.piece_m, nc, std::min(rows, plan.part_k), 0, nc, nc, plan.piece_m};
+}
+
+// A team's thread, with this many rows of a block to do, gets some 16 tasks.
+int64_t task_rows(const Plan& plan, const Problem& p, int64_t rows_each) {
+  if (!plan.as_team) return rows_in_common;
+  // A transposed C is finished in whole squares.
+  const int64_t step =
+      p.c.col_stride == 1 ? plan.tiling.mr : std::lcm(plan.tiling.mr, plan.kernels->lanes);
+  return std::min(rows_in_common, round_up(ceil_div(rows_each, 16), step));
+}
+
+Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
+  const Tiling& tiling = plan.tiling;
+  // A B of 256 KiB at most is one block, and its product may be too short for the divisions below.
+  constexpr int64_t small_side = 256;
+  if (!plan.as_team && plan.piece_n <= small_side / 2 && plan.part_k <= small_side &&
+      plan.piece_m <= 8 * small_side) {
+    const int64_t n = plan.piece_n;
+    return {plan.piece_m, n, plan.part_k, 0, n, n, std::min(plan.piece_m, rows_in_common)};
+  }
+  const int64_t word_bytes = plan.kernels->sum_bytes;
+  const int64_t depth = tiling.kernels->depth;
+  const int64_t team = plan.as_team ? plan.threads : 1;
+  const int64_t most_slab_n = slab_row_bytes / word_bytes;
+
+  // B's block fills half the cache. Returning to C costs more than reading A again, so the block
+  // is deep: f32 2048^3 on Zen 5 runs at 185, 203 and 210 GFLOP/s with kc of 256, 512 and 1024. A
+  // narrow B leaves room for more of k.
+  Blocking b;
+  const int64_t block_words = l2_bytes / 2 / word_bytes;
+  const int64_t usual_words = std::clamp<int64_t>(l2_bytes / 1024, 16, 1024);
+  const int64_t most_words =
+      std::clamp<int64_t>(block_words / round_up(plan.piece_n, tiling.nr), usual_words,
+                          plan.pack_a ? usual_words : 4 * usual_words);
+  b.kc = even_block(plan.part_k, most_words * depth, 16 * depth);
+  const int64_t most_nc = std::clamp<int64_t>(block_words * depth / b.kc, tiling.nr, most_slab_n);
+
+  // Each thread gets a block of its own, unless that is so narrow that A's traffic would dominate.
+  const int64_t narrowest = plan.piece_m >= plan.piece_n ? 256 : tiling.nr;
+  const int64_t blocks = std::clamp<int64_t>(plan.piece_n / std::min(narrowest, most_nc), 1, team);
+  b.group_n = even_block(
+      plan.piece_n,
+      std::min(blocks * round_up(most_nc - tiling.nr + 1, tiling.nr), 2 * most_slab_n), tiling.nr);
+  b.nc = blocks == 1 ? b.group_n : round_up(ceil_div(b.group_n, blocks), tiling.nr);
+
+  // Packed A serves all the groups of a slab.
+  b.slab_n = plan.pack_a && b.group_n < most_slab_n
+                 ? std::min(plan.piece_n, most_slab_n / b.group_n * b.group_n)
+                 : b.group_n;
+  int64_t most_rows = most_sums_bytes / padded_stride(b.slab_n * word_bytes);
+  if (plan.pack_a) {
+    most_rows = std::min(most_rows, most_packed_a_bytes / padded_stride(b.kc / depth * word_bytes));
+  }
+  b.slab_m = even_block(plan.piece_m, most_rows, rows_in_common);
+
+  b.mc = std::min(task_rows(plan, p, ceil_div(b.slab_m * blocks, team)), b.slab_m);
+  return b;
+}
+
+SumsIn place_sums(const Plan& plan, const Problem& p) {
+  const bool of_parts = plan.k_parts > 1;
+  if (sweeps(plan.method)) {
+    // Dots store their sums one by one, so any strides will do, but they have no epilogue.
+    const bool finished =
+        size_of(p.output) == plan.kernels->sum_bytes && keeps_sums({p.alpha, p.beta});
+    return plan.method == Method::dots && (of_parts || finished) ? SumsIn::c : SumsIn::thread;
+  }
+  const bool c_takes_sums =
+      of_parts || (p.c.col_stride == 1 && size_of(p.output) == plan.kernels->sum_bytes);
+  if (plan.blocking.kc >= plan.part_k) return c_takes_sums ? SumsIn::c : SumsIn::thread;
+  // Streaming returns to the sums so often that they need a stride that suits the caches.
+  const bool revisited = plan.method == Method::streamed;
+  return c_takes_sums && (p.beta == 0 || of_parts) && !revisited ? SumsIn::c : SumsIn::slab;
+}
+
+ScratchLayout lay_out_scratch(const Plan& plan) {
+  const Blocking& b = plan.blocking;
+  const int64_t word_bytes = plan.kernels->sum_bytes;
+  const int64_t words = plan.method == Method::packed ? words_for(plan.tiling, b.kc) : b.kc;
+  ScratchLayout layout;
+  if (plan.pack_a) {
+    layout.a_row_stride = padded_stride(words * word_bytes);
+    layout.b_offset = layout.sums_offset = b.slab_m * layout.a_row_stride;
+  }
+  if (plan.method == Method::packed) {
+    layout.sums_offset +=
+        round_up(round_up(b.group_n, plan.tiling.nr) * words * word_bytes, cache_line_bytes);
+  }
+  layout.bytes = layout.sums_offset;
+  if (plan.sums_in == SumsIn::slab) {
+    layout.sums_row_stride = padded_stride(b.slab_n * word_bytes);
+    layout.bytes += b.slab_m * layout.sums_row_stride;
+  } else if (plan.sums_in == SumsIn::thread) {
+    layout.sums_row_stride = padded_stride(b.nc * word_bytes + cache_line_bytes);
+    layout.bytes += (plan.as_team ? plan.threads : 1) * b.mc * layout.sums_row_stride;
+  }
+  return layout;
+}
+
+// Prefetching slows a pass that the processor's own prefetcher would have kept fed.
+bool repays_prefetch(const Plan& plan, const Problem& p, double size_in_l2s) {
+  if (sweeps(plan.method)) return p.m > 2 && size_in_l2s > l2s_in_last_cache;
+  const bool one_pass = plan.method == Method::streamed && p.m <= plan.tiling.mr;
+  return size_in_l2s > (one_pass ? l2s_in_last_cache / 2.0 : 1);
+}
+
+}  // namespace
+
+void fit_to_caches(Plan& plan, const Problem& problem, int64_t l2_bytes, double matrix_bytes) {
+  plan.prefetch = repays_prefetch(plan, problem, matrix_bytes / static_cast<double>(l2_bytes));
+  const auto block = sweeps(plan.method)               ? block_sweeps
+                     : plan.method == Method::streamed ? block_streamed
+                                                       : block_tiles;
+  plan.blocking = block(plan, problem, std::min(l2_bytes, most_l2_bytes));
+  plan.sums_in = place_sums(plan, problem);
+  plan.nest = lay_out_scratch(plan);
+}
+
+}  // namespace tilemul::cpu
