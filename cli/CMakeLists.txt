@@ -1,12 +1,34 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-add_executable(tilemul_program ${sources})
-target_include_directories(tilemul_program PRIVATE .)
-target_link_libraries(tilemul_program PRIVATE tilemul_internal CLI11::CLI11 fmt::fmt
-                                              nlohmann_json::nlohmann_json)
-set_target_properties(tilemul_program PROPERTIES OUTPUT_NAME tilemul
-                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_library(tilemul_program_needs INTERFACE)
+target_include_directories(tilemul_program_needs INTERFACE .)
+target_link_libraries(tilemul_program_needs INTERFACE tilemul_internal CLI11::CLI11 fmt::fmt
+                                                      nlohmann_json::nlohmann_json)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 
 # Only the code that runs between the benchmark's timers, or once per element, repays the time that
 # optimising takes.
-list(FILTER sources EXCLUDE REGEX "/(peers/(cblas|onednn|own)|bench/stopwatch|formats/npy)\\.cpp$")
-set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+set(hot_sources bench/stopwatch.cpp formats/npy.cpp peers/cblas.cpp peers/onednn.cpp peers/own.cpp)
+list(REMOVE_ITEM sources ${hot_sources})
+add_library(tilemul_program_hot OBJECT ${hot_sources})
+target_link_libraries(tilemul_program_hot PRIVATE tilemul_program_needs)
+
+add_executable(tilemul_program ${sources})
+target_compile_options(tilemul_program PRIVATE -O0)
+target_link_libraries(tilemul_program PRIVATE tilemul_program_hot tilemul_program_needs)
+set_target_properties(tilemul_program PROPERTIES OUTPUT_NAME tilemul
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+                      UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
+# The other files spend their time in the same headers, so they are compiled in groups, which
+# halves it. Within a group, file-local names must differ. A later call overrides an earlier one.
+function(compile_together group pattern)
+  list(FILTER sources INCLUDE REGEX "^(${pattern})")
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+endfunction()
+compile_together(input "cases/|formats/|host_memory|main|progress|strings")
+compile_together(race "bench/|peers/|plot/|report/|commands/(bench|mul|plot)")
+compile_together(json "output|formats/json|report/results_file|commands/(check|compare|info|mma|peak)")
+
+# Never built. It gives clang-tidy and editors a compile command for each file on its own.
+add_library(tilemul_program_files OBJECT EXCLUDE_FROM_ALL ${sources})
+target_link_libraries(tilemul_program_files PRIVATE tilemul_program_needs)

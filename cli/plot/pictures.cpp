@@ -234,7 +234,7 @@ Picture roofline(const Results& results, const Rows& rows) {
         peers.points.emplace_back(intensity(row), row->gflops(*peer));
     }
     const double rate = compute_limit(results, dtype);
-    Curve roof{concat(name, " limit, ", format_figure(rate / 1e3), " TFLOP/s"),
+    Curve roof{concat(name, " limit, ", format_figure(rate), " GFLOP/s"),
                "lines lw 1.5 " + colour(i)};
     if (rate > 0 && gb_s > 0) roof.points = {{std::max(left, rate / gb_s), rate}, {right, rate}};
     curves.insert(curves.end(), {ours, peers, roof});
@@ -247,7 +247,10 @@ Picture roofline(const Results& results, const Rows& rows) {
                       limit_style,
                       {{left, left * gb_s}, {top / gb_s, top}}});
   }
-  Page page(results, "roofline", {});
+  Page page(results,
+            results.device == "cpu" ? "roofline (operands in a cache can pass the memory limit)"
+                                    : "roofline",
+            {});
   page.add_panel(fmt::format("set logscale xy\nset xrange [{:g}:{:g}]\nset grid xtics\n"
                              "set format '%.10g'\nset ylabel 'GFLOP/s'\n"
                              "set xlabel 'arithmetic intensity (FLOP per byte of A, B and C)'",
