@@ -11,22 +11,21 @@ namespace {
 
 // Fitted on an H100 80GB HBM3 with NVRTC 13.0, to every default tile on 130 random shapes. The
 // chosen tile was 3 % slower than the best on average, and its time was 11 % off (RMS).
-constexpr double launch_us = 1.13;
-constexpr double full_grid_us = 0.48;  // More, since the next grid cannot wait on idle units.
+constexpr double launch_us = 1.11;
+constexpr double full_grid_us = 0.49;  // More, since the next grid cannot wait on idle units.
 constexpr double memory_share_of_nominal = 0.92;
-constexpr double tiled_over_streamed = 1.55;  // Tiles take short runs from many lines.
+constexpr double tiled_over_streamed = 1.57;  // Tiles take short runs from many lines.
 
 // These are clocks of one unit.
-constexpr double per_aligned_byte = 0.0255;
-constexpr double per_shifted_byte = 0.0576;
-constexpr double per_shifted_line = 1.38;
-constexpr double per_single_byte = 0.0868;
-constexpr double per_32_bytes_of_k = 21.8;  // The latency from one instruction to the next.
-constexpr double per_unhidden_load = 270;
-constexpr double per_warp = 50;
-constexpr double per_output_in_vectors = 0.177;
-constexpr double per_single_output = 0.254;
-constexpr double alone_over_overlapped = 1.05;
+constexpr double per_aligned_byte = 0.0264;
+constexpr double per_shifted_byte = 0.0598;
+constexpr double per_shifted_line = 1.32;
+constexpr double per_single_byte = 0.0764;
+constexpr double per_32_bytes_of_k = 22.4;  // The latency from one instruction to the next.
+constexpr double per_unhidden_load = 279;
+constexpr double per_warp = 38;
+constexpr double per_output_in_vectors = 0.196;
+constexpr double per_single_output = 0.28;
 
 // A unit has this many schedulers, and a block with fewer warps leaves some idle.
 constexpr double schedulers = 4;
@@ -34,10 +33,11 @@ constexpr double schedulers = 4;
 // Of one unit. The H100's are measured; the others' come from data sheets.
 double multiply_adds_per_clock(DType input, const Description& device, bool uses_mma) {
   constexpr double plain = 128;
+  constexpr double beside_loads = 1.2;  // Plain multiply-adds share issue slots and register banks.
   const int sm = device.sm();
   const bool for_computing = sm == 80 || sm == 90 || sm == 100 || device.lanes == 64;
   if (input == DType::f64) return !for_computing ? 2 : sm == 90 ? plain : plain / 2;
-  if (!uses_mma || device.backend == Backend::metal) return plain;
+  if (!uses_mma || device.backend == Backend::metal) return plain / beside_loads;
   const double of_16_bits = sm == 90 ? 1300 : for_computing ? 1024 : sm != 0 ? 256 : 512;
   return of_16_bits * 2 / size_of(input);
 }
@@ -71,7 +71,7 @@ TeamClocks clocks_of(const Problem& p, const Description& device, const Design& 
       tile.k * size / 32.0 * per_32_bytes_of_k + (design.stages == 1 ? per_unhidden_load : 0);
   const double work =
       std::hypot(multiply * slowdown(design.warps_m * design.warps_n), copy * slowdown(tile.warps));
-  return {k_tiles * (latency + alone_over_overlapped * work) + store * slowdown(tile.warps),
+  return {k_tiles * (latency + work) + store * slowdown(tile.warps),
           k_tiles * std::hypot(multiply, copy) + store + tile.warps * per_warp};
 }
 
@@ -83,9 +83,10 @@ double predicted_us(const Task& task, const Description& device, const Design& d
   const auto blocks = static_cast<double>(tiles * ceil_div(p.batch, design.teams));
   const double per_unit = std::ceil(blocks / device.compute_units);
   const double rounds = std::ceil(per_unit / design.blocks_per_unit);
+  const bool share_units = per_unit > 1 && design.blocks_per_unit > 1;
   const TeamClocks team = clocks_of(p, device, design);
   const double clocks =
-      overlapped(rounds * team.alone, per_unit > 1 ? per_unit * design.teams * team.busy : 0);
+      overlapped(rounds * team.alone, share_units ? per_unit * design.teams * team.busy : 0);
 
   const auto bytes = static_cast<double>(workspace_limit(p));  // Those of A, B and C.
   const double memory_us = bytes / (memory_share_of_nominal * device.memory_gb_s * 1e3) *
