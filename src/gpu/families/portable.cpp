@@ -50,12 +50,16 @@ Design fit(const Task& task, const Description& device, Choice choice) {
   }
 }
 
-// Without asynchronous copies, only other blocks can hide a block's loads, so it must leave them
-// registers. That is also 32 x 64 outputs for each of Apple's SIMD-groups, at most.
 bool is_worth_running(const Design& design, const Description& device) {
-  constexpr int most_sums_without_stages = 64;
-  return design.team_bytes <= device.shared_bytes_per_block &&
-         (copies_asynchronously(device) || design.sum_registers <= most_sums_without_stages);
+  if (design.team_bytes > device.shared_bytes_per_block) return false;
+  constexpr int quarter_of_the_registers = 64;
+  if (design.sum_registers <= quarter_of_the_registers) return true;
+  // More sums leave too few registers for shifts or two strides, or for the other blocks that hide
+  // a block's loads where copies are not asynchronous.
+  const auto is_plain = [](Fetch fetch) {
+    return fetch == Fetch::vectors || fetch == Fetch::elements;
+  };
+  return copies_asynchronously(device) && is_plain(design.a.fetch) && is_plain(design.b.fetch);
 }
 
 std::string obstacle(const Task& task, const Description& device) {
