@@ -1,5 +1,6 @@
 #include "plot/gnuplot.hpp"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <spawn.h>
 #include <sys/wait.h>
@@ -12,8 +13,6 @@
 
 #include "core/text.hpp"
 #include "strings.hpp"
-
-extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
 
 namespace tilemul::cli {
 namespace {
@@ -91,7 +90,10 @@ std::string render(const Picture& picture, PictureFormat format) {
   char without_startup_files[] = "--default-settings";
   char* const arguments[] = {program, without_startup_files, nullptr};
   pid_t child = 0;
-  const int error = posix_spawnp(&child, program, &streams, nullptr, arguments, environ);
+  // Naming `environ` would move it into the program, where the benchmark's isolated peers cannot
+  // see it: GNU OpenMP would then ignore OMP_NUM_THREADS.
+  char** variables = *static_cast<char***>(dlsym(RTLD_DEFAULT, "environ"));
+  const int error = posix_spawnp(&child, program, &streams, nullptr, arguments, variables);
   posix_spawn_file_actions_destroy(&streams);
   if (error != 0) {
     fail(ErrorCode::runtime_failure, "cannot run gnuplot (", std::generic_category().message(error),
