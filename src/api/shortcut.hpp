@@ -20,9 +20,9 @@ namespace tilemul::detail {
 // `p` is tiny in this `way`, and no stride is negative. False if it has done nothing.
 template <class T>
 [[gnu::always_inline]] inline bool multiply_if_plain(cpu::Tiny way, const Problem& p) {
-  if (p.c.row_stride < p.n) [[unlikely]]
+  if (p.c.row_stride < p.n && p.m > 1) [[unlikely]]
     return false;
-  if (((p.m - 2) | (p.n - 2)) < 0) [[unlikely]]
+  if (p.n == 1) [[unlikely]]
     return false;
   if (std::bit_cast<std::uint64_t>(p.alpha) << 1 == 0) [[unlikely]]
     return false;
@@ -57,7 +57,7 @@ template <class T>
 [[gnu::always_inline]] inline bool take_shortcut(std::int64_t m, std::int64_t n, std::int64_t k,
                                                  T alpha, const T* a, std::int64_t lda, const T* b,
                                                  std::int64_t ldb, T beta, T* c, std::int64_t ldc) {
-  if (!cpu::is_surely_tiny(m, n, k) || lda < k || ldb < n) return false;
+  if (!cpu::is_surely_tiny(m, n, k) || lda < k || ldb < n || ldc < n) return false;
   const auto rows = [](const T* data, std::int64_t stride) {
     return Operand{const_cast<T*>(data), 0, stride, 1, 0};
   };
@@ -79,7 +79,7 @@ template <class T>
   const Problem p{c.rows,       c.cols,        a.cols,       1,
                   operand(a),   operand(b),    operand(c),   options.alpha,
                   options.beta, dtype_of<T>(), dtype_of<T>()};
-  return c.col_stride == 1 ? multiply(p) : multiply(p.transposed());
+  return c.col_stride == 1 && c.cols != 1 ? multiply(p) : multiply(p.transposed());
 }
 
 // For any call.

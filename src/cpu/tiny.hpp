@@ -46,7 +46,7 @@ enum class Tiny { no, by_tiles, by_dots };
   const std::int64_t n = p.n < 16 ? 16 : p.n;
   if (m * n * (p.k + store_steps) > most_work) return Tiny::no;
   if (p.n < 8 && p.k > 16 && m * p.k > 1024) return Tiny::no;
-  const bool fits = p.b.col_stride == 1 ? p.m > 1 || p.k * n <= 2048
+  const bool fits = p.b.col_stride == 1 ? p.m > 1 || p.k * n <= 8192
                                         : p.k * (p.n + 15) * size_of(p.input) <= tiny_buffer_bytes;
   return fits ? Tiny::by_tiles : Tiny::no;
 }

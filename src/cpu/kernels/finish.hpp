@@ -14,10 +14,11 @@ TILEMUL_INLINE void store_short_rows(typename S::Vector (&tile)[rows][1], std::b
       S::template store_low<fraction>(c, tile[i][0], count);
 }
 
-// Finishes a tile of complete sums and stores it. Each row's last vector has `last` elements.
+// Turns a tile of complete sums into elements of C, still in the type of the sums.
 template <class S, class Output, int rows, int vectors>
-TILEMUL_INLINE void store_tile(typename S::Vector (&tile)[rows][vectors], const Epilogue& epilogue,
-                               std::byte* c, int64_t row_stride, int last) {
+TILEMUL_INLINE void apply_epilogue(typename S::Vector (&tile)[rows][vectors],
+                                   const Epilogue& epilogue, const std::byte* c, int64_t row_stride,
+                                   int last) {
   using Sum = typename S::Sum;
   constexpr int64_t vector_stride = S::lanes * sizeof(Output);
   // Integer comparisons leave the vector units to the next tile.
@@ -37,6 +38,15 @@ TILEMUL_INLINE void store_tile(typename S::Vector (&tile)[rows][vectors], const 
       }
     }
   }
+}
+
+// Finishes a tile of complete sums and stores it. Each row's last vector has `last` elements.
+template <class S, class Output, int rows, int vectors>
+TILEMUL_INLINE void store_tile(typename S::Vector (&tile)[rows][vectors], const Epilogue& epilogue,
+                               std::byte* c, int64_t row_stride, int last) {
+  using Sum = typename S::Sum;
+  constexpr int64_t vector_stride = S::lanes * sizeof(Output);
+  apply_epilogue<S, Output>(tile, epilogue, c, row_stride, last);
   if constexpr (S::free_masks && vectors == 1 && sizeof(Output) == sizeof(Sum)) {
     if (last <= S::lanes / 4) return store_short_rows<S, 4>(tile, c, row_stride, last);
     if (last <= S::lanes / 2) return store_short_rows<S, 2>(tile, c, row_stride, last);
