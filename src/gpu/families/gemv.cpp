@@ -47,7 +47,7 @@ void propose_reading(const Problem& p, bool shifts, const Description& device, s
     propose_splits(p, reading, config, device, out);
   };
   const int loads = reading.loads();
-  const int narrowest = reading.access == Access::elements ? 16 : reading.along_k ? 8 : 2;
+  const int narrowest = reading.access == Access::elements ? 16 : reading.along_k ? 8 : 4;
  for (const int threads : {128, 256, 512}) {
     for (int threads_x = narrowest; threads_x <= (reading.along_k ? threads : 128); threads_x *= 2) {
       const int run = threads_x * reading.width;
@@ -56,7 +56,6 @@ void propose_reading(const Problem& p, bool shifts, const Description& device, s
       if (reading.along_k) {
         add(threads, threads_y, run, loads / 2);
         add(threads, threads_y * 2, run, loads / 4);
-        add(threads, threads_y * 4, run, loads / 4);
       } else {
         add(threads, run, threads_y, loads / 2);
         add(threads, run, threads_y, loads);
@@ -92,7 +91,7 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
   launch.set_params(GemvParams{params_of(p), a.span, b.span, piece_length(p, config), pieces.stride(),
                                divisor_of(config.splits), divisor_of(blocks_n), static_cast<unsigned>(device.compute_units * (reading.resident_threads() / block.threads))});
   plan.steps.push_back({instantiate("gemv.cu", {{"INPUT", to_string(p.input)}, {"OUTPUT", to_string(p.output)}, {"ALONG_K", reading.along_k},
-                                    {"PF", 2}, {"TRIGGER", 1}, {"ACCESS", name_of(reading.access)}, {"THREADS", block.threads}, {"THREADS_X", block.threads_x},
+                                    {"ACCESS", name_of(reading.access)}, {"THREADS", block.threads}, {"THREADS_X", block.threads_x},
                                     {"OUTPUTS", block.outputs}, {"DEPTH", config.stages}, {"RESIDENT_THREADS", reading.resident_threads()}, {"CONTIGUOUS", reading.contiguous}}),
                         launch, concat(reading.along_k ? "dot products" : "a weighted sum of rows", ", with ", name_of(reading.access), " loads")});
   if (config.splits > 1) pieces.add_second_pass(partials, plan);

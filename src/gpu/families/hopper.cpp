@@ -26,27 +26,32 @@ constexpr int64_t shortest_k_for_planes = 128;
 
 // A prefetch occupies the copy engine as long as a load does, so it only pays while a block waits
 // for the previous kernel, which takes room for two blocks.
-constexpr int most_prefetched_tiles = 6;
+constexpr int most_prefetched_tiles = 4;
 
 struct TileSize {
   int m;
   int n;
+  bool swapped;
 };
 
-constexpr std::array<TileSize, 13> tile_sizes{{{64, 16}, {64, 32}, {64, 64}, {64, 96}, {64, 128}, {128, 32}, {128, 64}, {128, 96}, {128, 128},
-                                {128, 160}, {128, 192}, {128, 224}, {128, 256}}};
+// Each is one kernel to compile. The others that were timed on 500 products gained under 1 % in all.
+constexpr std::array<TileSize, 16> tile_sizes{{
+  {64, 16, false}, {64, 32, false}, {64, 64, false}, {64, 128, false}, {128, 128, false}, {128, 160, false}, {128, 192, false}, {128, 224, false}, {128, 256, false},
+  {64, 16, true}, {64, 32, true}, {64, 64, true}, {64, 128, true}, {128, 32, true}, {128, 96, true}, {128, 128, true}}};
 
 class Proposer {
  public:
   Proposer(const Task& task, const Description& device, std::vector<Candidate>& out) : task_(task), device_(device), out_(out) {}
 
-  void propose_tile(TileSize size, bool swapped) {
+  void propose_tile(TileSize size) {
+    const bool swapped = size.swapped;
     const Method method = method_of(task_);
     if (method == Method::planes && (size.m != 128 || size.n != 128 || swapped)) return;
     const Problem& p = task_.problem;
     if (p.beta != 0 && size.n > 192) return;  // The old C needs registers too.
     const auto [m, n] = swapped ? std::pair{p.n, p.m} : std::pair{p.m, p.n};
-    if ((size.m > mma_m && m <= mma_m) || (size.n > 16 && 2 * n <= size.n)) return;
+    const bool too_large = (size.m > mma_m && m <= mma_m) || (size.n > 16 && 2 * n <= size.n);
+    if (too_large && method != Method::planes) return;
 
     const Tile tile{size.m, size.n, method == Method::tf32 ? 32 : 64, size.m / warp_m};
     for (int realigned = 0; realigned <= (size.n <= 128 ? 2 : 0); ++realigned) {
@@ -73,7 +78,7 @@ class Proposer {
     if (task_.batch_invariant || whole.method == Method::planes) return;
 
     const int64_t most = std::min(whole.k_tiles, int64_t{units} * whole.shape.blocks_per_unit() / whole.units);
-    for (const int splits : {2, 3, 4, 6, max_cluster}) {
+    for (const int splits : {2, 3, 4, max_cluster}) {
       if (splits <= most) with(splits, splits);
     }
     for (const int64_t blocks : {units / 2, units}) {
@@ -106,9 +111,7 @@ class Proposer {
 
 void propose(const Task& task, const Description& device, std::vector<Candidate>& out) {
   Proposer proposer(task, device, out);
-  for (const TileSize size : tile_sizes) {
-    for (const bool swapped : {false, true}) proposer.propose_tile(size, swapped);
-  }
+  for (const TileSize size : tile_sizes) proposer.propose_tile(size);
 }
 
 std::string obstacle(const Task& task, const Description& device) {

@@ -28,14 +28,11 @@ class Model {
   double total() const {
     const double rounds = std::ceil(jobs_per_unit_ / together_);
     const double sums = steps_ * step() * jobs_per_unit_ / together_;
-    // A staged store hides behind the next job's sums; others only behind a second block's.
-    const double stores = (rounds - 1) * store();
-    const bool hidden = !s_.splits_in_cluster && (shape_.stages_c() || together_ > 1);
-    const double unit = (hidden ? overlapped(sums, stores) : sums + stores) + rounds * costs_.job;
+    const double unit = sums + (rounds - 1) * store() + rounds * costs_.job;
     const double spare_room = s_.resident - together_;
     const double fill = std::min(1.0, jobs_ / device_.compute_units);
-    const double crowding = 1 + spare_room * costs_.hopper_crowding * fill * fill;
-    return launch(spare_room > 0) + pipelined(unit * crowding, l2(), memory()) + store() + repack() +
+    const double crowding = 1 + spare_room * (costs_.hopper_crowding + costs_.hopper_crowding_when_full * fill * fill);
+    return launch(spare_room > 0) + overlapped(unit * crowding, l2(), memory()) + store() + repack() +
            (s_.through_pieces ? Pieces(p_, s_.config.splits).predicted_us(costs_) : 0);
   }
 
@@ -43,7 +40,8 @@ class Model {
   double launch(bool starts_early) const {
     return costs_.hopper_launch + (starts_early ? 0 : costs_.hopper_cold_start) +
            costs_.hopper_per_team_doubling * std::log2(s_.team_size()) +
-           costs_.hopper_per_block_per_unit * real(s_.blocks) / device_.compute_units;
+           costs_.hopper_per_reader * real(std::min<std::int64_t>(std::max(s_.units_m, s_.units_n), device_.compute_units)) +
+ costs_.hopper_per_block_per_unit * real(s_.blocks) / device_.compute_units;
   }
 
   // One stage, for each of the blocks that run together.
@@ -73,7 +71,7 @@ class Model {
     const std::int64_t starts = start | source.pitch * tile.element_bytes | (source.k_major ? 0 : tile.rows * tile.element_bytes) | cache_line_bytes;
     const double alignment = real(starts & -starts);
     const double crossing = std::max(0.0, tile.line_bytes() - alignment) / cache_line_bytes;
-    return lines(source, tile) * (costs_.load_per_line + crossing * costs_.load_per_line_crossing + (alignment < sector_bytes ? costs_.load_per_line_off_sector : 0));
+    return lines(source, tile) * ((tile.line_bytes() < cache_line_bytes ? costs_.load_per_narrow_line : costs_.load_per_line) + crossing * costs_.load_per_line_crossing + (alignment < sector_bytes ? costs_.load_per_line_off_sector : 0));
   }
 
   double store() const {
@@ -88,11 +86,15 @@ class Model {
     const bool unaligned = c_alignment_ < (transposed || !shape_.stages_c() ? word_bytes : sector_bytes);
     const double staged = costs_.store_per_column + (transposed ? costs_.store_transposed_per_column : 0) + (unaligned ? costs_.store_unaligned_per_column * (transposed ? 2 : 1) : 0);
     const double direct = transposed ? costs_.store_direct_transposed_per_column : costs_.store_direct_per_column;
-    return columns * (shape_.stages_c() ? staged : direct) + costs_.store_per_kb * elements * shape_.output_bytes / 1e3;
+    return columns * (shape_.stages_c() ? staged : direct) * (1 + costs_.store_second_consumer * (shape_.consumers() - 1)) + costs_.store_per_kb * elements * shape_.output_bytes / 1e3;
   }
 
   double l2() const {
-    return costs_.l2_per_mb * jobs_ * steps_ * (kb(s_.a, shape_.a) / s_.team_n + kb(s_.b, shape_.b) / s_.team_m) / 1e3;
+    const auto per_step = [&](const Source& source, const OperandShape& tile) {
+      const double inside = source.k_major ? real(p_.k) / real(s_.k_tiles * tile.block_k()) : std::min(1.0, real(source.rows) / tile.rows);
+      return inside * (costs_.l2_per_mb * kb(source, tile) / 1e3 + costs_.l2_over_load * load(source, tile) / device_.compute_units);
+    };
+    return jobs_ * steps_ * (per_step(s_.a, shape_.a) / s_.team_n + per_step(s_.b, shape_.b) / s_.team_m);
   }
 
   double stream(double bytes) const { return bytes / (device_.memory_gb_s * 1e3 * costs_.read_share_of_nominal); }
@@ -116,7 +118,9 @@ class Model {
     const double run = by_fragment ? 8 : shape_.c_transposed && !s_.splits_in_cluster ? warp_m : shape_.partial_run();
     const bool whole = c_alignment_ == sector_bytes && run * shape_.output_bytes >= sector_bytes;
     const double partial_sectors = whole ? 0 : outputs / run * (c_alignment_ >= word_bytes ? 1 : 2);
-    return stream(read(s_.a) + read(s_.b) + written * costs_.write_over_read) + costs_.partial_sectors_per_million * partial_sectors / 1e6;
+    // Each turn of the ring of stages waits for memory once more.
+    const double rounds = std::max(0.0, steps_ * jobs_per_unit_ / together_ / s_.config.stages - 1);
+    return costs_.memory_latency * rounds + stream(read(s_.a) + read(s_.b) + written * costs_.write_over_read) + costs_.partial_sectors_per_million * partial_sectors / 1e6;
   }
 
   double repack() const {

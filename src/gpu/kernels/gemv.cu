@@ -64,7 +64,7 @@ TM_FUNCTION Sums sum_along_k(Part part, Reader a, Reader b, Index column_stride)
     }
   }
   wait_for_previous_kernel();
-  if (TRIGGER == 1) allow_next_kernel();
+  allow_next_kernel();
 
   Sums sums = {};
   for (; part.k_left > 0; part.k_left -= DEPTH * step) {
@@ -107,7 +107,7 @@ TM_FUNCTION Sums sum_along_n(Part part, Reader a, Reader b, Index row_stride) {
     }
   }
   wait_for_previous_kernel();
-  if (TRIGGER == 1) allow_next_kernel();
+  allow_next_kernel();
 
   Sums sums = {};
   for (; part.k_left > 0; part.k_left -= DEPTH * threads_y) {
@@ -176,7 +176,6 @@ using namespace tilemul::gpu::gemv;
 TM_KERNEL(tilemul_gemv, THREADS, RESIDENT_THREADS / THREADS, TM_BUFFER(0, const Input, a), TM_BUFFER(1, const Input, b),
           TM_BUFFER(2, Output, c), TM_PARAMS(3, GemvParams, params)) {
   const Place place = TM_PLACE;
-  if (TRIGGER == 0) allow_next_kernel();
   const GemvParams p = params;
   const int x = u32(place.thread_index) % THREADS_X;
   const int y = u32(place.thread_index) / THREADS_X;
@@ -192,7 +191,7 @@ TM_KERNEL(tilemul_gemv, THREADS, RESIDENT_THREADS / THREADS, TM_BUFFER(0, const 
   const Strides strides = p.product.b;
   const Part part = {batch * p.product.a.batch + k * p.product.a.col,
                      batch * strides.batch + k * strides.row + col * strides.col,
-                     int(least(p.product.k - k, p.piece_length - first_k)), count_of(p.product.n - col, block_n), CONTIGUOUS && PF > 0 && place.block_x < p.first_wave && x % (PF > 0 ? PF : 1) == 0, col == 0, x * (width - thread_spacing)};
+                     int(least(p.product.k - k, p.piece_length - first_k)), count_of(p.product.n - col, block_n), CONTIGUOUS && place.block_x < p.first_wave, col == 0, x * (width - thread_spacing)};
 
   // Steps that the compiler can see become part of the loads' instructions.
   const Index a_step = !ALONG_K ? p.product.a.col : (CONTIGUOUS ? 1 : p.product.a.col) * element_spacing;
