@@ -17,6 +17,8 @@ void add_commands(Command& program) {
   add_plot(program);
   add_compare(program);
   add_check(program);
+  add_tune(program);
+  add_compile(program);
   add_peak(program);
   add_mma(program);
 }

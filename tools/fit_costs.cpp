@@ -17,6 +17,7 @@
 #include "core/text.hpp"
 #include "gpu/families/gemv_setup.hpp"
 #include "gpu/families/hopper_setup.hpp"
+#include "gpu/tasks.hpp"
 #include "runtime/files.hpp"
 
 namespace tilemul::gpu {
@@ -50,15 +51,7 @@ Task parse_task(const std::string& name) {
   std::int64_t n = 0;
   std::int64_t k = 0;
   fields >> type >> layout >> batch >> m >> n >> k >> precision;
-  const auto view = [&](char letter, std::int64_t rows, std::int64_t cols, int index) {
-    alignas(slot_alignment) static char origin = 0;
-    const DType dtype = parse_dtype(type);
-    View matrix = letter == 'T' ? col_major(dtype, &origin, rows, cols) : row_major(dtype, &origin, rows, cols);
-    matrix.byte_offset = std::int64_t{index} << 48;
-    return matrix.batched(batch);
-  };
-  const Options options{.precision = parse_precision(precision)};
-  return make_task(make_problem(view(layout.at(0), m, k, 0), view(layout.at(1), k, n, 1), view('N', m, n, 2), options), options);
+  return dense_task(parse_dtype(type), layout, m, n, k, {.precision = parse_precision(precision)}, batch);
 }
 
 // Each line is "type layout batch m n k precision configuration microseconds".

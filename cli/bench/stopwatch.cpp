@@ -4,10 +4,10 @@
 #include <chrono>
 #include <thread>
 
+#include "gpu/cold_timer.hpp"
 #include "gpu/driver.hpp"
 #include "runtime/files.hpp"
 #include "runtime/shared_library.hpp"
-#include "tilemul/buffer.hpp"
 
 namespace tilemul::cli {
 namespace {
@@ -69,8 +69,7 @@ class GpuStopwatch final : public Stopwatch {
  public:
   GpuStopwatch(Device device, bool lone)
       : driver_(gpu::driver_for(device)),
-        sweep_bytes_(2 * driver_.description().l2_bytes),
-        sweep_(device, 2 * sweep_bytes_),
+        timer_(driver_),
         lone_(lone) {}
 
   std::string description() const override {
@@ -88,19 +87,13 @@ class GpuStopwatch final : public Stopwatch {
       for (int64_t i = 0; i < calls; ++i) call(operands(i), stream);
     });
     return [this, recording, calls] {
-      // The copy flushes the cache. The replay waits for the default stream, so the copy also
-      // keeps the device busy, and the timer stopped, while the host submits the graph.
-      if (sweep_bytes_ > 0) {
-        driver_.copy({sweep_.data(), sweep_bytes_}, {sweep_.data(), 0}, sweep_bytes_, nullptr);
-      }
-      return recording->replay() / static_cast<double>(calls);
+      return timer_.seconds(*recording) / static_cast<double>(calls);
     };
   }
 
  private:
   gpu::Driver& driver_;
-  int64_t sweep_bytes_;
-  Buffer sweep_;
+  gpu::ColdTimer timer_;
   bool lone_;
 };
 

@@ -11,6 +11,8 @@ void add_bench(Command& program);
 void add_plot(Command& program);
 void add_compare(Command& program);
 void add_check(Command& program);
+void add_tune(Command& program);
+void add_compile(Command& program);
 void add_peak(Command& program);
 void add_mma(Command& program);
 

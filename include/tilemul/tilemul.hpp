@@ -44,6 +44,20 @@ struct Explanation {
 TILEMUL_API Explanation explain(const ConstView& a, const ConstView& b, const ConstView& c,
                                 const Options& options = {});
 
+struct TuneResult {
+  std::string kernel;  ///< The one that was saved, named as in `Explanation`.
+  double microseconds = 0;
+  std::string default_kernel;  ///< The one that runs without tuning.
+  double default_microseconds = 0;
+  int candidates = 0;  ///< How many were checked and timed.
+  std::string file;
+};
+
+/// Times the most promising GPU kernels for this call, and saves the fastest for all later calls
+/// like it, in every process. Works on random copies, and touches no element of the operands.
+TILEMUL_API TuneResult tune(const ConstView& a, const ConstView& b, const ConstView& c,
+                            const Options& options = {});
+
 struct DeviceInfo {
   Device device;
   std::string name;               ///< The maker's name for it.

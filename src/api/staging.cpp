@@ -89,10 +89,13 @@ ConstView Staging::staged(int operand, void* base) const {
   return view;
 }
 
+std::array<ConstView, 3> Staging::placeholders() const {
+  return {staged(0, no_memory), staged(1, no_memory), staged(2, no_memory)};
+}
+
 std::size_t Staging::workspace_size() const {
-  return offsets_.back() + alignment +
-         tilemul::workspace_size(staged(0, no_memory), staged(1, no_memory), staged(2, no_memory),
-                                 options_);
+  const auto [a, b, c] = placeholders();
+  return offsets_.back() + alignment + tilemul::workspace_size(a, b, c, options_);
 }
 
 void Staging::matmul(const View& c) const {
@@ -118,12 +121,13 @@ void Staging::matmul(const View& c) const {
 }
 
 void Staging::prepare() const {
-  tilemul::prepare(staged(0, no_memory), staged(1, no_memory), staged(2, no_memory), options_);
+  const auto [a, b, c] = placeholders();
+  tilemul::prepare(a, b, c, options_);
 }
 
 Explanation Staging::explain() const {
-  Explanation explanation =
-      tilemul::explain(staged(0, no_memory), staged(1, no_memory), staged(2, no_memory), options_);
+  const auto [a, b, c] = placeholders();
+  Explanation explanation = tilemul::explain(a, b, c, options_);
   explanation.text +=
       device_.backend == Backend::cpu
           ? "\nc overlaps an input, so the product goes through a copy"

@@ -20,6 +20,9 @@ class Staging {
   Explanation explain() const;
   std::size_t workspace_size() const;
 
+  // The operands as the device would get them, but in no memory.
+  std::array<ConstView, 3> placeholders() const;
+
  private:
   bool is_copied(int operand) const;
   ConstView staged(int operand, void* base) const;

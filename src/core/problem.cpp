@@ -199,12 +199,6 @@ void canonicalise(Problem& p) {
   }
 }
 
-// The bytes from an operand's lowest element to the end of its highest.
-struct Extent {
-  int64_t begin;
-  int64_t end;
-};
-
 [[gnu::always_inline]] inline Extent extent_of(const Operand& x, int64_t batch, int64_t rows,
                                                int64_t cols, int element_bytes) {
   const int64_t by_batch = (batch - 1) * x.batch_stride;
@@ -280,6 +274,10 @@ Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
   canonicalise(problem);
   problem.has_handles = c.device.backend == Backend::metal;
   return problem;
+}
+
+Extent extent_of(const ConstView& view) {
+  return extent_of(operand_of(view), view.batch, view.rows, view.cols, size_of(view.dtype));
 }
 
 [[gnu::flatten]] bool output_overlaps_input(const Problem& p) {

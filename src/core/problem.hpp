@@ -57,6 +57,14 @@ struct Problem {
 Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
                      const Options& options);
 
+// The addresses from a view's lowest element to the end of its highest.
+struct Extent {
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+Extent extent_of(const ConstView& view);
+
 // Whether C may share a byte with A or B. Never false when it does.
 bool output_overlaps_input(const Problem& problem);
 

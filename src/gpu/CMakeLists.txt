@@ -8,6 +8,7 @@ target_sources(tilemul_objects PRIVATE
   plan.cpp
   run.cpp
   self_check.cpp
+  tuning.cpp
 
   cuda/api.cpp
   cuda/driver.cpp

@@ -2,10 +2,13 @@
 
 #include <array>
 #include <bit>
+#include <exception>
 #include <map>
+#include <set>
 
-#include "core/arithmetic.hpp"
 #include "gpu/self_check.hpp"
+#include "gpu/tuning.hpp"
+#include "runtime/thread_pool.hpp"
 
 namespace tilemul::gpu {
 namespace {
@@ -43,7 +46,7 @@ class Scratch {
 };
 
 // Everything that a plan depends on.
-using Key = std::array<std::int64_t, 27>;
+using Key = std::array<std::int64_t, 28>;
 
 Key key_of(const Driver& driver, const Task& task) {
   const Problem& p = task.problem;
@@ -75,7 +78,7 @@ Key key_of(const Driver& driver, const Task& task) {
           tile.n,
           tile.k,
           tile.warps,
-          reinterpret_cast<std::intptr_t>(&driver)};
+          reinterpret_cast<std::intptr_t>(&driver), tuning_generation()};
 }
 
 // Each thread remembers its own plans, so a repeated call takes no lock and does no planning.
@@ -85,7 +88,7 @@ const Executable& executable_for(Driver& driver, const Task& task) {
   const Key key = key_of(driver, task);
   if (const auto found = remembered.find(key); found != remembered.end()) return found->second;
   if (remembered.size() >= most_remembered) remembered.clear();
-  Plan plan = make_plan(task, driver.description());
+  Plan plan = make_tuned_plan(task, driver.description());
   check_before_first_use(driver, task, plan);
   return remembered.try_emplace(key, driver, std::move(plan)).first->second;
 }
@@ -120,6 +123,27 @@ void Executable::run(const Problem& problem, Workspace workspace, Stream stream)
   }
 }
 
+void for_each_kernel(const std::vector<Plan>& plans, const std::function<void(const KernelSource&)>& work) {
+  std::set<std::string_view> seen;
+  std::vector<const KernelSource*> kernels;
+  for (const Plan& plan : plans) {
+    for (const Step& step : plan.steps) {
+      if (seen.insert(step.kernel.text).second) kernels.push_back(&step.kernel);
+    }
+  }
+  std::vector<std::exception_ptr> errors(kernels.size());
+  parallel_for(std::ssize(kernels), {default_threads()}, [&](std::int64_t index, int /*thread*/) {
+    try {
+      work(*kernels[index]);
+    } catch (...) {
+      errors[index] = std::current_exception();
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+}
+
 void matmul(Driver& driver, const Problem& problem, const Options& options) {
   executable_for(driver, make_task(problem, options))
       .run(problem, options.workspace, options.stream);
@@ -130,7 +154,7 @@ void prepare(Driver& driver, const Problem& problem, const Options& options) {
 }
 
 Explanation explain(const Description& device, const Problem& problem, const Options& options) {
-  const Plan plan = make_plan(make_task(problem, options), device);
+  const Plan plan = make_tuned_plan(make_task(problem, options), device);
   return {{device.backend, 0}, to_string(plan.config), describe(plan), workspace_bytes(plan)};
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 #include "core/problem.hpp"
@@ -24,6 +25,9 @@ class Executable {
   Plan plan_;
   std::vector<KernelHandle> kernels_;
 };
+
+// Calls `work` once for each of the plans' distinct kernels, on all cores: compiling is slow.
+void for_each_kernel(const std::vector<Plan>& plans, const std::function<void(const KernelSource&)>& work);
 
 // Plans, or finds the plan of an earlier call, and launches. `driver` must outlive the thread.
 void matmul(Driver& driver, const Problem& problem, const Options& options);

@@ -158,51 +158,66 @@ Sample choose_sample(const ConstView& c, int64_t k, int64_t budget) {
   return sample;
 }
 
+// Holds elements against their bounds, one at a time.
+class Judge {
+ public:
+  Judge(const Product& product, int64_t k)
+      : p_(product), output_(format_of(product.c.dtype)), sums_(format_of(product.a.dtype == DType::f64 ? DType::f64 : DType::f32)),
+        alpha_(k == 0 ? 0 : product.alpha), tolerance_(sum_tolerance(product, k)),
+        underflow_(output_.smallest + sums_.smallest * static_cast<double>(k)) {}
+
+  void add(int64_t batch, int64_t row, int64_t col, Dot exact) {
+    const double product = alpha_ * exact.sum;
+    const double old = p_.beta == 0 ? 0 : p_.beta * element(p_.c_before.value(), batch, row, col);
+    const double expected = product + old;
+    const double before_rounding = std::abs(alpha_) * exact.scale * tolerance_ + 4 * sums_.unit * (std::abs(product) + std::abs(old));
+    const double bound = before_rounding + output_.unit * (std::abs(expected) + before_rounding) + underflow_;
+    const double value = element(p_.c, batch, row, col);
+    if (accuracy_.passed() && !acceptable(value, expected, bound, output_)) {
+      accuracy_.failure = concat("c[", batch, "][", row, "][", col, "] is ", value, " but should be ", expected, " within ", bound);
+    }
+    if (!std::isfinite(expected)) return;
+    accuracy_.largest_error = std::max(accuracy_.largest_error, std::abs(value - expected));
+    error_squares_ += (value - expected) * (value - expected);
+    expected_squares_ += expected * expected;
+  }
+
+  Accuracy verdict() {
+    if (error_squares_ != 0) accuracy_.relative_error = std::sqrt(error_squares_ / expected_squares_);
+    return accuracy_;
+  }
+
+ private:
+  const Product& p_;
+  Format output_;
+  Format sums_;
+  double alpha_;
+  double tolerance_;
+  double underflow_;
+  double error_squares_ = 0;
+  double expected_squares_ = 0;
+  Accuracy accuracy_;
+};
+
 }  // namespace
 
 Accuracy measure_accuracy(const Product& p, int64_t budget) {
-  Accuracy accuracy;
-  if (p.c.rows == 0 || p.c.cols == 0 || p.c.batch == 0) return accuracy;
+  if (p.c.rows == 0 || p.c.cols == 0 || p.c.batch == 0) return {};
   const int64_t k = p.alpha == 0 ? 0 : p.a.cols;
   const Sample sample = choose_sample(p.c, k, budget);
   const std::vector<int64_t> rows = spread(p.c.rows, sample.rows);
   const std::vector<int64_t> cols = spread(p.c.cols, sample.cols);
-  const Format output = format_of(p.c.dtype);
-  const Format sums = format_of(p.a.dtype == DType::f64 ? DType::f64 : DType::f32);
-  const double tolerance = sum_tolerance(p, k);
-  const double underflow = output.smallest + sums.smallest * static_cast<double>(k);
   const auto dot = p.a.dtype == DType::f64 ? reference_dot<long double> : reference_dot<double>;
-
-  double error_squares = 0;
-  double expected_squares = 0;
+  Judge judge(p, k);
   for (const int64_t batch : spread(p.c.batch, sample.batches)) {
     const std::vector<double> a = gather(p.a, batch, rows, k);
     const std::vector<double> b = gather(p.b.transposed(), batch, cols, k);
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      for (std::size_t j = 0; j < cols.size(); ++j) {
-        const Dot exact = dot(a.data() + i * k, b.data() + j * k, k);
-        const double product = k == 0 ? 0 : p.alpha * exact.sum;
-        const double old = p.beta == 0 ? 0 : p.beta * element(*p.c_before, batch, rows[i], cols[j]);
-        const double expected = product + old;
-        const double before_rounding = (k == 0 ? 0 : std::abs(p.alpha) * exact.scale * tolerance) +
-                                       4 * sums.unit * (std::abs(product) + std::abs(old));
-        const double bound =
-            before_rounding + output.unit * (std::abs(expected) + before_rounding) + underflow;
-        const double value = element(p.c, batch, rows[i], cols[j]);
-        if (accuracy.passed() && !acceptable(value, expected, bound, output)) {
-          accuracy.failure = concat("c[", batch, "][", rows[i], "][", cols[j], "] is ", value,
-                                    " but should be ", expected, " within ", bound);
-        }
-        if (!std::isfinite(expected)) continue;
-        accuracy.largest_error = std::max(accuracy.largest_error, std::abs(value - expected));
-        error_squares += (value - expected) * (value - expected);
-        expected_squares += expected * expected;
-      }
+      for (std::size_t j = 0; j < cols.size(); ++j) judge.add(batch, rows[i], cols[j], dot(a.data() + i * k, b.data() + j * k, k));
     }
   }
-  if (error_squares != 0) accuracy.relative_error = std::sqrt(error_squares / expected_squares);
-  const bool sampled =
-      sample.batches < p.c.batch || sample.rows < p.c.rows || sample.cols < p.c.cols;
+  Accuracy accuracy = judge.verdict();
+  const bool sampled = sample.batches < p.c.batch || sample.rows < p.c.rows || sample.cols < p.c.cols;
   if (sampled && accuracy.passed()) accuracy.failure = find_nan(p.c);
   return accuracy;
 }

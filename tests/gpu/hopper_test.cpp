@@ -6,13 +6,8 @@ namespace {
 
 using verify::Case;
 
-class Hopper : public OnGpu {
+class Hopper : public OnHopper {
  protected:
-  void SetUp() override {
-    OnGpu::SetUp();
-    if (!IsSkipped() && driver().description().sm() != 90) GTEST_SKIP() << "this GPU is not sm_90";
-  }
-
   static std::vector<Case> in_each_layout(Case test) {
     std::vector<Case> cases;
     test.options.kernel = Kernel::hopper;

@@ -43,6 +43,11 @@ void OnGpu::SetUp() {
   device_ = found[1].device;
 }
 
+void OnHopper::SetUp() {
+  OnGpu::SetUp();
+  if (!IsSkipped() && driver().description().sm() != 90) GTEST_SKIP() << "this GPU is not sm_90";
+}
+
 void OnGpu::expect_right(const std::vector<verify::Case>& cases) const {
   ASSERT_FALSE(cases.empty());
   in_parallel(cases.size(), [&](std::size_t index) { expect_trial(cases[index], device_, matmul, ""); });

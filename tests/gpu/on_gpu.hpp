@@ -32,6 +32,12 @@ class OnGpu : public testing::Test {
   Device device_;
 };
 
+// Also skips unless that GPU is sm_90.
+class OnHopper : public OnGpu {
+ protected:
+  void SetUp() override;
+};
+
 // Calls `work` with each index below `count`, on all cores.
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work);
 

@@ -1,0 +1,21 @@
+// Measures a product's configurations on its GPU.
+#pragma once
+
+#include <vector>
+
+#include "gpu/config.hpp"
+#include "tilemul/tilemul.hpp"
+
+namespace tilemul {
+
+inline constexpr int default_tuning_candidates = 32;
+
+struct Timing {
+  gpu::Config config;
+  double microseconds = 0;
+};
+
+// `tune`, over the cost model's best `candidates`. `timings` gets each one's time, in that order.
+TuneResult tune_among(const ConstView& a, const ConstView& b, const ConstView& c, const Options& options, int candidates, std::vector<Timing>& timings);
+
+}  // namespace tilemul
