@@ -8,6 +8,7 @@
 
 #include "gpu/families/family.hpp"
 #include "gpu/tasks.hpp"
+#include "tilemul/error.hpp"
 
 namespace tilemul::gpu {
 namespace {

@@ -60,9 +60,10 @@ TEST_F(Promises, BatchInvariantRowsAtEveryM) {
 }
 
 TEST_F(Promises, OneBadValueTouchesOnlyItsRowOrColumn) {
+  const std::vector<std::array<int, 3>> shapes{{1200, 1096, 264}, {107, 233, 311}, {1, 515, 1027}, {33, 4099, 2051}};
   in_parallel(8, [&](std::size_t index) {
     const DType dtype = index % 2 == 0 ? DType::f16 : DType::f32;
-    const auto [m, n, k] = std::array{std::array{1200, 1096, 264}, {107, 233, 311}, {1, 515, 1027}, {33, 4099, 2051}}[index / 2];
+    const auto [m, n, k] = shapes.at(index / 2);
     Matrix a(device(), dtype, m, k, 1);
     Matrix b(device(), dtype, k, n, 2);
     if (m > 1) a.set(m / 2, 0, NAN);

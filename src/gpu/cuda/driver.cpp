@@ -261,6 +261,14 @@ class CudaDriver final : public Driver {
     return std::make_unique<Graph>(device_, enqueue);
   }
 
+  void run_aside(const std::function<void(Stream)>& work) override {
+    constexpr unsigned non_blocking = 1;
+    const ContextScope scope(device_);
+    const RelaxedCapture relaxed;
+    const Owned stream = own(api().stream_destroy, "create a stream", [](Handle* created) { return api().stream_create(created, non_blocking); });
+    work(stream.get());
+  }
+
  private:
   struct LoadedKernel {
     std::mutex mutex;
