@@ -1,15 +1,21 @@
 // A peer with known faults: plain loops, posing as an old OpenBLAS. With FAKE_BLAS_FAULT=gemm or
 // gemv, that routine returns at once.
-#include <cstdlib>
 #include <cstring>
+
+extern "C" char** environ;
 
 namespace {
 
 constexpr int transposed = 112;
 
+// Reads `environ` itself, as GNU OpenMP does, so the tests fail if the program hides it from peers.
 bool is_faulty(const char* routine) {
-  const char* fault = std::getenv("FAKE_BLAS_FAULT");
-  return fault != nullptr && std::strcmp(fault, routine) == 0;
+  constexpr char prefix[] = "FAKE_BLAS_FAULT=";
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    if (std::strncmp(*entry, prefix, sizeof prefix - 1) != 0) continue;
+    return std::strcmp(*entry + sizeof prefix - 1, routine) == 0;
+  }
+  return false;
 }
 
 // Column-major, with alpha 1 and beta 0, as the benchmark calls it.
