@@ -79,25 +79,30 @@ template <class T>
   const Problem p{c.rows,       c.cols,        a.cols,       1,
                   operand(a),   operand(b),    operand(c),   options.alpha,
                   options.beta, dtype_of<T>(), dtype_of<T>()};
+  // The commonest case gets a copy of its own, in which its strides are constants.
+  if (a.col_stride == 1 && b.col_stride == 1 && c.col_stride == 1 && c.cols != 1 &&
+      cpu::is_surely_tiny(p.m, p.n, p.k)) [[likely]] {
+    return multiply_if_plain<T>(cpu::Tiny::by_tiles, p);
+  }
   return c.col_stride == 1 && c.cols != 1 ? multiply(p) : multiply(p.transposed());
 }
 
 // For any call.
 [[gnu::always_inline]] inline bool take_shortcut(const ConstView& a, const ConstView& b,
                                                  const View& c, const Options& options) {
-  constexpr Device host = Device::cpu();
+  // Every term is 0 in a plain call, and one branch is quicker than many.
   constexpr int stride_bits = 32;  // Such strides are within any reach.
-  if (static_cast<std::uint64_t>(a.row_stride | a.col_stride | b.row_stride | b.col_stride |
-                                 c.row_stride | c.col_stride) >>
-          stride_bits !=
-      0)
+  const auto away = [](const auto& x) { return std::bit_cast<std::int64_t>(x.device); };
+  static_assert(std::bit_cast<std::int64_t>(Device::cpu()) == 0);
+  const std::int64_t strides =
+      a.row_stride | a.col_stride | b.row_stride | b.col_stride | c.row_stride | c.col_stride;
+  const std::int64_t shapes = (a.rows ^ c.rows) | (a.cols ^ b.rows) | (b.cols ^ c.cols);
+  const std::int64_t batches = (a.batch - 1) | (b.batch - 1) | (c.batch - 1);
+  if ((strides >> stride_bits | shapes | batches | away(a) | away(b) | away(c)) != 0) [[unlikely]]
     return false;
-  if (a.batch != 1 || b.batch != 1 || c.batch != 1 || a.rows != c.rows || a.cols != b.rows ||
-      b.cols != c.cols || a.dtype != c.dtype || b.dtype != c.dtype || a.device != host ||
-      b.device != host || c.device != host)
-    return false;
-  if (options.tile || options.kernel != Kernel::automatic || options.device ||
-      options.threads < 0 || (options.workspace.bytes != 0 && options.workspace.data == nullptr))
+  if (a.dtype != c.dtype || b.dtype != c.dtype || options.tile ||
+      options.kernel != Kernel::automatic || options.device || options.threads < 0 ||
+      (options.workspace.bytes != 0 && options.workspace.data == nullptr)) [[unlikely]]
     return false;
   if (c.dtype == DType::f32) return take_shortcut_as<float>(a, b, c, options);
   return c.dtype == DType::f64 && take_shortcut_as<double>(a, b, c, options);

@@ -87,7 +87,11 @@ class Chooser {
     if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_) {
       return m_ <= most_resident_rows ? Method::resident : Method::packed;
     }
-    return m_ <= most_streamed_rows ? Method::streamed : Method::packed;
+    if (m_ > most_streamed_rows) return Method::packed;
+    // Where A is as large as B, it needs the deep blocks and the prefetching more. A narrow, dense
+    // B then lies as if it were packed.
+    if (m_ >= 16 && m_ >= n_) return p_.b.row_stride == n_ ? Method::resident : Method::packed;
+    return Method::streamed;
   }
 
   Tiling tiling_for(Method method, const TileKernels& tiles) const {

@@ -61,7 +61,7 @@ Lookahead spread(const Matrix& next, int64_t rows, int64_t length, int64_t tiles
   const int64_t row_lines =
       ceil_div(length * next.col_stride, cache_line_bytes) + (misaligned ? 1 : 0);
   const int64_t burst_lines =
-      ceil_div(rows * row_lines, tiles * ceil_div(steps, steps_per_prefetch));
+      ceil_div(rows * row_lines, tiles * Range{0, steps}.blocks(steps_per_prefetch));
   return {next.data, next.row_stride, row_lines * cache_line_bytes, rows,
           burst_lines * cache_line_bytes};
 }

@@ -48,6 +48,7 @@ void split_k(Plan& plan, const Problem& p) {
 // Pieces that lie side by side share cache lines of C, and may be uneven. Pieces one above the
 // other each read, and perhaps pack, all of B.
 bool cuts_columns(const Plan& plan, const Problem& p, int64_t cuts) {
+  if (plan.method == Method::scale) return false;
   if (plan.method == Method::rows || p.m < 8 * cuts) return true;
   if (plan.method == Method::resident || 4 * p.k <= p.m) return false;
   return p.n >= 2 * p.m || (p.n >= p.m && p.n % (cuts * plan.tiling.nr) == 0);
@@ -55,9 +56,7 @@ bool cuts_columns(const Plan& plan, const Problem& p, int64_t cuts) {
 
 // Cuts each matrix or part into about `cuts` pieces.
 void cut_pieces(Plan& plan, const Problem& p, int64_t cuts) {
-  if (plan.method == Method::scale) {
-    plan.piece_m = ceil_div(p.m, cuts);
-  } else if (plan.method == Method::dots) {
+  if (plan.method == Method::dots) {
     // Long products lose nothing by more pieces, which even out the threads.
     plan.piece_n =
         std::min(p.n, round_up(ceil_div(p.n, plan.brief ? cuts : 8 * cuts), p.n < 96 ? 4 : 12));

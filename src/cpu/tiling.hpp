@@ -32,7 +32,7 @@ inline std::int64_t words_for(const Tiling& tiling, std::int64_t k) {
 inline Tiling choose_tiling(const Kernels& kernels, const TileKernels& tiles, std::int64_t n) {
   const std::int64_t all = vectors_for(kernels, n);
   const int widest = all < tiles.vectors ? static_cast<int>(all) : tiles.vectors;
-  const bool by_threes = widest == 4 && (all == 5 || all == 6 || all == 9);
+  const bool by_threes = widest == 4 && (all == 5 || all == 9);
   return tiling_of(kernels, tiles, by_threes ? 3 : widest);
 }
 
