@@ -87,12 +87,15 @@ void share_work(Plan& plan, const Problem& p, double cycles, int most_threads) {
   const bool enough = whole % plan.threads == 0 || whole >= 8 * int64_t{plan.threads};
   if (enough || plan.method == Method::tiny) return;
 
-  // A team evens out its threads and packs nothing twice, but it meets for each packed operand.
-  // Measured, that pays from 3 threads' worth of cycles each without packing, and 20 with.
-  const bool meets = plan.method == Method::packed || plan.pack_a;
+  // A team evens out its threads and packs nothing twice. But a few threads on a short product
+  // are faster packing for themselves than reading what another core has just written.
+  const bool packs_apart = (plan.method == Method::packed || plan.pack_a) && plan.threads <= 4;
   const bool can_share = plan.method == Method::packed ||
                          (plan.method == Method::resident && p.m > 4 * plan.tiling.mr);
-  plan.as_team = can_share && cycles_each > (meets ? 20 : 3) * per_thread * plan.threads;
+  // Many parts of k mean a small C, with too few tiles to go round.
+  const bool few_parts = plan.k_parts == 1 || 8 * plan.k_parts <= plan.threads;
+  plan.as_team =
+      can_share && few_parts && cycles_each > (packs_apart ? 150 : 3) * per_thread * plan.threads;
   if (!plan.as_team) cut_pieces(plan, p, ceil_div(plan.threads, whole));
 }
 
