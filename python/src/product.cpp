@@ -108,6 +108,16 @@ class Product {
     return nb::make_tuple(plan.text, to_string(plan.device), plan.kernel, plan.workspace_bytes);
   }
 
+  nb::object tune() {
+    const Calls calls(a_, b_, c_);
+    const TuneResult found = calls.with(0, [&](const auto&... views) {
+      const nb::gil_scoped_release unlocked;
+      return tilemul::tune(views..., options_);
+    });
+    return nb::make_tuple(found.kernel, found.microseconds, found.default_kernel,
+                          found.default_microseconds, found.candidates, found.file);
+  }
+
  private:
   Array result(nb::handle out, nb::handle out_dtype, const Options& options) const {
     const ResultShape shape(a_.shape, b_.shape);
@@ -202,6 +212,7 @@ Raises:
 void bind_products(nb::module_& module) {
   define<&Product::matmul>(module, "matmul", matmul_doc);
   define<&Product::explain>(module, "explain", "The plan's text, device, kernel and workspace.");
+  define<&Product::tune>(module, "tune", "The fields of a TuneResult.");
 }
 
 }  // namespace tilemul::python

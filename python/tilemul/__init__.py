@@ -20,6 +20,7 @@ __all__ = [
     "CheckResult",
     "DeviceInfo",
     "Explanation",
+    "TuneResult",
     "blas_library",
     "check",
     "devices",
@@ -28,6 +29,7 @@ __all__ = [
     "matmul",
     "mma",
     "set_num_threads",
+    "tune",
 ]
 __version__: str = _core.version()
 
@@ -71,12 +73,30 @@ class CheckResult:
         return self.passed
 
 
+@dataclass(frozen=True)
+class TuneResult:
+    """The kernel that `tune` saved, beside the one that runs without tuning."""
+
+    kernel: str
+    microseconds: float
+    default_kernel: str
+    default_microseconds: float
+    candidates: int
+    """How many kernels were checked and timed."""
+    file: str
+
+
 def explain(a: Any, b: Any, **options: Any) -> Explanation:
     """Return what `matmul` would do with these arguments, and why. Compiles and runs no kernel."""
     text, device, kernel, workspace_bytes = _core.explain(a, b, **options)
     plan = Explanation(text)
     plan.device, plan.kernel, plan.workspace_bytes = device, kernel, workspace_bytes
     return plan
+
+
+def tune(a: Any, b: Any, **options: Any) -> TuneResult:
+    """Time GPU kernels for this `matmul` call, and save the fastest for later calls like it."""
+    return TuneResult(*_core.tune(a, b, **options))
 
 
 def devices() -> list[DeviceInfo]:

@@ -20,6 +20,11 @@ def test_explain():
         tilemul.explain(a, a[:3])
 
 
+def test_tune_needs_a_gpu():
+    with pytest.raises(ValueError, match="tune: "):
+        tilemul.tune(np.ones((8, 8)), np.ones((8, 8)))
+
+
 def test_the_first_device_is_the_cpu_and_passes_its_check():
     cpu = tilemul.devices()[0]
     assert cpu.device == "cpu" and cpu.compute_units >= 1

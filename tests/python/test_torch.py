@@ -168,6 +168,18 @@ def test_host_arrays_on_a_gpu():
 
 
 @needs_gpu
+def test_tune(tmp_path):
+    code = """
+import os, torch, tilemul
+a = torch.ones(128, 128, dtype=torch.float16, device="cuda")
+found = tilemul.tune(a, a)
+assert tilemul.explain(a, a).kernel == found.kernel and found.microseconds > 0
+assert os.path.exists(found.file) and (tilemul.matmul(a, a) == 128).all()
+"""
+    run_python(code, env={"TILEMUL_CACHE_DIR": tmp_path})
+
+
+@needs_gpu
 def test_operands_on_two_devices():
     with pytest.raises(ValueError, match="a is on cuda:0 but b is on cpu"):
         tilemul.matmul(integers(2, 2, device="cuda"), integers(2, 2))
