@@ -6,8 +6,8 @@
 #   make test-full       the tests in full, and the four below
 #   make test-packages   install the Python package in each way that users do (needs the network)
 #   make test-emulated   the CPU tests under qemu, on older x86 processors and on Arm
-#   make test-asan       the C++ tests under AddressSanitizer and UBSan
-#   make test-tsan       the C++ tests under ThreadSanitizer
+#   make test-asan       the host's C++ tests under AddressSanitizer and UBSan
+#   make test-tsan       the host's C++ tests under ThreadSanitizer
 #   make lint, make install [PREFIX=DIR], make package, make clean
 
 SHELL := bash
@@ -60,14 +60,16 @@ test-emulated: all
 	@scripts/setup tools
 	scripts/test-emulated
 
+# Not the emulator, whose fibers switch stacks behind a sanitizer's back.
+TESTS ?= api cpu mma peak threads
 test-asan: SANITIZERS = address,undefined
 test-tsan: SANITIZERS = thread
 test-asan test-tsan: test-%:
 	@scripts/setup build
 	@$(CONFIGURE) -B '$(BUILD)/$*' -DTILEMUL_SANITIZE=$(SANITIZERS) -DTILEMUL_BUILD_CLI=OFF \
 	  -DTILEMUL_BUILD_TESTS=ON
-	@cmake --build '$(BUILD)/$*' --parallel $(JOBS) $(if $(TESTS),--target $(TESTS:%=%_test))
-	$(CTEST) --test-dir '$(BUILD)/$*' $(if $(TESTS),-R "^($$(tr ' ' '|' <<<'$(TESTS)'))$$")
+	@cmake --build '$(BUILD)/$*' --parallel $(JOBS) --target $(TESTS:%=%_test)
+	$(CTEST) --test-dir '$(BUILD)/$*' -R "^($$(tr ' ' '|' <<<'$(TESTS)'))$$"
 
 lint:
 	@scripts/setup build python lint
