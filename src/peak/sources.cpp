@@ -178,8 +178,8 @@ gpu::KernelSource instruction_probe(std::string_view name, const Instruction& in
 }  // namespace
 
 Loop gpu_loop(const Instruction& instruction) {
-  // A repeat would share the previous one's f16 products.
-  if (instruction.arithmetic.rule == mma::Rule::nvidia_via_f16) return {.chains = 16, .repeats = 1};
+  // A repeat would share the previous one's f16 products. On an H100, 16 chains are slower.
+  if (instruction.arithmetic.rule == mma::Rule::nvidia_via_f16) return {.chains = 8, .repeats = 1};
   switch (instruction.family) {
     case Family::wgmma:  // One accumulator takes 128 registers. The other group's is independent.
       return {.chains = 1, .repeats = 4};
