@@ -115,7 +115,7 @@ TEST_P(StandIn, ReportsFailures) {
 }
 
 TEST_P(StandIn, PassesTheProgramsCheck) {
-  if (!runs_everything()) GTEST_SKIP() << "takes a minute; set TILEMUL_TEST_FULL=1";
+  if (!runs_everything()) GTEST_SKIP() << "takes a minute or two; set TILEMUL_TEST_FULL=1";
   const std::string command = concat("TILEMUL_NUM_THREADS=1 LD_LIBRARY_PATH='" TILEMUL_STAND_IN_DIR
                                      "' '" TILEMUL_PROGRAM "' check --device ",
                                      GetParam());

@@ -1,9 +1,12 @@
 // The portable tile kernel in every dialect.
 #include <gtest/gtest.h>
 
+#include <cstring>
+
 #include "emulator/emulator.hpp"
 #include "emulator/sample.hpp"
 #include "gpu/tile_cases.hpp"
+#include "mma/replay.hpp"
 
 namespace tilemul::emulator {
 namespace {
@@ -44,6 +47,28 @@ TEST_P(TileKernel, TakesAwkwardProducts) {
   std::erase_if(cases, [](const Case& test) { return is("gfx11") && test.f32_output; });
   expect_right(sample(cases, 3));
 }
+
+class AnyTile : public TileKernel {};
+
+TEST_P(AnyTile, GivesTheBitsOfTheReplay) {
+  for (const Tile& tile : sample(std::vector<Tile>{{16, 16, 16, 1}, {32, 32, 64, 4}}, 1)) {
+    const verify::Trial trial({.m = 20,
+                               .n = 24,
+                               .k = 75,
+                               .input = DType::f16,
+                               .f32_output = true,
+                               .options = {.tile = tile}});
+    ASSERT_EQ(emulate(trial, GetParam()), "");
+    const verify::GuardedMatrix replayed(DType::f32, 1, 20, 24, {});
+    mma::replay(GetParam(), trial.a().view(), trial.b().view(), replayed.view());
+    EXPECT_EQ(std::memcmp(replayed.view().data, trial.c().view().data, replayed.bytes()), 0)
+        << describe(trial.test());
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, AnyTile,
+                         testing::Values("sm_80", "sm_90", "gfx1100", "gfx1201", "gfx942"),
+                         arch_name);
 
 class ForcedTiles : public TileKernel {};
 

@@ -177,7 +177,10 @@ class Pipeline {
     if (!multiplies_) return;
     TM_UNROLL
     for (int step = 0; step < steps; ++step) {
-      const Sums::Fragments loaded = sums_.load(a, b, step * Instruction::k);
+      // Steps of zeros are wasted, and RDNA 3's instruction need not leave a sum as it was.
+      const int k = step * Instruction::k;
+      if (stages == 1 && k > 0 && k % 16 == 0 && k - block_k >= k_to_copy_) break;
+      const Sums::Fragments loaded = sums_.load(a, b, k);
       if (step < parts) copy_part<checked>(free_stage, step, parts);
       if (!lags) fragments_ = loaded;
       sums_.multiply(fragments_);

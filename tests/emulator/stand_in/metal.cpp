@@ -40,7 +40,7 @@ struct Text : Object {
 
 struct CompileOptions : Object {
   Reply receive(const Message& m) override {
-    if (m.selector == "respondsToSelector:") return Result{1};
+    if (m.selector == "respondsToSelector:") return integer(1);
     if (m.selector == "setMathMode:") {
       fast_math = m.registers[0] != 0;
     } else if (m.selector == "setLanguageVersion:") {
@@ -99,8 +99,8 @@ struct Library : Object {
 struct Pipeline : Object {
   explicit Pipeline(Module compiled) : module(compiled) {}
   Reply receive(const Message& m) override {
-    if (m.selector == "threadExecutionWidth") return Result{32};
-    if (m.selector == "maxTotalThreadsPerThreadgroup") return Result{1024};
+    if (m.selector == "threadExecutionWidth") return integer(32);
+    if (m.selector == "maxTotalThreadsPerThreadgroup") return integer(1024);
     return std::nullopt;
   }
   Module module;
@@ -196,7 +196,7 @@ class CommandBuffer : public Object {
     }
     if (m.selector == "commit") return commit();
     if (m.selector == "waitUntilCompleted") return wait();
-    if (m.selector == "status") return Result{status_};
+    if (m.selector == "status") return integer(status_);
     if (m.selector == "error")
       return status_ == failed ? temporary(make_shared<Text>(fault_)) : done;
     if (m.selector != "GPUStartTime" && m.selector != "GPUEndTime") return std::nullopt;
@@ -246,10 +246,10 @@ struct MetalDevice : Object {
   Reply receive(const Message& m) override {
     const gpu::Description& gpu = the_gpu().description();
     if (m.selector == "name") return temporary(make_shared<Text>("emulated " + gpu.name));
-    if (m.selector == "supportsFamily:") return Result{m.registers[0] <= 1007 ? 1U : 0U};
-    if (m.selector == "maxThreadgroupMemoryLength") return Result{32768};
-    if (m.selector == "recommendedMaxWorkingSetSize") return Result{4 * most_buffer_bytes};
-    if (m.selector == "maxBufferLength") return Result{most_buffer_bytes};
+    if (m.selector == "supportsFamily:") return integer(m.registers[0] <= 1007 ? 1U : 0U);
+    if (m.selector == "maxThreadgroupMemoryLength") return integer(32768);
+    if (m.selector == "recommendedMaxWorkingSetSize") return integer(4 * most_buffer_bytes);
+    if (m.selector == "maxBufferLength") return integer(most_buffer_bytes);
     if (m.selector == "newCommandQueue") return owned(make_shared<CommandQueue>());
     if (m.selector == "newBufferWithLength:options:") return new_buffer(m);
     if (m.selector == "newLibraryWithSource:options:error:") return new_library(m);
@@ -286,7 +286,7 @@ struct MetalDevice : Object {
 
 struct DeviceArray : Object {
   Reply receive(const Message& m) override {
-    if (m.selector == "count") return Result{1};
+    if (m.selector == "count") return integer(1);
     if (m.selector != "objectAtIndex:") return std::nullopt;
     require(m.registers[0] == 0, "an index must be below the count");
     return temporary(make_shared<MetalDevice>());

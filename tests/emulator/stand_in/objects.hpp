@@ -13,8 +13,8 @@ namespace tilemul::emulator::objc {
 
 // It comes back in rax and xmm0, so the caller finds whichever it expects.
 struct Result {
-  std::uint64_t integer = 0;
-  double real = 0;
+  std::uint64_t integer;
+  double real;
 };
 
 struct Message;
@@ -34,7 +34,10 @@ std::shared_ptr<Object> live_object(std::uint64_t id);
 Result owned(const std::shared_ptr<Object>& object);
 Result temporary(const std::shared_ptr<Object>& object);
 
-inline Result address(const void* pointer) { return {std::bit_cast<std::uint64_t>(pointer)}; }
+inline Result integer(std::uint64_t value) { return {value, 0}; }
+inline Result address(const void* pointer) {
+  return integer(std::bit_cast<std::uint64_t>(pointer));
+}
 
 // The arguments are where x86-64 passes them: four integers or pointers in registers, and any
 // others, and structs of more than 16 bytes, on the stack.

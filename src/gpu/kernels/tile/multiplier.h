@@ -73,8 +73,9 @@ class Multiplier {
       TM_UNROLL
       for (int i = 0; i < Instruction::m * Instruction::n / lanes; i += run) {
         Vector<Sum, run> sums;
+        // The zeros that fill a tile turn a sum of -0 into +0. So does this, whatever the tile.
         TM_UNROLL
-        for (int r = 0; r < run; ++r) sums.at[r] = sums_[slab][j].at[i + r];
+        for (int r = 0; r < run; ++r) sums.at[r] = sums_[slab][j].at[i + r] + Sum(0);
         const int row = first_row_ + Instruction::row(lane_, i);
         const int col = first_col_ + j * turn_cols + Instruction::col(lane_, i);
         store_shared(to + row * pitch + col, sums);
