@@ -51,6 +51,22 @@ TEST(PortablePlan, ExplainsTheTileThatWasForced) {
   }
 }
 
+TEST(PortablePlan, EveryDeviceHoldsThePromisedTiles) {
+  for (const DType input : {DType::f16, DType::f32}) {
+    for (Case test : tile_cases(input, verify::Values::normal)) {
+      test.m = test.n = test.k = 8;
+      const gpu::Task task = task_of(verify::Trial(test));
+      for (const gpu::Description& device : gpu::known_architectures()) {
+        if (device.backend == Backend::metal && is_too_large_for_metal(test)) {
+          EXPECT_THROW(make_plan(task, device), Error) << describe(test);
+        } else {
+          EXPECT_NO_THROW(make_plan(task, device)) << device.arch << " " << describe(test);
+        }
+      }
+    }
+  }
+}
+
 TEST(PortablePlan, RefusesATileWithTheLimitThatItBreaks) {
   const std::pair<Tile, const char*> refusals[] = {
       {{24, 16, 16, 1}, "multiple of 16 from 16 to 512, and 24 is not"},

@@ -24,12 +24,13 @@ constexpr std::array fetch_names{"vectors", "shifted", "elements", "strided"};
 int sum_bytes(DType input) { return input == DType::f64 ? 8 : 4; }
 
 // As many warps as can have whole pieces, in the squarest parts: those load the fewest fragments.
-void arrange_warps(Design& design) {
+void arrange_warps(Design& design, int most_down) {
   const Tile& tile = design.tile;
   const auto merit = [&](int down, int across) {
     return std::pair(down * across, -(tile.m / down + tile.n / across));
   };
-  for (int down = 1; down <= tile.warps && tile.m % (down * piece) == 0; down *= 2) {
+  for (int down = 1; down <= std::min(tile.warps, most_down) && tile.m % (down * piece) == 0;
+       down *= 2) {
     for (int across = 1; down * across <= tile.warps && tile.n % (across * piece) == 0;
          across *= 2) {
       if (merit(down, across) <= merit(design.warps_m, design.warps_n)) continue;
@@ -200,14 +201,16 @@ Design make_design(const Task& task, const Description& device, const Tile& tile
   design.tile = tile;
   design.stages = stages;
   design.uses_mma = uses_mma(task, device);
-  arrange_warps(design);
+  // Each warp down the tile adds a piece's rows to the slab of sums, which must fit.
+  const int slab_row_bytes = (tile.n + sums_padding) * sum_bytes(p.input);
+  arrange_warps(
+      design, device.shared_bytes_per_block / (slab_row_bytes * piece * (design.uses_mma ? 1 : 2)));
   // Four rows to a lane make FMA's loads 16 bytes wide.
   const bool tall = !design.uses_mma && tile.m / design.warps_m % (2 * piece) == 0;
   design.piece_m = tall ? 2 * piece : piece;
   design.a = design_panel(p.a, tile.m, task, device, design);
   design.b = design_panel(p.b.transposed(), tile.n, task, device, design);
-  const int slab_bytes =
-      design.warps_m * design.piece_m * (tile.n + sums_padding) * sum_bytes(p.input);
+  const int slab_bytes = design.warps_m * design.piece_m * slab_row_bytes;
   design.team_bytes = std::max(stages * (design.a.bytes + design.b.bytes), slab_bytes);
   design.teams = count_teams(task, device, design);
   design.sum_registers =
