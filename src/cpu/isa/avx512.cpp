@@ -48,8 +48,13 @@ struct Avx512 {
     return _mm512_maskz_cvtph_ps(first(16), load_halves(from, count));
   }
   TILEMUL_INLINE static __m512 load(const BFloat16* from, int count) {
+    // One permutation puts each element in the upper half of its lane, and zeros in the lower.
+    constexpr __mmask32 upper_halves = 0xaaaaaaaa;
+    const auto sources =
+        VectorOf<int, 16>::Type{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} << 16;
     return _mm512_castsi512_ps(
-        _mm512_maskz_slli_epi32(first(16), load_zero_extended(from, count), 16));
+        _mm512_maskz_permutexvar_epi16(upper_halves, reinterpret_cast<__m512i>(sources),
+                                       _mm512_castsi256_si512(load_halves(from, count))));
   }
 
   TILEMUL_INLINE static void store(float* to, __m512 vector, int count) {
