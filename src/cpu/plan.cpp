@@ -33,8 +33,8 @@ void split_k(Plan& plan, const Problem& p) {
   constexpr int64_t least_products = 1 << 16;  // In a part, or it is not worth a task.
   if (p.k < 256 || p.batch > 1 || p.m * p.n > largest_c || plan.cycles < cycles_per_thread) return;
   const bool dots = plan.method == Method::dots;
-  const int64_t pieces =
-      dots ? ceil_div(p.n, 8) : ceil_div(p.m, rows_in_common) * ceil_div(p.n, 512);
+  // Dots prefer whole columns: a part of each would use only some of the L2 cache's sets.
+  const int64_t pieces = dots ? p.n : ceil_div(p.m, rows_in_common) * ceil_div(p.n, 512);
   // Adding a part must cost little beside computing it.
   const int64_t long_enough = dots ? 2048 : std::clamp<int64_t>(64 * p.m, 128, 1024);
   const int64_t shortest = std::max(long_enough, least_products / (p.m * p.n));
