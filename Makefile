@@ -3,9 +3,10 @@
 #   make                 build everything into build/
 #   make bench           build the program and race it: make bench ARGS="square --device cpu"
 #   make test            the quick tests
-#   make test-full       the tests in full, and the four below
+#   make test-full       the tests in full, and the five below
 #   make test-packages   install the Python package in each way that users do (needs the network)
 #   make test-emulated   the CPU tests under qemu, on older x86 processors and on Arm
+#   make test-macos      compile and link the library for arm64 macOS, with Zig
 #   make test-asan       the host's C++ tests under AddressSanitizer and UBSan
 #   make test-tsan       the host's C++ tests under ThreadSanitizer
 #   make lint, make install [PREFIX=DIR], make package, make clean
@@ -26,7 +27,7 @@ WITH_PYTHON = -DTILEMUL_BUILD_PYTHON=AUTO \
 CTEST = GTEST_BRIEF=1 ctest --parallel $(JOBS) --output-on-failure
 PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
 
-.PHONY: all bench test test-full test-packages test-emulated test-asan test-tsan
+.PHONY: all bench test test-full test-packages test-emulated test-macos test-asan test-tsan
 .PHONY: lint install package clean
 .NOTPARALLEL:
 
@@ -50,7 +51,7 @@ test:
 test-full: export TILEMUL_TEST_FULL = 1
 test-full:
 	@scripts/setup build python tools
-	@$(MAKE) test test-packages test-emulated test-asan test-tsan
+	@$(MAKE) test test-packages test-emulated test-macos test-asan test-tsan
 
 test-packages:
 	@scripts/setup build python
@@ -59,6 +60,10 @@ test-packages:
 test-emulated: all
 	@scripts/setup tools
 	scripts/test-emulated
+
+test-macos:
+	@scripts/setup build tools
+	scripts/link-macos
 
 # Not the emulator, whose fibers switch stacks behind a sanitizer's back.
 TESTS ?= api cpu mma peak threads
