@@ -15,8 +15,9 @@ struct Sabotage {
 };
 
 void expect_caught(const std::vector<Sabotage>& all, std::size_t quick_count) {
+  // The last of its nine tiles lies in the first of four stages, where the sums go next.
   const verify::Case test{
-      .m = 37, .n = 45, .k = 103, .input = DType::f16, .options = {.tile = Tile{32, 32, 16, 4}}};
+      .m = 37, .n = 45, .k = 135, .input = DType::f16, .options = {.tile = Tile{32, 32, 16, 4}}};
   for (const Sabotage& sabotage : sample(all, quick_count)) {
     const std::string failure = emulate(test, sabotage.arch, [&](std::string& text) {
       const std::size_t place = text.find(sabotage.right);
