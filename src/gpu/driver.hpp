@@ -32,6 +32,7 @@ struct TensorMap {
   std::array<std::uint32_t, 3> box{};
   int swizzle_bytes = 0;
   bool rounds_to_tf32 = false;
+  int fetch_bytes = 128;  // What a miss in L2 brings from memory: 128 or 256.
 };
 
 // A kernel's arguments are its buffers, then its parameters as one struct, then its tensor maps.

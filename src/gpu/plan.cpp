@@ -69,6 +69,8 @@ std::vector<Candidate> candidates(const Task& task, const Description& device) {
     if (forced != Kernel::automatic && forced != name) continue;
     obstacle = family_of(name).obstacle(task, device);
     if (obstacle.empty()) family_of(name).propose(task, device, found);
+    // Nothing beats that kernel on one matrix and one vector.
+    if (name == Kernel::gemv && task.problem.batch == 1 && !found.empty()) break;
   }
   if (found.empty() && obstacle.empty()) {
     obstacle = concat("the ", to_string(forced), " kernel would need more workspace than the operands take; leave `kernel` out");

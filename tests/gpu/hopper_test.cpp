@@ -36,8 +36,8 @@ TEST_F(Hopper, UnalignedLines) {
 
 TEST_F(Hopper, UnalignedOutputInEveryWidth) {
   std::vector<Case> cases;
-  for (const int n : {257, 392, 449, 522}) {
-    cases.push_back({.m = 150, .n = n, .k = 72, .input = DType::f16, .b = {.transposed = true}, .c = {.offset = n % 5}, .options = {.kernel = Kernel::hopper}});
+  for (const int n : {257, 280, 328, 392, 449, 522}) {
+    cases.push_back({.m = 150, .n = n, .k = 72, .input = DType::f16, .b = {.transposed = true}, .c = {.offset = n % 8 * 3}, .options = {.kernel = Kernel::hopper}});
   }
   expect_right_in_each_config(cases, [](const gpu::Config& config) { return config.cluster == 1; });
 }

@@ -132,13 +132,13 @@ void encode(const TensorMap& map, EncodedTensorMap& encoded) {
   constexpr std::array<int, 4> type_by_log_size{0, 1, 2, 4};
   constexpr std::array<std::uint32_t, 3> element_strides{1, 1, 1};
   constexpr int type_tf32 = 11;
-  constexpr int promote_to_128_bytes = 2;
+  const int promotion = map.fetch_bytes == 256 ? 3 : 2;
   const int log_size = std::countr_zero(static_cast<unsigned>(map.element_bytes));
   const int type = map.rounds_to_tf32 ? type_tf32 : type_by_log_size.at(log_size);
   const auto swizzle = static_cast<int>(std::bit_width(map.swizzle_bytes / 32U));  // 128 is 3.
   check(api().encode_tensor_map(&encoded, type, 3, address_of(map.origin), map.extents.data(),
                                 map.stride_bytes.data(), map.box.data(), element_strides.data(), 0,
-                                swizzle, promote_to_128_bytes, 0),
+                                swizzle, promotion, 0),
         "describe an operand to the copy engine");
 }
 

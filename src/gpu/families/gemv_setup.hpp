@@ -17,8 +17,8 @@ inline const char* name_of(Access access) {
   return access == Access::aligned ? "aligned" : access == Access::shifted ? "shifted" : "elements";
 }
 
-// How the operands are read. Unaligned lines go by the element. Rows of a 16-bit B may go as shifted
-// words instead, if `shifts`.
+// How the operands are read. Unaligned lines go by the element. Rows of a 16-bit B may go as
+// shifted words instead, if `shifts`.
 struct Reading {
   int width;  // Elements in 16 bytes.
   bool along_k;
@@ -64,6 +64,7 @@ inline std::int64_t piece_length(const Problem& p, const Config& config) {
   return round_up(ceil_div(p.k, config.splits), config.tile.k);
 }
 
-double predict_us(const Problem& p, const Config& config, const Description& device, const Costs& costs = {});
+double predict_us(const Problem& p, const Config& config, const Description& device,
+                  const Costs& costs = {});
 
 }  // namespace tilemul::gpu::gemv

@@ -18,12 +18,18 @@ double real(std::int64_t value) { return static_cast<double>(value); }
 class Model {
  public:
   Model(const Setup& setup, const Description& device, const Costs& costs)
-      : s_(setup), p_(setup.problem), shape_(setup.shape), device_(device), costs_(costs),
+      : s_(setup),
+        p_(setup.problem),
+        shape_(setup.shape),
+        device_(device),
+        costs_(costs),
         jobs_(real(setup.units * setup.team_size())),
         jobs_per_unit_(std::ceil(jobs_ / usable_units(device, setup.config.cluster))),
         together_(std::min<double>(setup.resident, jobs_per_unit_)),
         steps_(real(ceil_div(setup.k_tiles, setup.config.splits) * shape_.planes)),
-        c_alignment_(setup.through_pieces ? sector_bytes : row_alignment(setup.config.swapped ? p_.c.transposed() : p_.c, p_.output, sector_bytes)) {}
+        c_alignment_(setup.through_pieces
+                         ? sector_bytes
+                         : row_alignment(setup.config.swapped ? p_.c.transposed() : p_.c, p_.output, cache_line_bytes)) {}
 
   double total() const {
     const double rounds = std::ceil(jobs_per_unit_ / together_);
@@ -31,30 +37,38 @@ class Model {
     const double unit = sums + (rounds - 1) * store() + rounds * costs_.job;
     const double spare_room = s_.resident - together_;
     const double fill = std::min(1.0, jobs_ / device_.compute_units);
-    const double crowding = 1 + spare_room * (costs_.hopper_crowding + costs_.hopper_crowding_when_full * fill * fill);
-    return launch(spare_room > 0) + overlapped(unit * crowding, l2(), memory()) + store() + repack() +
-           (s_.through_pieces ? Pieces(p_, s_.config.splits).predicted_us(costs_) : 0);
+    const double crowding =
+        1 + spare_room * (costs_.hopper_crowding + costs_.hopper_crowding_when_full * fill * fill);
+    const double coupling = 1 + costs_.hopper_team_slowdown * std::log2(s_.team_size());
+    return launch(spare_room > 0) + overlapped(pipelined(unit * crowding * coupling, l2()), memory()) + store() + costs_.partial_sectors_per_million_in_a_wave * partial_sectors() / rounds + repack() + (s_.through_pieces ? Pieces(p_, s_.config.splits).predicted_us(costs_) : 0);
   }
 
  private:
   double launch(bool starts_early) const {
     return costs_.hopper_launch + (starts_early ? 0 : costs_.hopper_cold_start) +
            costs_.hopper_per_team_doubling * std::log2(s_.team_size()) +
-           costs_.hopper_per_reader * real(std::min<std::int64_t>(std::max(s_.units_m, s_.units_n), device_.compute_units)) +
- costs_.hopper_per_block_per_unit * real(s_.blocks) / device_.compute_units;
+           costs_.hopper_per_reader * real(std::min<std::int64_t>(std::max(s_.units_m, s_.units_n),
+                                                                  device_.compute_units)) +
+           costs_.hopper_per_block_per_unit * real(s_.blocks) / device_.compute_units;
   }
 
   // One stage, for each of the blocks that run together.
   double step() const {
     const double products = shape_.planes == 3 ? 2 : 1;
-    const double mma = costs_.mma_per_column * shape_.consumers() * std::max(shape_.b.rows, 48) * products;
+    const double mma =
+        costs_.mma_per_column * shape_.consumers() * std::max(shape_.b.rows, 48) * products;
     const double issue = load(s_.a, shape_.a) / s_.team_n + load(s_.b, shape_.b) / s_.team_m;
     const double receive = costs_.receive_per_kb * (kb(s_.a, shape_.a) + kb(s_.b, shape_.b));
-    const double realigned_kb = (shape_.a.realigned ? shape_.a.bytes() : 0) / 1e3 + (shape_.b.realigned ? shape_.b.bytes() : 0) / 1e3;
-    const double realign_alone = shape_.realigns() ? costs_.realign + costs_.realign_per_kb_per_consumer * realigned_kb / shape_.consumers() : 0;
+    const double realigned_kb = (shape_.a.realigned ? shape_.a.bytes() : 0) / 1e3 +
+                                (shape_.b.realigned ? shape_.b.bytes() : 0) / 1e3;
+    const double realign_alone = shape_.realigns()
+                                     ? costs_.realign + costs_.realign_per_kb_per_consumer *
+                                                            realigned_kb / shape_.consumers()
+                                     : 0;
     const double shared = pipelined(mma + costs_.realign_per_kb * realigned_kb, issue, receive);
     const double in_flight = std::max(1, s_.config.stages - 1);
-    const double latency = steps_ * jobs_per_unit_ > s_.config.stages ? costs_.load_latency / in_flight : 0;
+    const double latency =
+        steps_ * jobs_per_unit_ > s_.config.stages ? costs_.load_latency / in_flight : 0;
     return pipelined(shared * together_, costs_.step + realign_alone, latency);
   }
 
@@ -62,44 +76,65 @@ class Model {
     return source.k_major ? std::min<double>(tile.rows, real(source.rows)) : tile.lines();
   }
 
-  static double kb(const Source& source, const OperandShape& tile) { return lines(source, tile) * tile.line_bytes() / 1e3; }
+  static double kb(const Source& source, const OperandShape& tile) {
+    return lines(source, tile) * tile.line_bytes() / 1e3;
+  }
 
   // The copy engine asks for one cache line at a time, so a line of the tile may take two turns.
   double load(const Source& source, const OperandShape& tile) const {
     if (tile.realigned) return 0;
     const std::int64_t start = source.route == Route::direct ? source.operand.byte_offset : 0;
-    const std::int64_t starts = start | source.pitch * tile.element_bytes | (source.k_major ? 0 : tile.rows * tile.element_bytes) | cache_line_bytes;
+    const std::int64_t starts = start | source.pitch * tile.element_bytes |
+                                (source.k_major ? 0 : tile.rows * tile.element_bytes) |
+                                cache_line_bytes;
     const double alignment = real(starts & -starts);
     const double crossing = std::max(0.0, tile.line_bytes() - alignment) / cache_line_bytes;
-    return lines(source, tile) * ((tile.line_bytes() < cache_line_bytes ? costs_.load_per_narrow_line : costs_.load_per_line) + crossing * costs_.load_per_line_crossing + (alignment < sector_bytes ? costs_.load_per_line_off_sector : 0));
+    return lines(source, tile) *
+           ((tile.line_bytes() < cache_line_bytes ? costs_.load_per_narrow_line
+                                                  : costs_.load_per_line) +
+            crossing * costs_.load_per_line_crossing +
+            (alignment < sector_bytes ? costs_.load_per_line_off_sector : 0));
   }
 
   double store() const {
     const double columns = shape_.b.rows;
-    const double elements = std::min<double>(shape_.a.rows, real(p_.m)) * std::min(columns, real(p_.n));
+    const double elements =
+        std::min<double>(shape_.a.rows, real(p_.m)) * std::min(columns, real(p_.n));
     if (s_.splits_in_cluster) {
       const double own_kb = elements * 4 / 1e3 / s_.config.splits;
-      return costs_.cluster_sum + costs_.cluster_sum_per_piece * s_.config.splits + costs_.cluster_sum_per_kb * shape_.a.rows * columns * 4 / 1e3 +
+      return costs_.cluster_sum + costs_.cluster_sum_per_piece * s_.config.splits +
+             costs_.cluster_sum_per_kb * shape_.a.rows * columns * 4 / 1e3 +
              (c_alignment_ < word_bytes ? costs_.cluster_sum_unaligned_per_kb * own_kb : 0);
     }
     const bool transposed = shape_.c_transposed;
-    const bool unaligned = c_alignment_ < (transposed || !shape_.stages_c() ? word_bytes : sector_bytes);
-    const double staged = costs_.store_per_column + (transposed ? costs_.store_transposed_per_column : 0) + (unaligned ? costs_.store_unaligned_per_column * (transposed ? 2 : 1) : 0);
-    const double direct = transposed ? costs_.store_direct_transposed_per_column : costs_.store_direct_per_column;
-    return columns * (shape_.stages_c() ? staged : direct) * (1 + costs_.store_second_consumer * (shape_.consumers() - 1)) + costs_.store_per_kb * elements * shape_.output_bytes / 1e3;
+    const bool on_lines = c_alignment_ == cache_line_bytes && shape_.partial_run() * shape_.output_bytes % cache_line_bytes == 0;
+    const bool unaligned = c_alignment_ < word_bytes;
+    const double staged = costs_.store_per_column + (transposed ? costs_.store_transposed_per_column : 0) +
+        (unaligned ? costs_.store_unaligned_per_column * (transposed ? 2 : 1) : c_alignment_ < sector_bytes ? costs_.store_off_sector_per_column : 0);
+    const double direct = transposed ? costs_.store_direct_transposed_per_column : unaligned ? costs_.store_direct_unaligned_per_column : costs_.store_direct_per_column;
+    return columns * (shape_.stages_c() ? staged : direct) *
+               (1 + costs_.store_second_consumer * (shape_.consumers() - 1)) +
+           (costs_.store_per_kb + (on_lines ? 0 : costs_.store_off_line_per_kb)) * elements * shape_.output_bytes / 1e3;
   }
 
   double l2() const {
     const auto per_step = [&](const Source& source, const OperandShape& tile) {
-      const double inside = source.k_major ? real(p_.k) / real(s_.k_tiles * tile.block_k()) : std::min(1.0, real(source.rows) / tile.rows);
-      return inside * (costs_.l2_per_mb * kb(source, tile) / 1e3 + costs_.l2_over_load * load(source, tile) / device_.compute_units);
+      const double inside = source.k_major ? real(p_.k) / real(s_.k_tiles * tile.block_k())
+                                           : std::min(1.0, real(source.rows) / tile.rows);
+      return inside * (costs_.l2_per_mb * kb(source, tile) / 1e3 +
+                       costs_.l2_over_load * load(source, tile) / device_.compute_units);
     };
-    return jobs_ * steps_ * (per_step(s_.a, shape_.a) / s_.team_n + per_step(s_.b, shape_.b) / s_.team_m);
+    return jobs_ * steps_ *
+           (per_step(s_.a, shape_.a) / s_.team_n + per_step(s_.b, shape_.b) / s_.team_m);
   }
 
-  double stream(double bytes) const { return bytes / (device_.memory_gb_s * 1e3 * costs_.read_share_of_nominal); }
+  double stream(double bytes) const {
+    return bytes / (device_.memory_gb_s * 1e3 * costs_.read_share_of_nominal);
+  }
 
-  double bytes_of(const Source& source) const { return real(source.matrices * source.rows) * real(p_.k * size_of(p_.input)); }
+  double bytes_of(const Source& source) const {
+    return real(source.matrices * source.rows) * real(p_.k * size_of(p_.input));
+  }
 
   // The share of the repacked operands that has left L2 by the time that it is read.
   double spilled() const {
@@ -107,27 +142,35 @@ class Model {
     return bytes / (bytes + real(device_.l2_bytes) / 4);
   }
 
+  double outputs() const { return real(p_.batch) * real(p_.m) * real(p_.n); }
+
+  // In millions. Each run of a line that is stored at once may start and end inside a sector.
+  double partial_sectors() const {
+    const bool by_fragment = !s_.splits_in_cluster && !shape_.stages_c();
+    const double run = by_fragment ? 8 : shape_.c_transposed && !s_.splits_in_cluster ? warp_m : shape_.partial_run();
+    if (c_alignment_ >= sector_bytes && run * shape_.output_bytes >= sector_bytes) return 0;
+    const double requests = c_alignment_ >= word_bytes ? 1 : by_fragment && !shape_.c_transposed ? 4 : 2;
+    return outputs() / run * requests / 1e6;
+  }
+
   double memory() const {
     const auto read = [&](const Source& source) {
       return source.route == Route::repacked ? real(source.repacked_bytes) * spilled() : bytes_of(source);
     };
-    const double outputs = real(p_.batch) * real(p_.m) * real(p_.n);
-    const double written = outputs * size_of(p_.output);
-    // Each run of a line that is stored at once starts and ends in the middle of a sector.
-    const bool by_fragment = !s_.splits_in_cluster && !shape_.stages_c();
-    const double run = by_fragment ? 8 : shape_.c_transposed && !s_.splits_in_cluster ? warp_m : shape_.partial_run();
-    const bool whole = c_alignment_ == sector_bytes && run * shape_.output_bytes >= sector_bytes;
-    const double partial_sectors = whole ? 0 : outputs / run * (c_alignment_ >= word_bytes ? 1 : 2);
     // Each turn of the ring of stages waits for memory once more.
-    const double rounds = std::max(0.0, steps_ * jobs_per_unit_ / together_ / s_.config.stages - 1);
-    return costs_.memory_latency * rounds + stream(read(s_.a) + read(s_.b) + written * costs_.write_over_read) + costs_.partial_sectors_per_million * partial_sectors / 1e6;
+    const double turns = std::max(0.0, steps_ * jobs_per_unit_ / together_ / s_.config.stages - 1);
+    return stream(read(s_.a) + read(s_.b) + outputs() * size_of(p_.output) * costs_.write_over_read) + costs_.memory_latency * turns +
+           costs_.partial_sectors_per_million * partial_sectors();
   }
 
   double repack() const {
     if (s_.repacked_operands() == 0) return 0;
-    const auto read = [&](const Source& source) { return source.route == Route::repacked ? bytes_of(source) : 0; };
+    const auto read = [&](const Source& source) {
+      return source.route == Route::repacked ? bytes_of(source) : 0;
+    };
     return costs_.repack + stream((read(s_.a) + read(s_.b)) * costs_.repack_over_stream +
-                                  real(s_.a.repacked_bytes + s_.b.repacked_bytes) * spilled() * costs_.repack_spill_over_stream);
+                                  real(s_.a.repacked_bytes + s_.b.repacked_bytes) * spilled() *
+                                      costs_.repack_spill_over_stream);
   }
 
   const Setup& s_;

@@ -20,13 +20,17 @@ int planes_of(Method method) { return method == Method::planes ? 3 : 1; }
 
 bool suits_copy_engine(const Operand& lines, DType dtype) {
   const int64_t longest = std::max(lines.row_stride, lines.batch_stride) * size_of(dtype);
-  return row_alignment(lines, dtype) == word_bytes && lines.row_stride > 0 && lines.batch_stride >= 0 && longest < longest_stride_bytes;
+  return row_alignment(lines, dtype) == word_bytes && lines.row_stride > 0 &&
+         lines.batch_stride >= 0 && longest < longest_stride_bytes;
 }
 
-Source source_of(const Operand& operand, int64_t rows, const Problem& p, Method method, bool may_realign) {
+Source source_of(const Operand& operand, int64_t rows, const Problem& p, Method method,
+                 bool may_realign) {
   Source source{operand, rows, operand.batch_stride == 0 ? 1 : p.batch};
   // Only 16-bit operands may be MN-major.
-  const bool leans_to_k = operand.col_stride == 1 || (operand.row_stride != 1 && std::abs(operand.col_stride) <= std::abs(operand.row_stride));
+  const bool leans_to_k =
+      operand.col_stride == 1 ||
+      (operand.row_stride != 1 && std::abs(operand.col_stride) <= std::abs(operand.row_stride));
   source.k_major = leans_to_k || method == Method::tf32;
   const Operand lines = source.as_lines();
   source.pitch = lines.row_stride;
@@ -48,10 +52,12 @@ void lay_out_repacked(Source& source, int64_t k, Method method, int line_alignme
 int team_height(int size, const Tile& tile, int64_t tiles_m, int64_t tiles_n) {
   const auto cost = [&](int height) {
     const int width = size / height;
-    return ceil_div(tiles_m, height) * ceil_div(tiles_n, width) * (tile.m / width + tile.n / height + tile.m + tile.n);
+    return ceil_div(tiles_m, height) * ceil_div(tiles_n, width) *
+           (tile.m / width + tile.n / height + tile.m + tile.n);
   };
   int best = size;
-  for (int height = size / 2; height >= 1; height /= 2) best = cost(height) < cost(best) ? height : best;
+  for (int height = size / 2; height >= 1; height /= 2)
+    best = cost(height) < cost(best) ? height : best;
   return best;
 }
 
@@ -63,7 +69,8 @@ Method method_of(const Task& task) {
 }
 
 int64_t workspace_limit(const Task& task) {
-  return gpu::workspace_limit(task.problem) * (method_of(task) == Method::planes ? 2 : 1) - Plan::piece_alignment;
+  return gpu::workspace_limit(task.problem) * (method_of(task) == Method::planes ? 2 : 1) -
+         Plan::piece_alignment;
 }
 
 // A cluster lies within one group of units. Groups have an even size of at most 18, and which sizes
@@ -74,7 +81,8 @@ int usable_units(const Description& device, int cluster) {
 }
 
 int most_stages(const Shape& shape, const Description& device, int resident) {
-  const int room = std::min(device.shared_bytes_per_block, device.shared_bytes_per_unit / resident - reserved_shared_bytes);
+  const int room = std::min(device.shared_bytes_per_block,
+                            device.shared_bytes_per_unit / resident - reserved_shared_bytes);
   return std::min((room - shape.stages_offset()) / shape.stage_bytes(), max_stages);
 }
 
@@ -85,8 +93,11 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
       a(source_of(problem.a, problem.m, problem, method, config.realigned >= 1)),
       b(source_of(problem.b.transposed(), problem.n, problem, method, config.realigned >= 2)),
       through_pieces(config.splits > 1 && config.cluster == 1),
- splits_in_cluster(config.splits > 1 && config.cluster > 1) {
+      splits_in_cluster(config.splits > 1 && config.cluster > 1) {
   const int element_bytes = staged_element_bytes(method);
+  for (Source* source : {&a, &b}) {
+    source->streams = source->k_major && source->pitch * element_bytes % 256 == 0 && source->rows > 4 * device.l2_bytes / element_bytes / problem.k;
+  }
   shape = {.a = {config.tile.m, element_bytes, a.k_major, a.route == Route::realigned},
            .b = {config.tile.n, element_bytes, b.k_major, b.route == Route::realigned},
            .output_bytes = through_pieces ? 4 : size_of(problem.output),
@@ -104,17 +115,20 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
   k_tiles = ceil_div(problem.k, config.tile.k);
 
   shared_bytes = shape.shared_bytes(config.stages, splits_in_cluster);
-  resident = std::clamp(device.shared_bytes_per_unit / (shared_bytes + reserved_shared_bytes), 1, shape.blocks_per_unit());
+  resident = std::clamp(device.shared_bytes_per_unit / (shared_bytes + reserved_shared_bytes), 1,
+                        shape.blocks_per_unit());
   const int64_t teams = usable_units(device, team_size()) * resident / team_size();
   blocks = splits_in_cluster ? units : team_size() * std::min(units, teams);
 
   const int64_t other_bytes = through_pieces ? Pieces(task.problem, config.splits).workspace_bytes()
-                              : method == Method::planes ? problem.batch * tiles_m * tiles_n : 0;
+                              : method == Method::planes ? problem.batch * tiles_m * tiles_n
+                                                         : 0;
   // Lines that start on a cache line load faster, if there is room for the padding.
   for (const int line_alignment : {k_tile_bytes, word_bytes}) {
     lay_out_repacked(a, problem.k, method, line_alignment);
     lay_out_repacked(b, problem.k, method, line_alignment);
-    workspace_bytes = a.repacked_bytes + b.repacked_bytes + round_up(other_bytes, Plan::piece_alignment);
+    workspace_bytes =
+        a.repacked_bytes + b.repacked_bytes + round_up(other_bytes, Plan::piece_alignment);
     if (workspace_bytes <= workspace_limit(task)) break;
   }
 }

@@ -31,6 +31,7 @@ struct Source {
   std::int64_t rows = 0;
   std::int64_t matrices = 1;
   bool k_major = true;  // As the kernel reads it.
+  bool streams = false;  // It is so large that wider reads from memory gain 1 to 3 %.
   Route route = Route::direct;
   std::int64_t pitch = 0;  // From line to line, as the kernel reads it.
   std::int64_t repacked_bytes = 0;
@@ -47,10 +48,10 @@ struct Setup {
   Problem problem;  // Transposed, if the configuration swaps.
   Source a;
   Source b;
-  bool through_pieces;  // K's pieces are summed by a second kernel.
+  bool through_pieces;     // K's pieces are summed by a second kernel.
   bool splits_in_cluster;  // They are summed by a cluster.
   Shape shape{};
-  int team_m = 1;          // The tiles of a cluster that shares operands.
+  int team_m = 1;  // The tiles of a cluster that shares operands.
   int team_n = 1;
   std::int64_t units_m = 0;
   std::int64_t units_n = 0;
@@ -62,7 +63,9 @@ struct Setup {
   std::int64_t workspace_bytes = 0;
 
   int team_size() const { return team_m * team_n; }
-  int repacked_operands() const { return (a.route == Route::repacked ? 1 : 0) + (b.route == Route::repacked ? 1 : 0); }
+  int repacked_operands() const {
+    return (a.route == Route::repacked ? 1 : 0) + (b.route == Route::repacked ? 1 : 0);
+  }
 };
 
 // The most workspace that the task may use.

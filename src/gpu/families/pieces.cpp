@@ -37,13 +37,18 @@ void Pieces::add_second_pass(Pointer workspace, Plan& plan) const {
   launch.shared_bytes = launch.threads * size_of(sum_type_);
   launch.overlaps_previous = true;
   launch.buffers = {workspace, pointer_to(p.c)};
-  launch.set_params(ReduceParams{params_of(p), stride(), divisor_of(ceil_div(p.n, outputs)), divisor_of(p.m)});
-  plan.steps.push_back({instantiate("reduce.cu", {{"SUM", to_string(sum_type_)}, {"OUTPUT", to_string(p.output)}, {"OUTPUTS", outputs}, {"GROUPS", groups}}),
+  launch.set_params(
+      ReduceParams{params_of(p), stride(), divisor_of(ceil_div(p.n, outputs)), divisor_of(p.m)});
+  plan.steps.push_back({instantiate("reduce.cu", {{"SUM", to_string(sum_type_)},
+                                                  {"OUTPUT", to_string(p.output)},
+                                                  {"OUTPUTS", outputs},
+                                                  {"GROUPS", groups}}),
                         launch, concat("add up the ", count_, " pieces of K")});
 }
 
 double Pieces::predicted_us(const Costs& costs) const {
-  return costs.second_pass + costs.second_pass_per_piece * count_ + costs.second_pass_per_mb * static_cast<double>(workspace_bytes()) / 1e6 +
+  return costs.second_pass + costs.second_pass_per_piece * count_ +
+         costs.second_pass_per_mb * static_cast<double>(workspace_bytes()) / 1e6 +
          costs.second_pass_per_million_outputs * static_cast<double>(stride()) / 1e6;
 }
 

@@ -136,7 +136,12 @@ TM_FUNCTION Vector<T, count> load_shared(TM_SHARED const T* from) {
 template <int count, class T>
 TM_FUNCTION void store_global(TM_GLOBAL T* to, Vector<T, count> values) {
   using Access = Words<sizeof(T) * count>;
+#if defined(__CUDACC_RTC__)
+  // Given a plain assignment, NVRTC often stores the words one by one.
+  __stwb(reinterpret_cast<Access*>(to), bit_cast<Access>(values));
+#else
   *reinterpret_cast<TM_GLOBAL Access*>(to) = bit_cast<Access>(values);
+#endif
 }
 
 template <int count, class T>

@@ -1,10 +1,11 @@
 // The product on Hopper's tensor cores: persistent and warp-specialised.
 //
-// A block's last warpgroup produces: it fills a ring of stages with tiles of A and B. The one or two
-// before it consume: each multiplies 64 rows of the tile and stores them.
+// A block's last warpgroup produces: it fills a ring of stages with tiles of A and B. The one or
+// two before it consume: each multiplies 64 rows of the tile and stores them.
 //
 // Constants: INPUT, OUTPUT, MMA (such as "k16.f32.f16.f16"), BLOCK_M, BLOCK_N, A_K_MAJOR,
-// B_K_MAJOR, C_TRANSPOSED, READS_C, A_REALIGNED, B_REALIGNED and PLANES; hopper/layout.h explains them.
+// B_K_MAJOR, C_TRANSPOSED, READS_C, A_REALIGNED, B_REALIGNED and PLANES; hopper/layout.h explains
+// them.
 #include "hopper/operand.h"
 #include "hopper/store.h"
 
@@ -15,9 +16,11 @@ namespace tilemul::gpu::hopper {
 
 // Fills stages until the block's work is done. `make_loaders` gives a job's loader.
 template <class MakeLoaders>
-TM_FUNCTION void produce(const Params& p, Schedule schedule, Job job, const MakeLoaders& make_loaders) {
+TM_FUNCTION void produce(const Params& p, const MakeLoaders& make_loaders) {
+  Schedule schedule(p);
   Stage stage;
-  for (bool first = true;; first = false, job = schedule.job()) {
+  for (bool first = true;; first = false) {
+    const Job job = schedule.job();
     auto loaders = make_loaders(job);
     if (first) wait_for_previous_kernel();
 #pragma unroll 1
@@ -29,14 +32,15 @@ TM_FUNCTION void produce(const Params& p, Schedule schedule, Job job, const Make
     if (schedule.done()) break;
   }
   if constexpr (realigns) wait_for_copies();
-  // A block must outlast its team's arrivals at its barriers.
+    // A block must outlast its team's arrivals at its barriers.
 #pragma unroll 1
   for (int i = 0; p.team_size > 1 && i < p.stages; ++i, stage.advance(p)) {
     stage.empty().wait(stage.parity ^ 1);
   }
 }
 
-// When lines are realigned, all threads copy A, and B too unless one of them leaves it to the engine.
+// When lines are realigned, all threads copy A, and B too unless one of them leaves it to the
+// engine.
 template <class LoaderA, class LoaderB>
 struct BothLoaders {
   LoaderA a;
@@ -50,20 +54,16 @@ struct BothLoaders {
 };
 
 TM_FUNCTION void run_producer(const Params& p, const OperandA& a, const OperandB& b, int warp) {
-  const Schedule schedule(p);
-  const Job first = schedule.job();
 #if A_REALIGNED
   const bool loads_b = B_REALIGNED || (warp == 0 && elect_one());
-  prefetch(a, first);
-  if (loads_b) prefetch(b, first);
-  produce(p, schedule, first, [&](const Job& job) {
- auto a_loader = make_loader(a, job);
- auto b_loader = make_loader(b, job);
- return BothLoaders<decltype(a_loader), decltype(b_loader)>{a_loader, b_loader, loads_b}; });
+  produce(p, [&](const Job& job) {
+    auto a_loader = make_loader(a, job);
+    auto b_loader = make_loader(b, job);
+    return BothLoaders<decltype(a_loader), decltype(b_loader)>{a_loader, b_loader, loads_b};
+  });
 #else
   const auto alone = [&](const auto& operand) {
-    prefetch(operand, first);
-    produce(p, schedule, first, [&](const Job& job) { return make_loader(operand, job); });
+    produce(p, [&](const Job& job) { return make_loader(operand, job); });
   };
   if (warp == 0 && elect_one()) alone(a);
   if (warp == 1 && elect_one()) alone(b);
@@ -73,7 +73,8 @@ TM_FUNCTION void run_producer(const Params& p, const OperandA& a, const OperandB
 // A consumer's view of the stages.
 class Multiplier {
  public:
-  TM_FUNCTION explicit Multiplier(int warpgroup) : a_(OperandA::descriptor(warpgroup * mma_m)), b_(OperandB::descriptor(0)) {}
+  TM_FUNCTION explicit Multiplier(int warpgroup)
+      : a_(OperandA::descriptor(warpgroup * mma_m)), b_(OperandB::descriptor(0)) {}
 
   // Starts `sums (+)= A * B` over one tile of K, with A and B from the two stages.
   TM_FUNCTION void start(Sums& sums, Stage with_a, Stage with_b, bool accumulate) const {
@@ -98,8 +99,9 @@ class Multiplier {
 // Sums a job's K in order. One tile's instructions run while the next one's are issued, and while
 // `meanwhile` does; it is told when the tile is the last.
 template <class Meanwhile>
-TM_FUNCTION void sum_in_order(const Params& p, const OperandA& a, const OperandB& b, const Job& job, const Multiplier& multiplier,
-                              Stage& stage, Sums& sums, const Meanwhile& meanwhile) {
+TM_FUNCTION void sum_in_order(const Params& p, const OperandA& a, const OperandB& b, const Job& job,
+                              const Multiplier& multiplier, Stage& stage, Sums& sums,
+                              const Meanwhile& meanwhile) {
   const Realigner a_lines(a, job);
   const Realigner b_lines(b, job);
   const auto start_tile = [&](bool accumulate) {
@@ -130,10 +132,11 @@ TM_FUNCTION void sum_in_order(const Params& p, const OperandA& a, const OperandB
   previous.release(p);
 }
 
-// For f32 that was split as x = x0 + x1 + x2, with a stage for each plane. Of the nine products, the
-// three left out are below 2^-25 of the whole. The tensor cores truncate, so they take the small
-// products first, and only sum one tile of K; plain f32 additions sum the tiles.
-TM_FUNCTION void sum_planes(const Params& p, const Job& job, const Multiplier& multiplier, Stage& stage, Sums& sums) {
+// For f32 that was split as x = x0 + x1 + x2, with a stage for each plane. Of the nine products,
+// the three left out are below 2^-25 of the whole. The tensor cores truncate, so they take the
+// small products first, and only sum one tile of K; plain f32 additions sum the tiles.
+TM_FUNCTION void sum_planes(const Params& p, const Job& job, const Multiplier& multiplier,
+                            Stage& stage, Sums& sums) {
   Sums tile_sums;
 #pragma unroll
   for (f32& sum : sums) sum = 0;
@@ -178,7 +181,8 @@ TM_FUNCTION bool mark_if_unfit(const Params& p, const Job& job, const Sums& sums
 }
 
 template <bool stages_c>
-TM_FUNCTION void consume(const Params& p, const OperandA& a, const OperandB& b, int warpgroup, Output* c, u8* marks) {
+TM_FUNCTION void consume(const Params& p, const OperandA& a, const OperandB& b, int warpgroup,
+                         Output* c, u8* marks) {
   StagedStore<Output> staged;
   const auto store_staged = [&](bool all) {
     if constexpr (stages_c) {
@@ -196,9 +200,12 @@ TM_FUNCTION void consume(const Params& p, const OperandA& a, const OperandB& b, 
   do {
     const Job job = schedule.job();
     schedule.advance();
-    Patch patch = splits ? Patch::of(p, c, job, 0, block_m) : Patch::of(p, c, job, Fragment{}.first_row_of_warp(), warp_m);
+    Patch patch = splits ? Patch::of(p, c, job, 0, block_m)
+                         : Patch::of(p, c, job, Fragment{}.first_row_of_warp(), warp_m);
     if constexpr (block_n <= 192) patch.settle();
     if (first) {
+      prefetch(a, job);
+      prefetch(b, job);
       wait_for_previous_kernel();
       allow_next_kernel();  // Any earlier, and kernels would queue up and crowd some units.
     }
@@ -227,11 +234,12 @@ TM_FUNCTION void consume(const Params& p, const OperandA& a, const OperandB& b, 
 using namespace tilemul::gpu;
 using namespace tilemul::gpu::hopper;
 
-TM_KERNEL(tilemul_hopper, shape.threads(), shape.blocks_per_unit(), const Input* a_data, const Input* b_data, Output* c, u8* marks,
-          const __grid_constant__ Params p, const __grid_constant__ TensorMap a_map,
-          const __grid_constant__ TensorMap b_map) {
+TM_KERNEL(tilemul_hopper, shape.threads(), shape.blocks_per_unit(), const Input* a_data,
+          const Input* b_data, Output* c, u8* marks, const __grid_constant__ Params p,
+          const __grid_constant__ TensorMap a_map, const __grid_constant__ TensorMap b_map) {
   // Three warpgroups start with 168 registers a thread, and 40 + 232 + 232 is the same in all.
-  constexpr bool moves_registers = shape.consumers() == 2 && shape.blocks_per_unit() == 1 && !realigns;
+  constexpr bool moves_registers =
+      shape.consumers() == 2 && shape.blocks_per_unit() == 1 && !realigns;
   const OperandA a{p, a_data, a_map};
   const OperandB b{p, b_data, b_map};
   // A shuffle tells the compiler that the whole warp agrees.

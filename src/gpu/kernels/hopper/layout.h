@@ -42,7 +42,9 @@ struct OperandShape {
   }
 
   constexpr int line_length() const { return line_bytes() / element_bytes; }
-  constexpr int slabs() const { return k_major ? 1 : round_up_to(rows, line_length()) / line_length(); }
+  constexpr int slabs() const {
+    return k_major ? 1 : round_up_to(rows, line_length()) / line_length();
+  }
   constexpr int slab_lines() const { return k_major ? rows : block_k(); }
   constexpr int slab_bytes() const { return slab_lines() * line_bytes(); }
   constexpr int lines() const { return slabs() * slab_lines(); }
@@ -86,8 +88,12 @@ struct Shape {
   constexpr int staging_lines() const { return c_transposed ? chunk_n : warp_m; }
   constexpr int staging_run() const { return c_transposed ? warp_m : chunk_n; }
   constexpr int staging_carry_bytes() const { return c_transposed ? 0 : sector_bytes; }
-  constexpr int staging_pitch_bytes() const { return staging_carry_bytes() + staging_run() * 2 + word_bytes; }
-  constexpr int staging_bytes() const { return stages_c() ? staging_lines() * staging_pitch_bytes() : 0; }
+  constexpr int staging_pitch_bytes() const {
+    return staging_carry_bytes() + staging_run() * 2 + word_bytes;
+  }
+  constexpr int staging_bytes() const {
+    return stages_c() ? staging_lines() * staging_pitch_bytes() : 0;
+  }
 
   // A block's partial sums, likewise. The padding spreads a warp's stores over all banks.
   constexpr int partial_lines() const { return c_transposed ? b.rows : a.rows; }
@@ -138,9 +144,10 @@ struct Params {
   int stages;
   int a_bytes;  // What the copy engine brings to each stage.
   int b_bytes;
-  int prefetched_tiles;  // Of K, into L2, while the previous kernel is still running.
+  int a_prefetched;  // Tiles of K that go to L2 ahead of the first loads.
+  int b_prefetched;
   int c_pitch;           // From one of C's contiguous lines to the next.
-  int c_alignment;  // They all start on a multiple of this many bytes.
+  int c_alignment;       // They all start on a multiple of this many bytes.
 };
 
 }  // namespace tilemul::gpu::hopper

@@ -24,7 +24,8 @@ struct Operand {
   static constexpr int line_length = tile.line_length();
   static constexpr int line_words = line_bytes / word_bytes;
   static constexpr int offset = is_a ? 0 : shape.a.bytes();
-  static constexpr int overhang_offset = shape.overhang_offset() + (is_a ? 0 : shape.a.overhang_bytes());
+  static constexpr int overhang_offset =
+      shape.overhang_offset() + (is_a ? 0 : shape.a.overhang_bytes());
 
   const Params& p;
   const Input* data;
@@ -32,11 +33,17 @@ struct Operand {
 
   TM_FUNCTION const Strides& strides() const { return is_a ? p.product.a : p.product.b; }
   TM_FUNCTION int rows() const { return is_a ? p.product.m : p.product.n; }
+  TM_FUNCTION int prefetched_tiles() const { return is_a ? p.a_prefetched : p.b_prefetched; }
   TM_FUNCTION int copied_bytes() const { return is_a ? p.a_bytes : p.b_bytes; }
 
   // The tiles of C that read the same part of this operand, and which of them a job has.
-  TM_FUNCTION int readers() const { return is_a ? u32(p.product.n + block_n - 1) / block_n : u32(p.product.m + block_m - 1) / block_m; }
-  static TM_FUNCTION int reader_index(const Job& job) { return is_a ? u32(job.col) / block_n : u32(job.row) / block_m; }
+  TM_FUNCTION int readers() const {
+    return is_a ? u32(p.product.n + block_n - 1) / block_n
+                : u32(p.product.m + block_m - 1) / block_m;
+  }
+  static TM_FUNCTION int reader_index(const Job& job) {
+    return is_a ? u32(job.col) / block_n : u32(job.row) / block_m;
+  }
 
   // The blocks of a team that share this operand take turns to load it for all.
   struct Sharing {
@@ -48,7 +55,10 @@ struct Operand {
   TM_FUNCTION Sharing sharing() const {
     const Seat seat(p);
     const u32 height = 1 << p.team_m_log2;
-    const u32 first_row = (height == 1 ? 0b1111 : height == 2 ? 0b0101 : 0b0001) & ((1 << p.team_size) - 1);
+    const u32 first_row = (height == 1   ? 0b1111
+                           : height == 2 ? 0b0101
+                                         : 0b0001) &
+                          ((1 << p.team_size) - 1);
     static_assert(max_team == 4);
     if (is_a) return {(1U << p.team_n_log2) - 1, seat.col, u16(first_row << seat.row)};
     return {height - 1, seat.row, u16(((1 << height) - 1) << seat.col * height)};
@@ -67,12 +77,14 @@ struct Operand {
   }
 
   TM_FUNCTION const char* line_start(const Job& job, int line) const {
-    return reinterpret_cast<const char*>(data + job.batch * strides().batch) + line * line_stride_bytes();
+    return reinterpret_cast<const char*>(data + job.batch * strides().batch) +
+           line * line_stride_bytes();
   }
 
   // The swizzle: each 128 bytes move their words by their own index.
   static TM_FUNCTION int word_offset(u32 line, u32 word) {
-    return offset + line * line_bytes + (word ^ (line * line_bytes / 128 % line_words)) * word_bytes;
+    return offset + line * line_bytes +
+           (word ^ (line * line_bytes / 128 % line_words)) * word_bytes;
   }
 
   // For the 64 rows from `first_row`, or for all of B, in the first stage.
@@ -89,14 +101,8 @@ struct Operand {
 template <class Operand>
 class BoxLoader {
  public:
-  TM_FUNCTION BoxLoader(const Operand& operand, const Job& job) : operand_(operand), at_(operand.origin(job)), sharing_(operand.sharing()) {}
-
-  TM_FUNCTION void advance(int k_tiles) { (Operand::k_major ? at_.x : at_.y) += k_tiles * block_k; }
-
-  TM_FUNCTION void prefetch() const {
-#pragma unroll
-    for (int slab = 0; slab < Operand::slabs; ++slab) prefetch_box(operand_.map, box(slab, 0));
-  }
+  TM_FUNCTION BoxLoader(const Operand& operand, const Job& job)
+      : operand_(operand), at_(operand.origin(job)), sharing_(operand.sharing()) {}
 
   TM_FUNCTION void load_next(Stage stage, int step) {
     const int plane = step % planes;
@@ -110,14 +116,17 @@ class BoxLoader {
     } else if ((step & sharing_.turn_mask) == sharing_.own_turn) {
 #pragma unroll
       for (int slab = 0; slab < Operand::slabs; ++slab) {
-        load_box_to_blocks(to + slab * Operand::slab_bytes, operand_.map, box(slab, plane), stage.full(), sharing_.blocks);
+        load_box_to_blocks(to + slab * Operand::slab_bytes, operand_.map, box(slab, plane),
+                           stage.full(), sharing_.blocks);
       }
     }
-    if (plane == planes - 1) advance(1);
+    if (plane == planes - 1) (Operand::k_major ? at_.x : at_.y) += block_k;
   }
 
  private:
-  TM_FUNCTION Coordinates box(int slab, int plane) const { return {at_.x + slab * Operand::line_length, at_.y, at_.z + plane}; }
+  TM_FUNCTION Coordinates box(int slab, int plane) const {
+    return {at_.x + slab * Operand::line_length, at_.y, at_.z + plane};
+  }
 
   const Operand& operand_;
   Coordinates at_;
@@ -153,23 +162,9 @@ class WordLoader {
         body_(cursor(operand, job, thread_ / Operand::line_words, thread_ % Operand::line_words)),
         overhang_(cursor(operand, job, thread_, Operand::line_words)) {}
 
-  TM_FUNCTION void advance(int k_tiles) {
-    advance(body_, k_tiles);
-    advance(overhang_, k_tiles);
-  }
-
-  TM_FUNCTION void prefetch() const {
-#pragma unroll
-    for (int i = 0; i < Operand::slabs * passes; ++i) {
-      const int line = i % passes * lines_per_pass;
-      const int skipped = i / passes * Operand::line_bytes;
-      const bool inside = line < body_.lines_left && skipped < body_.bytes_left;
-      if (inside && thread_ % 2 == 0) prefetch_to_l2(body_.word + skipped + line * line_stride_);
-    }
-  }
-
   TM_FUNCTION void load_next(Stage stage, int /*step*/) {
-    const int body = stage.offset() + Operand::word_offset(thread_ / Operand::line_words, thread_ % Operand::line_words);
+    const int body = stage.offset() + Operand::word_offset(thread_ / Operand::line_words,
+                                                           thread_ % Operand::line_words);
     const int overhang = stage.offset() + Operand::overhang_offset + thread_ * word_bytes;
 #pragma unroll
     for (int slab = 0; slab < Operand::slabs; ++slab) {
@@ -177,10 +172,12 @@ class WordLoader {
       for (int line = 0; line < Operand::slab_lines; line += lines_per_pass) {
         copy(body + slab * Operand::slab_bytes + line * Operand::line_bytes, body_, slab, line);
       }
-      if (thread_ < Operand::slab_lines) copy(overhang + slab * Operand::slab_lines * word_bytes, overhang_, slab, 0);
+      if (thread_ < Operand::slab_lines)
+        copy(overhang + slab * Operand::slab_lines * word_bytes, overhang_, slab, 0);
     }
     stage.full().arrive_after_copies();
-    advance(1);
+    advance(body_);
+    advance(overhang_);
   }
 
  private:
@@ -189,23 +186,24 @@ class WordLoader {
     const int k = operand.p.product.k;
     const char* start = operand.line_start(job, origin.y + line) + origin.x * Index(sizeof(Input));
     const int before = word * word_bytes - reinterpret_cast<u64>(start) % word_bytes;
-    return {start + before, ((Operand::k_major ? k : operand.rows()) - origin.x) * int(sizeof(Input)) - before,
+    return {start + before,
+            ((Operand::k_major ? k : operand.rows()) - origin.x) * int(sizeof(Input)) - before,
             (Operand::k_major ? operand.rows() : k) - origin.y - line};
   }
 
-  TM_FUNCTION void advance(Cursor& at, int k_tiles) const {
-    const int k = k_tiles * block_k;
+  TM_FUNCTION void advance(Cursor& at) const {
     if constexpr (Operand::k_major) {
-      at = {at.word + k * sizeof(Input), at.bytes_left - k * int(sizeof(Input)), at.lines_left};
+      at = {at.word + k_tile_bytes, at.bytes_left - k_tile_bytes, at.lines_left};
     } else {
-      at = {at.word + k * line_stride_, at.bytes_left, at.lines_left - k};
+      at = {at.word + block_k * line_stride_, at.bytes_left, at.lines_left - block_k};
     }
   }
 
   TM_FUNCTION void copy(int to, const Cursor& from, int slab, int line) const {
     const int skipped = slab * Operand::line_bytes;
     const int bytes = greatest(0, least(from.bytes_left - skipped, int{word_bytes}));
-    copy_async_or_zeros(shared_address(to), from.word + skipped + line * line_stride_, line < from.lines_left ? bytes : 0);
+    copy_async_or_zeros(shared_address(to), from.word + skipped + line * line_stride_,
+                        line < from.lines_left ? bytes : 0);
   }
 
   Index line_stride_;
@@ -223,19 +221,25 @@ TM_FUNCTION auto make_loader(const Operand& operand, const Job& job) {
   }
 }
 
-// Brings the start of a job's K into L2. This may run before the stream's previous kernel has
-// finished: L2 is where that kernel's writes go, so it cannot be left with stale data. The jobs that
-// read the same lines take turns, since they would queue for them.
+// Brings the start of a job's K into L2, a line per consumer thread, while the copy engine still
+// waits for its tensor map or for the stream's previous kernel. L2 is where that kernel's writes go,
+// so it cannot be left with stale data. The jobs that read the same lines take turns, since they
+// would queue for them.
 template <class Operand>
 TM_FUNCTION void prefetch(const Operand& operand, const Job& job) {
-  const int readers = operand.readers();
-  int k_tile = operand.reader_index(job);
-  auto loader = make_loader(operand, job);
-  loader.advance(k_tile);
+  const Coordinates origin = operand.origin(job);
+  const int k = operand.p.product.k;
+  const int k_tiles = least(job.k_tiles, operand.prefetched_tiles());
 #pragma unroll 1
-  for (int left = operand.p.prefetched_tiles; left > 0 && k_tile < job.k_tiles; --left, k_tile += readers) {
-    loader.prefetch();
-    loader.advance(readers);
+  for (int k_tile = operand.reader_index(job); k_tile < k_tiles; k_tile += operand.readers()) {
+#pragma unroll
+    for (int first = 0; first < Operand::lines; first += consumer_threads) {
+      const u32 index = first + threadIdx.x;
+      const int place = origin.x + (Operand::k_major ? k_tile * block_k : index / block_k * Operand::line_length);
+      const int line = origin.y + (Operand::k_major ? index : k_tile * block_k + index % block_k);
+      const bool inside = index < Operand::lines && (Operand::k_major ? line < operand.rows() : line < k && place < operand.rows());
+      if (inside) prefetch_to_l2(operand.line_start(job, line) + place * sizeof(Input));
+    }
   }
 }
 
@@ -247,11 +251,13 @@ class Realigner {
   static constexpr int pass_bytes = lines_per_pass * Operand::line_bytes;
 
  public:
-  TM_FUNCTION Realigner(const Operand& operand, const Job& job) : line_(threadIdx.x / Operand::line_words) {
+  TM_FUNCTION Realigner(const Operand& operand, const Job& job)
+      : line_(threadIdx.x / Operand::line_words) {
     const u32 word = threadIdx.x % Operand::line_words;
     const bool last = word == Operand::line_words - 1;
     own_ = Operand::word_offset(line_, word);
-    next_ = last ? Operand::overhang_offset + line_ * word_bytes : Operand::word_offset(line_, word + 1);
+    next_ = last ? Operand::overhang_offset + line_ * word_bytes
+                 : Operand::word_offset(line_, word + 1);
     next_step_ = last ? lines_per_pass * word_bytes : pass_bytes;
     // Tiles, slabs and passes are all whole words apart, so a thread's lines share one shift.
     shift_ = reinterpret_cast<u64>(operand.line_start(job, line_)) % word_bytes;
@@ -264,7 +270,9 @@ class Realigner {
 #pragma unroll
     for (int pass = 0; pass < passes; ++pass) {
       if (!has_line(pass)) break;
-      words[pass] = shift_bytes<sizeof(Input)>(load_shared<4>(at(own_ + pass * pass_bytes)), load_shared<4>(at(next_ + pass * next_step_)), shift_);
+      words[pass] =
+          shift_bytes<sizeof(Input)>(load_shared<4>(at(own_ + pass * pass_bytes)),
+                                     load_shared<4>(at(next_ + pass * next_step_)), shift_);
     }
     __syncwarp();  // The neighbour has read this thread's words.
 #pragma unroll
@@ -275,7 +283,8 @@ class Realigner {
 
  private:
   TM_FUNCTION bool has_line(int pass) const {
-    return (pass + 1) * lines_per_pass <= Operand::lines || line_ + pass * lines_per_pass < Operand::lines;
+    return (pass + 1) * lines_per_pass <= Operand::lines ||
+           line_ + pass * lines_per_pass < Operand::lines;
   }
 
   int line_;

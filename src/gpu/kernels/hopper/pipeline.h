@@ -13,8 +13,11 @@ namespace tilemul::gpu::hopper {
 using Input = INPUT;
 using Output = OUTPUT;
 
-constexpr Shape shape{{BLOCK_M, sizeof(Input), A_K_MAJOR, A_REALIGNED}, {BLOCK_N, sizeof(Input), B_K_MAJOR, B_REALIGNED},
-                      sizeof(Output), C_TRANSPOSED, PLANES};
+constexpr Shape shape{{BLOCK_M, sizeof(Input), A_K_MAJOR, A_REALIGNED},
+                      {BLOCK_N, sizeof(Input), B_K_MAJOR, B_REALIGNED},
+                      sizeof(Output),
+                      C_TRANSPOSED,
+                      PLANES};
 constexpr int block_m = BLOCK_M;
 constexpr int block_n = BLOCK_N;
 constexpr int block_k = shape.a.block_k();
@@ -29,7 +32,9 @@ TM_FUNCTION T* shared_at(int offset) {
   return reinterpret_cast<T*>(swizzled_shared + offset);
 }
 
-TM_FUNCTION u32 shared_address(int offset) { return u32(__cvta_generic_to_shared(swizzled_shared)) + offset; }
+TM_FUNCTION u32 shared_address(int offset) {
+  return u32(__cvta_generic_to_shared(swizzled_shared)) + offset;
+}
 
 // A block's place in its team. Ranks run down the columns.
 struct Seat {
@@ -37,7 +42,8 @@ struct Seat {
   u32 col;
 
   TM_FUNCTION explicit Seat(const Params& p)
-      : row(blockIdx.x & ((1 << p.team_m_log2) - 1)), col((blockIdx.x & (p.team_size - 1)) >> p.team_m_log2) {}
+      : row(blockIdx.x & ((1 << p.team_m_log2) - 1)),
+        col((blockIdx.x & (p.team_size - 1)) >> p.team_m_log2) {}
 };
 
 TM_FUNCTION int team_log2(const Params& p) { return p.team_m_log2 + p.team_n_log2; }
@@ -69,8 +75,12 @@ class Schedule {
     if (band % 2 == 1) n = p_.units_n - 1 - n;  // Starts on the B that the last band ended on.
     m = (m << p_.team_m_log2) + Seat(p_).row;
     n = (n << p_.team_n_log2) + Seat(p_).col;
-    return {int(batch), int(m * block_m), int(n * block_n), int(piece),
-            int(piece * p_.piece_tiles + least(piece, p_.longer_pieces)), int(p_.piece_tiles + (piece < p_.longer_pieces))};
+    return {int(batch),
+            int(m * block_m),
+            int(n * block_n),
+            int(piece),
+            int(piece * p_.piece_tiles + least(piece, p_.longer_pieces)),
+            int(p_.piece_tiles + (piece < p_.longer_pieces))};
   }
 
  private:
@@ -111,7 +121,8 @@ TM_FUNCTION void init_barriers(const Params& p, int warp) {
   if (elect_one()) {
 #pragma unroll 1
     for (Stage stage{warp}; stage.index < p.stages; stage.index += shape.threads() / lanes) {
-      stage.full().init((A_REALIGNED ? warpgroup_threads : 1) + (B_REALIGNED ? warpgroup_threads : 1));
+      stage.full().init((A_REALIGNED ? warpgroup_threads : 1) +
+                        (B_REALIGNED ? warpgroup_threads : 1));
       stage.empty().init(block_m / warp_m * p.team_size);
     }
     publish_barriers();

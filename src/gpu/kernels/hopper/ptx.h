@@ -13,7 +13,8 @@ struct alignas(128) TensorMap {
 // keep that lane's work in uniform registers.
 TM_FUNCTION bool elect_one() {
   u32 elected;
-  asm volatile("{\n.reg .pred p;\nelect.sync _|p, 0xffffffff;\nselp.u32 %0, 1, 0, p;\n}" : "=r"(elected));
+  asm volatile("{\n.reg .pred p;\nelect.sync _|p, 0xffffffff;\nselp.u32 %0, 1, 0, p;\n}"
+               : "=r"(elected));
   return elected != 0;
 }
 
@@ -46,7 +47,8 @@ struct Barrier {
   u32 address;
 
   TM_FUNCTION void init(u32 arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals) : "memory");
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address), "r"(arrivals)
+                 : "memory");
   }
 
   TM_FUNCTION void arrive() const {
@@ -54,11 +56,13 @@ struct Barrier {
   }
 
   TM_FUNCTION void arrive_in_block(u32 rank) const {
-    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank)) : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(address, rank))
+                 : "memory");
   }
 
   TM_FUNCTION void arrive_and_expect(u32 bytes) const {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
+                 : "memory");
   }
 
   // Arrives when this thread's calls of `copy_async_or_zeros` so far have landed.
@@ -83,11 +87,14 @@ struct Barrier {
         "@p st.volatile.global.u32 [%2], tries;\n"
         "bra AGAIN;\n"
         "DONE:\n"
-        "}" ::"r"(address), "r"(parity), "l"(u64{0}) : "memory");
+        "}" ::"r"(address),
+        "r"(parity), "l"(u64{0})
+        : "memory");
   }
 };
 
-// Makes initialised barriers visible to the copy engine and, after a cluster barrier, to its blocks.
+// Makes initialised barriers visible to the copy engine and, after a cluster barrier, to its
+// blocks.
 TM_FUNCTION void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
@@ -122,8 +129,12 @@ TM_FUNCTION void sync_first() {
 template <int threads>
 TM_FUNCTION bool any_of_first(bool value) {
   u32 any;
-  asm volatile("{\n.reg .pred p;\nsetp.ne.u32 p, %1, 0;\nbar.red.or.pred p, 1, %2, p;\nselp.u32 %0, 1, 0, p;\n}"
-      : "=r"(any) : "r"(u32{value}), "n"(threads) : "memory");
+  asm volatile(
+      "{\n.reg .pred p;\nsetp.ne.u32 p, %1, 0;\nbar.red.or.pred p, 1, %2, p;\nselp.u32 %0, 1, 0, "
+      "p;\n}"
+      : "=r"(any)
+      : "r"(u32{value}), "n"(threads)
+      : "memory");
   return any != 0;
 }
 
@@ -148,42 +159,59 @@ TM_FUNCTION void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-TM_FUNCTION void prefetch_box(const TensorMap& map, Coordinates at) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map), "r"(at.x), "r"(at.y), "r"(at.z) : "memory");
-}
-
 // Copies a box to shared memory, with zeros outside the tensor, and counts its bytes at `done`.
 TM_FUNCTION void load_box(u32 to, const TensorMap& map, Coordinates at, Barrier done) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address) : "memory");
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address)
+      : "memory");
 }
 
 // The same, to each block of the cluster whose rank is set in `blocks`.
-TM_FUNCTION void load_box_to_blocks(u32 to, const TensorMap& map, Coordinates at, Barrier done, u16 blocks) {
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to), "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address), "h"(blocks) : "memory");
+TM_FUNCTION void load_box_to_blocks(u32 to, const TensorMap& map, Coordinates at, Barrier done,
+                                    u16 blocks) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address), "h"(blocks)
+      : "memory");
 }
 
 // Fills a 16-byte word of shared memory with `bytes` from `from`, then zeros.
 TM_FUNCTION void copy_async_or_zeros(u32 to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
+               : "memory");
 }
 
 TM_FUNCTION void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// A predicated store. Given an `if`, the compiler branches around it and the load that feeds it.
+TM_FUNCTION void store_word_if(bool wanted, void* to, Vector<u32, 4> word) {
+  asm volatile("{\n.reg .pred p;\nsetp.ne.u32 p, %0, 0;\n@p st.global.v4.b32 [%1], {%2, %3, %4, %5};\n}" ::"r"(u32{wanted}), "l"(to), "r"(word.at[0]), "r"(word.at[1]), "r"(word.at[2]), "r"(word.at[3]));
+}
 
 // Stores four 8 x 8 matrices of 16-bit values. Lane 8i + r gives the address of matrix i's row r.
 template <bool transposed>
 TM_FUNCTION void store_matrices(u32 row, const u32* matrices) {
   if constexpr (transposed) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3]) : "memory");
+    asm volatile(
+        "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+        "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3])
+        : "memory");
   } else {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3]) : "memory");
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row),
+                 "r"(matrices[0]), "r"(matrices[1]), "r"(matrices[2]), "r"(matrices[3])
+                 : "memory");
   }
 }
 
 TM_FUNCTION Vector<f32, 4> load_from_block(u32 address, u32 rank) {
   Vector<f32, 4> v;
-  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(v.at[0]), "=f"(v.at[1]), "=f"(v.at[2]), "=f"(v.at[3]) : "r"(in_block(address, rank)) : "memory");
+  asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+               : "=f"(v.at[0]), "=f"(v.at[1]), "=f"(v.at[2]), "=f"(v.at[3])
+               : "r"(in_block(address, rank))
+               : "memory");
   return v;
 }
 

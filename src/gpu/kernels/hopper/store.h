@@ -31,8 +31,10 @@ struct Patch {
   int rows;  // That lie inside C. May be negative.
   int cols;
 
-  TM_FUNCTION static Patch of(const Params& p, Output* c, const Job& job, int first_row, int height) {
-    const Patch matrix{c + job.batch * p.product.c.batch + job.piece * p.piece_stride, int(p.product.m), int(p.product.n)};
+  TM_FUNCTION static Patch of(const Params& p, Output* c, const Job& job, int first_row,
+                              int height) {
+    const Patch matrix{c + job.batch * p.product.c.batch + job.piece * p.piece_stride,
+                       int(p.product.m), int(p.product.n)};
     const Patch rest = matrix.from(p, job.row + first_row, job.col);
     return {rest.origin, least(rest.rows, height), least(rest.cols, int{block_n})};
   }
@@ -43,13 +45,19 @@ struct Patch {
     gpu::settle(cols);
   }
 
-  TM_FUNCTION Patch from(const Params& p, int row, int col) const { return {at(p, row, col), rows - row, cols - col}; }
+  TM_FUNCTION Patch from(const Params& p, int row, int col) const {
+    return {at(p, row, col), rows - row, cols - col};
+  }
   TM_FUNCTION bool holds(int row, int col) const { return row < rows && col < cols; }
-  TM_FUNCTION Output* at(const Params& p, int row, int col) const { return C_TRANSPOSED ? line(p, col) + row : line(p, row) + col; }
+  TM_FUNCTION Output* at(const Params& p, int row, int col) const {
+    return C_TRANSPOSED ? line(p, col) + row : line(p, row) + col;
+  }
 
   TM_FUNCTION int lines() const { return C_TRANSPOSED ? cols : rows; }
   TM_FUNCTION int run() const { return C_TRANSPOSED ? rows : cols; }
-  TM_FUNCTION Output* line(const Params& p, int index) const { return origin + Index(index) * p.c_pitch; }
+  TM_FUNCTION Output* line(const Params& p, int index) const {
+    return origin + Index(index) * p.c_pitch;
+  }
 };
 
 // Applies the epilogue but for the rounding. The old C is read before any of it is written, so that
@@ -111,25 +119,30 @@ class StagedStore {
 
   TM_FUNCTION void take(const Patch& warp, const Sums& sums) {
 #pragma unroll
-    for (int i = 0; i < block_n / 4; ++i) pairs_[i] = narrow_pair(Narrow{}, sums[2 * i], sums[2 * i + 1]);
+    for (int i = 0; i < block_n / 4; ++i)
+      pairs_[i] = narrow_pair(Narrow{}, sums[2 * i], sums[2 * i + 1]);
     rest_ = warp;
     first_ = true;
   }
 
   TM_FUNCTION void store_chunk(const Params& p) {
     const u32 thread = thread_now();
+    __builtin_assume(__isGlobal(rest_.origin));
     const Chunk chunk{{rest_.origin, rest_.rows, least(rest_.cols, int{chunk_n})},
-                      int(staging_offset + carry_bytes + thread / lanes * staging_bytes), thread % lanes};
-    const bool in_words = p.c_alignment >= (C_TRANSPOSED ? word_bytes : sector_bytes) && chunk.run() % word_length == 0;
+                      int(staging_offset + carry_bytes + thread / lanes * staging_bytes),
+                      thread % lanes};
+    const bool in_words = p.c_alignment >= word_bytes && chunk.run() % word_length == 0;
+    const bool carries = !C_TRANSPOSED && !(in_words && p.c_alignment >= sector_bytes);
+    const bool last = rest_.cols <= chunk_n;
     __syncwarp();  // The last chunk has been read.
-    if (!C_TRANSPOSED && !in_words) carry_over(chunk);
+    if (carries && !first_) carry_over(chunk);
     stage_chunk(chunk);
     if (in_words) {
-      store_words(p, chunk);
+      store_words(p, chunk, carries, first_, last);
     } else if (C_TRANSPOSED) {
       store_elements(p, chunk, [&](int /*behind*/) { return Range{0, chunk.run()}; });
     } else {
-      store_sectors(p, chunk, first_, rest_.cols <= chunk_n);
+      store_sectors(p, chunk, first_, last);
     }
     rest_ = rest_.from(p, 0, chunk_n);
     first_ = false;
@@ -144,7 +157,9 @@ class StagedStore {
     u32 lane;
 
     template <class T = Output>
-    TM_FUNCTION T* staged(int line) const { return shared_at<T>(staging + line * pitch_bytes); }
+    TM_FUNCTION T* staged(int line) const {
+      return shared_at<T>(staging + line * pitch_bytes);
+    }
   };
 
   struct Range {
@@ -154,24 +169,36 @@ class StagedStore {
 
   TM_FUNCTION void stage_chunk(const Chunk& chunk) const {
     const u32 lane = chunk.lane;
-    const int own = C_TRANSPOSED ? (lane % 8 + lane / 16 * 8) * pitch_bytes + lane / 8 % 2 * word_bytes
-                                 : lane % 16 * pitch_bytes + lane / 16 * word_bytes;
+    const int own = C_TRANSPOSED
+                        ? (lane % 8 + lane / 16 * 8) * pitch_bytes + lane / 8 % 2 * word_bytes
+                        : lane % 16 * pitch_bytes + lane / 16 * word_bytes;
     constexpr int next_16_columns = C_TRANSPOSED ? 16 * pitch_bytes : 2 * word_bytes;
 #pragma unroll
     for (int i = 0; i < chunk_n / 16; ++i) {
-      store_matrices<C_TRANSPOSED>(shared_address(chunk.staging + own + i * next_16_columns), pairs_ + 4 * i);
+      store_matrices<C_TRANSPOSED>(shared_address(chunk.staging + own + i * next_16_columns),
+                                   pairs_ + 4 * i);
     }
     __syncwarp();
   }
 
-  static TM_FUNCTION void store_words(const Params& p, const Chunk& chunk) {
-    const int place = chunk.lane % line_words * word_length;
+  // For lines that start on a word. With `carries`, those that start in the middle of a sector are
+  // written a word late, as `store_sectors` would.
+  static TM_FUNCTION void store_words(const Params& p, const Chunk& chunk, bool carries, bool first, bool last) {
+    // A lane's lines are an even number apart, and so start alike.
+    const int first_line = chunk.lane / line_words;
+    const int behind = carries ? behind_sector(chunk.line(p, first_line)) : 0;
+    const auto store_at = [&](int place, bool wanted) {
+      constexpr int step = lanes / line_words;
+      Vector<u32, 4> words[lines / step];
 #pragma unroll
-    for (int first = 0; first < lines; first += lanes / line_words) {
-      const int line = first + chunk.lane / line_words;
-      const auto word = load_shared<word_length>(chunk.staged(line) + place);
-      if (line < chunk.lines() && place < chunk.run()) store_global(chunk.line(p, line) + place, word);
-    }
+      for (int i = 0; i < lines / step; ++i) words[i] = load_shared<4>(chunk.template staged<u32>(first_line + i * step) + (place >> 1));
+      Output* to = chunk.line(p, first_line) + place;
+#pragma unroll
+      for (int i = 0; i < lines / step; ++i, to += Index{step} * p.c_pitch) store_word_if(wanted && first_line + i * step < chunk.lines(), to, words[i]);
+    };
+    const int place = chunk.lane % line_words * word_length - behind;
+    store_at(place, place < chunk.run() && !(first && place < 0));
+    if (carries && last && chunk.run() == run) store_at(run - word_length, place < 0);
   }
 
   // Writing part of a sector is several times slower than writing all of it. So when rows start
@@ -181,7 +208,8 @@ class StagedStore {
   //   sectors   |               |               |               |               |
   //   chunks          [ first                         ][ second                   ]
   //   written         [ head    ][ by the first ][ by the second                ][ tail
-  static TM_FUNCTION void store_sectors(const Params& p, const Chunk& chunk, bool first, bool last) {
+  static TM_FUNCTION void store_sectors(const Params& p, const Chunk& chunk, bool first,
+                                        bool last) {
     const auto whole_sectors = [&](int behind) {
       const int begin = first ? -behind & (sector_length - 1) : -behind;
       return Range{begin, greatest(begin, ((chunk.run() + behind) & -sector_length) - behind)};
@@ -193,12 +221,19 @@ class StagedStore {
       const int behind = behind_sector(to);
       const int place = chunk.lane % line_words * word_length - behind;
       const u32* words = chunk.template staged<u32>(line) + (place >> 3) * 4;
-      const auto values = shift_bytes<2>(load_shared<4>(words), load_shared<4>(words + 4), (place & 7) * 2);
+      const auto values =
+          shift_bytes<2>(load_shared<4>(words), load_shared<4>(words + 4), (place & 7) * 2);
       const Range range = whole_sectors(behind);
-      if (line < chunk.lines() && place >= range.begin && place < range.end) store_global(reinterpret_cast<u32*>(to + place), values);
+      store_word_if(line < chunk.lines() && place >= range.begin && place < range.end, to + place, values);
     }
-    if (first) store_elements(p, chunk, [&](int behind) { return Range{0, least(whole_sectors(behind).begin, chunk.run())}; });
-    if (last) store_elements(p, chunk, [&](int behind) { return Range{whole_sectors(behind).end, chunk.run()}; });
+    if (first)
+      store_elements(p, chunk, [&](int behind) {
+        return Range{0, least(whole_sectors(behind).begin, chunk.run())};
+      });
+    if (last)
+      store_elements(p, chunk, [&](int behind) {
+        return Range{whole_sectors(behind).end, chunk.run()};
+      });
   }
 
   // Moves each line's last sector to the room before it.
@@ -210,7 +245,8 @@ class StagedStore {
 
   // Stores up to a sector's worth of each line, with half a warp.
   template <class RangeOf>
-  static TM_FUNCTION void store_elements(const Params& p, const Chunk& chunk, const RangeOf& range_of) {
+  static TM_FUNCTION void store_elements(const Params& p, const Chunk& chunk,
+                                         const RangeOf& range_of) {
 #pragma unroll 4
     for (int line = chunk.lane / sector_length; line < lines; line += lanes / sector_length) {
       Output* to = chunk.line(p, line);
@@ -221,7 +257,9 @@ class StagedStore {
   }
 
   // Elements since the last sector boundary.
-  static TM_FUNCTION int behind_sector(const Output* address) { return reinterpret_cast<u64>(address) % sector_bytes / 2; }
+  static TM_FUNCTION int behind_sector(const Output* address) {
+    return reinterpret_cast<u64>(address) % sector_bytes / 2;
+  }
 
   bool first_ = true;
   u32 pairs_[chunks * chunk_pairs] = {};
@@ -259,8 +297,11 @@ class ClusterSum {
  private:
   static TM_FUNCTION void publish(const Sums& sums) {
     const Fragment fragment;
-    const auto place = [](int row, int col) { return C_TRANSPOSED ? col * pitch + row : row * pitch + col; };
-    f32* own = shared_at<f32>(stages_offset) + place(fragment.first_row_of_warp() + fragment.first_row(), fragment.first_col());
+    const auto place = [](int row, int col) {
+      return C_TRANSPOSED ? col * pitch + row : row * pitch + col;
+    };
+    f32* own = shared_at<f32>(stages_offset) +
+               place(fragment.first_row_of_warp() + fragment.first_row(), fragment.first_col());
 #pragma unroll
     for (int i = 0; i < block_n / 2; i += C_TRANSPOSED ? 1 : 2) {
       if constexpr (C_TRANSPOSED) {
@@ -271,7 +312,8 @@ class ClusterSum {
     }
   }
 
-  static TM_FUNCTION void add_up(const Params& p, int first, int step, int end, Vector<f32, 4> (&totals)[quads]) {
+  static TM_FUNCTION void add_up(const Params& p, int first, int step, int end,
+                                 Vector<f32, 4> (&totals)[quads]) {
 #pragma unroll
     for (auto& total : totals) total = {};
     for (u32 first_block = 0; first_block < p.pieces.value; first_block += blocks) {
@@ -282,7 +324,8 @@ class ClusterSum {
         const u32 quad = first + i % quads * step;
         const int place = quad / line_quads * pitch + quad % line_quads * 4;
         if (block < p.pieces.value && quad < end) {
-          parts[i / quads][i % quads] = load_from_block(shared_address(stages_offset + 4 * place), block);
+          parts[i / quads][i % quads] =
+              load_from_block(shared_address(stages_offset + 4 * place), block);
         }
       }
 #pragma unroll
@@ -292,7 +335,8 @@ class ClusterSum {
     }
   }
 
-  static TM_FUNCTION void store_quad(const Params& p, const Patch& tile, u32 quad, Vector<f32, 4> sums) {
+  static TM_FUNCTION void store_quad(const Params& p, const Patch& tile, u32 quad,
+                                     Vector<f32, 4> sums) {
     Epilogue<f32, Output> epilogue(p.product);
     epilogue.reads_c = READS_C;
     const int line = quad / line_quads;

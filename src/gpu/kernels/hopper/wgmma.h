@@ -22,7 +22,9 @@
 #define TM_NAMES_240 TM_NAMES_224 ", %115, %116, %117, %118, %119, %120, %121, %122"
 #define TM_NAMES_256 TM_NAMES_240 ", %123, %124, %125, %126, %127, %128, %129, %130"
 
-#define TM_EIGHT(d, i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define TM_EIGHT(d, i)                                                                        \
+  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
+      "+f"(d[i + 6]), "+f"(d[i + 7])
 #define TM_SUMS_16(d) TM_EIGHT(d, 0)
 #define TM_SUMS_32(d) TM_SUMS_16(d), TM_EIGHT(d, 8)
 #define TM_SUMS_48(d) TM_SUMS_32(d), TM_EIGHT(d, 16)
@@ -45,16 +47,20 @@
 // The three inputs are listed as outputs so that they come first, whatever the width.
 #define TM_WGMMA(n, ...) TM_WGMMA_EXPANDED(n, __VA_ARGS__)
 #define TM_WGMMA_EXPANDED(n, k_and_types, transposes, d, a, b, accumulate) \
-  asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\n" \
-      "wgmma.mma_async.sync.aligned.m64n" #n k_and_types " {" TM_NAMES_##n "}, %0, %1, p, 1, 1" transposes ";\n}" \
+  asm volatile(                                                            \
+      "{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\n"                          \
+      "wgmma.mma_async.sync.aligned.m64n" #n k_and_types " {" TM_NAMES_##n \
+      "}, %0, %1, p, 1, 1" transposes ";\n}"                               \
       : "+l"(a), "+l"(b), "+r"(accumulate), TM_SUMS_##n(d))
 
 namespace tilemul::gpu {
 
 // Describes a swizzled operand in shared memory.
-TM_FUNCTION u64 wgmma_descriptor(u32 address, int leading_bytes, int stride_bytes, int swizzle_bytes) {
+TM_FUNCTION u64 wgmma_descriptor(u32 address, int leading_bytes, int stride_bytes,
+                                 int swizzle_bytes) {
   const u64 swizzle = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : 3;
-  return (address & 0x3ffff) / 16 | u64(leading_bytes / 16) << 16 | u64(stride_bytes / 16) << 32 | swizzle << 62;
+  return (address & 0x3ffff) / 16 | u64(leading_bytes / 16) << 16 | u64(stride_bytes / 16) << 32 |
+         swizzle << 62;
 }
 
 // The sum cannot carry out of the address, so half of the descriptor stays a constant.
