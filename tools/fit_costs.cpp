@@ -51,7 +51,8 @@ Task parse_task(const std::string& name) {
   std::int64_t n = 0;
   std::int64_t k = 0;
   fields >> type >> layout >> batch >> m >> n >> k >> precision;
-  return dense_task(parse_dtype(type), layout, m, n, k, {.precision = parse_precision(precision)}, batch);
+  return dense_task(parse_dtype(type), layout, m, n, k, {.precision = parse_precision(precision)},
+                    batch);
 }
 
 // Each line is "type layout batch m n k precision configuration microseconds".
@@ -68,7 +69,8 @@ std::vector<Product> read_times(const char* path) {
       products.push_back({line.substr(0, name), parse_task(line), {}});
     }
     Product& product = products.back();
-    Sample& sample = product.samples.emplace_back(Sample{*config, std::nullopt, std::stod(line.substr(time))});
+    Sample& sample =
+        product.samples.emplace_back(Sample{*config, std::nullopt, std::stod(line.substr(time))});
     if (config->family == Kernel::hopper) sample.setup.emplace(product.task, h100(), *config);
     product.best_us = std::min(product.best_us, sample.us);
   }
@@ -78,7 +80,8 @@ std::vector<Product> read_times(const char* path) {
 
 double predict(const Product& product, const Sample& sample, const Constants& constants) {
   const auto costs = std::bit_cast<Costs>(constants);
-  return sample.setup ? hopper::predict_us(*sample.setup, h100(), costs) : gemv::predict_us(product.task.problem, sample.config, h100(), costs);
+  return sample.setup ? hopper::predict_us(*sample.setup, h100(), costs)
+                      : gemv::predict_us(product.task.problem, sample.config, h100(), costs);
 }
 
 // Errors of the logarithm. What a product's errors have in common counts for less, since it changes
@@ -93,7 +96,8 @@ std::vector<double> residuals(const std::vector<Product>& products, const Consta
       mean += errors.back() / static_cast<double>(product.samples.size());
     }
     for (std::size_t i = 0; i < errors.size(); ++i) {
-      const double behind = std::log(product.samples[i].us / product.best_us) + std::min(0.0, errors[i] - mean);
+      const double behind =
+          std::log(product.samples[i].us / product.best_us) + std::min(0.0, errors[i] - mean);
       all.push_back((errors[i] - 0.6 * mean) / (1 + 6 * std::max(0.0, behind)));
     }
   }
@@ -132,7 +136,8 @@ Constants improve(const std::vector<Product>& products, Constants constants) {
     for (std::size_t j = 0; j < constant_count; ++j) rest += normal[i][j] * step[j];
     step[i] -= rest / normal[i][i];
   }
-  for (std::size_t i = 0; i < constant_count; ++i) constants[i] *= std::exp(std::clamp(0.7 * step[i], -0.4, 0.4));
+  for (std::size_t i = 0; i < constant_count; ++i)
+    constants[i] *= std::exp(std::clamp(0.7 * step[i], -0.4, 0.4));
   return constants;
 }
 
@@ -142,17 +147,24 @@ void report(const std::vector<Product>& products, const Constants& constants) {
   double logs = 0;
   for (const Product& product : products) {
     const auto first_by = [&](const auto& key) {
-      return *std::min_element(product.samples.begin(), product.samples.end(), [&](const Sample& x, const Sample& y) { return key(x) < key(y); });
+      return *std::min_element(product.samples.begin(), product.samples.end(),
+                               [&](const Sample& x, const Sample& y) { return key(x) < key(y); });
     };
-    const auto predicted = [&](const Sample& sample) { return predict(product, sample, constants); };
+    const auto predicted = [&](const Sample& sample) {
+      return predict(product, sample, constants);
+    };
     const auto text = [&](const Sample& sample) {
-      return concat(std::setprecision(3), to_string(sample.config), " ", sample.us, " (predicted ", predicted(sample), ")");
+      return concat(std::setprecision(3), to_string(sample.config), " ", sample.us, " (predicted ",
+                    predicted(sample), ")");
     };
     const Sample chosen = first_by(predicted);
     logs += std::log(chosen.us / product.best_us);
-    losses.emplace(chosen.us / product.best_us, concat(product.name, ": ", text(chosen), ", not ", text(first_by([](const Sample& s) { return s.us; }))));
+    losses.emplace(chosen.us / product.best_us,
+                   concat(product.name, ": ", text(chosen), ", not ",
+                          text(first_by([](const Sample& s) { return s.us; }))));
   }
-  std::cout << "chosen over fastest: geometric mean " << std::exp(logs / static_cast<double>(products.size())) << "\n";
+  std::cout << "chosen over fastest: geometric mean "
+            << std::exp(logs / static_cast<double>(products.size())) << "\n";
   int shown = 0;
   for (auto loss = losses.begin(); loss != losses.end() && shown++ < 30; ++loss) {
     std::cout << std::setprecision(3) << loss->first << " " << loss->second << "\n";
@@ -166,7 +178,8 @@ void rewrite(const char* path, const Constants& constants) {
   if (position == std::string::npos) refuse(path, " is not costs.hpp");
   for (const double constant : constants) {
     position = text.find(" = ", text.find("\n  double ", position)) + 3;
-    text.replace(position, text.find(';', position) - position, concat(std::setprecision(3), constant));
+    text.replace(position, text.find(';', position) - position,
+                 concat(std::setprecision(3), constant));
   }
   replace_file(path, {text});
 }

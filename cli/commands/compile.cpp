@@ -24,7 +24,8 @@ struct CompileArguments {
   std::int64_t candidates = 1;
 };
 
-std::vector<gpu::Plan> plans_of(const std::vector<Case>& cases, const Options& options, const gpu::Description& target, std::size_t candidates) {
+std::vector<gpu::Plan> plans_of(const std::vector<Case>& cases, const Options& options,
+                                const gpu::Description& target, std::size_t candidates) {
   std::vector<gpu::Plan> plans;
   for (const Case& product : cases) {
     const auto [a, b, c] = product.placeholders({target.backend, 0});
@@ -32,7 +33,8 @@ std::vector<gpu::Plan> plans_of(const std::vector<Case>& cases, const Options& o
     if (problem.empty()) continue;
     const gpu::Task task = gpu::make_task(problem, options);
     const std::vector<gpu::Candidate> ranked = gpu::candidates(task, target);
-    for (std::size_t i = 0; i < std::min(candidates, ranked.size()); ++i) plans.push_back(make_plan(task, target, ranked[i].config));
+    for (std::size_t i = 0; i < std::min(candidates, ranked.size()); ++i)
+      plans.push_back(make_plan(task, target, ranked[i].config));
   }
   return plans;
 }
@@ -42,7 +44,8 @@ ExitCode compile_cases(const CompileArguments& arguments) {
   if (arguments.units != 0) target.compute_units = static_cast<int>(arguments.units);
   const std::vector<Case> cases = arguments.cases.resolve(target.backend);
   if (arguments.cases.list(cases)) return success;
-  const std::vector<gpu::Plan> plans = plans_of(cases, arguments.options.resolve(), target, arguments.candidates);
+  const std::vector<gpu::Plan> plans =
+      plans_of(cases, arguments.options.resolve(), target, arguments.candidates);
   const gpu::Compiler& compiler = gpu::compiler_for(target.backend);
   make_output_folder("-o", arguments.folder);
 
@@ -54,7 +57,10 @@ ExitCode compile_cases(const CompileArguments& arguments) {
     if (missing) cache.store(kernel, target, compiler, compiler.compile(kernel, target).binary);
     ++(missing ? compiled : kept);
   });
-  write_output("-", fmt::format("{} has the kernels of {} products for {}: {} compiled, {} already there\n", printable(arguments.folder), cases.size(), target.arch, compiled.load(), kept.load()));
+  write_output(
+      "-", fmt::format("{} has the kernels of {} products for {}: {} compiled, {} already there\n",
+                       printable(arguments.folder), cases.size(), target.arch, compiled.load(),
+                       kept.load()));
   return success;
 }
 
@@ -62,13 +68,18 @@ ExitCode compile_cases(const CompileArguments& arguments) {
 
 void add_compile(Command& program) {
   const auto arguments = std::make_shared<CompileArguments>();
-  Command command = program.subcommand("compile", "Compile the kernels for your shapes, without a GPU");
+  Command command =
+      program.subcommand("compile", "Compile the kernels for your shapes, without a GPU");
   arguments->cases.declare(command);
   arguments->options.declare(command);
   command.add("--arch", arguments->arch, "Such as sm_90").placeholder("ARCH").required();
-  command.add("-o,--output", arguments->folder, "The folder to ship as TILEMUL_CACHE_DIR").placeholder("DIR").required();
-  command.add("--units", arguments->units, 1, 10000, "The card's compute units; default: a typical card's");
-  command.add("--candidates", arguments->candidates, 1, 10000, "Configurations for each product, best first; default: 1");
+  command.add("-o,--output", arguments->folder, "The folder to ship as TILEMUL_CACHE_DIR")
+      .placeholder("DIR")
+      .required();
+  command.add("--units", arguments->units, 1, 10000,
+              "The card's compute units; default: a typical card's");
+  command.add("--candidates", arguments->candidates, 1, 10000,
+              "Configurations for each product, best first; default: 1");
   command.on_run([arguments] { return compile_cases(*arguments); });
 }
 

@@ -24,10 +24,12 @@ struct TuneArguments {
   std::string json;
 };
 
-std::string times_text(const Case& product, Precision precision, const std::vector<Timing>& timings) {
+std::string times_text(const Case& product, Precision precision,
+                       const std::vector<Timing>& timings) {
   std::string text;
   for (const Timing& timing : timings) {
-    text += fmt::format("{} {} {} {} {} {} {} {} {:.3f}\n", to_string(product.dtype), product.layout, product.batch, product.m, product.n, product.k,
+    text += fmt::format("{} {} {} {} {} {} {} {} {:.3f}\n", to_string(product.dtype),
+                        product.layout, product.batch, product.m, product.n, product.k,
                         to_string(precision), to_string(timing.config), timing.microseconds);
   }
   return text;
@@ -55,12 +57,18 @@ ExitCode tune_cases(const TuneArguments& arguments) {
     const auto [a, b, c] = product.placeholders(device.device);
     std::vector<Timing> timings;
     try {
-      const TuneResult result = tune_among(a, b, c, options, static_cast<int>(arguments.candidates), timings);
+      const TuneResult result =
+          tune_among(a, b, c, options, static_cast<int>(arguments.candidates), timings);
       progress.hide();
-      say(fmt::format("{:<28} {:>9.2f} µs {:>5.2f}x the default, of {:>3}: {}\n", product.name(), result.microseconds,
-                      result.default_microseconds / result.microseconds, result.candidates, result.kernel));
-      rows.push_back({{"case", product.name()}, {"kernel", result.kernel}, {"us", result.microseconds}, {"default_kernel", result.default_kernel},
-                      {"default_us", result.default_microseconds}, {"candidates", result.candidates}});
+      say(fmt::format("{:<28} {:>9.2f} µs {:>5.2f}x the default, of {:>3}: {}\n", product.name(),
+                      result.microseconds, result.default_microseconds / result.microseconds,
+                      result.candidates, result.kernel));
+      rows.push_back({{"case", product.name()},
+                      {"kernel", result.kernel},
+                      {"us", result.microseconds},
+                      {"default_kernel", result.default_kernel},
+                      {"default_us", result.default_microseconds},
+                      {"candidates", result.candidates}});
       times += times_text(product, options.precision, timings);
       file = result.file;
     } catch (const Error& error) {
@@ -69,10 +77,16 @@ ExitCode tune_cases(const TuneArguments& arguments) {
       print_note(fmt::format("{} was skipped: {}", product.name(), error.what()));
     }
   }
-  if (!file.empty()) say(fmt::format("Saved {} of {} products in {}\n", rows.size(), cases.size(), printable(file)));
+  if (!file.empty())
+    say(fmt::format("Saved {} of {} products in {}\n", rows.size(), cases.size(), printable(file)));
   if (!arguments.times.empty()) write_output(arguments.times, times);
   if (!arguments.json.empty()) {
-    write_json(arguments.json, {{"format", "tilemul-tune"}, {"version", 1}, {"tilemul", version()}, {"device", device.name}, {"file", file}, {"rows", rows}});
+    write_json(arguments.json, {{"format", "tilemul-tune"},
+                                {"version", 1},
+                                {"tilemul", version()},
+                                {"device", device.name},
+                                {"file", file},
+                                {"rows", rows}});
   }
   return stop_requested() ? interrupted : rows.empty() ? failed : success;
 }
@@ -85,7 +99,9 @@ void add_tune(Command& program) {
   arguments->cases.declare(command);
   arguments->device.declare(command);
   arguments->options.declare(command);
-  command.add("--candidates", arguments->candidates, 1, 10000, fmt::format("Configurations to time for each product; default: {}", default_tuning_candidates));
+  command.add("--candidates", arguments->candidates, 1, 10000,
+              fmt::format("Configurations to time for each product; default: {}",
+                          default_tuning_candidates));
   command.add("--times", arguments->times, "Write every configuration's time").placeholder("FILE");
   command.add_json(arguments->json);
   command.on_run([arguments] { return tune_cases(*arguments); });

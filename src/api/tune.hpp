@@ -16,6 +16,7 @@ struct Timing {
 };
 
 // `tune`, over the cost model's best `candidates`. `timings` gets each one's time, in that order.
-TuneResult tune_among(const ConstView& a, const ConstView& b, const ConstView& c, const Options& options, int candidates, std::vector<Timing>& timings);
+TuneResult tune_among(const ConstView& a, const ConstView& b, const ConstView& c,
+                      const Options& options, int candidates, std::vector<Timing>& timings);
 
 }  // namespace tilemul

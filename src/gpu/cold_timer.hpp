@@ -10,7 +10,9 @@ namespace tilemul::gpu {
 class ColdTimer {
  public:
   explicit ColdTimer(Driver& driver)
-      : driver_(driver), bytes_(2 * driver.description().l2_bytes), base_(bytes_ == 0 ? nullptr : driver.allocate(2 * bytes_)) {}
+      : driver_(driver),
+        bytes_(2 * driver.description().l2_bytes),
+        base_(bytes_ == 0 ? nullptr : driver.allocate(2 * bytes_)) {}
   ~ColdTimer() {
     if (base_ != nullptr) driver_.free(base_);
   }

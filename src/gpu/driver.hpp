@@ -44,6 +44,7 @@ struct Launch {
   // The kernel calls `wait_for_previous_kernel()` before it touches device memory, and so may start
   // while the one before it is still running.
   bool overlaps_previous = false;
+  bool takes_scalars = false;  // `params` start with `ProductParams`, for each call's alpha and beta.
   std::vector<Pointer> buffers;
   std::vector<std::byte> params;
   std::vector<TensorMap> maps;
@@ -52,6 +53,10 @@ struct Launch {
   void set_params(const Params& values) {
     const auto bytes = std::as_bytes(std::span(&values, 1));
     params.assign(bytes.begin(), bytes.end());
+    if constexpr (requires { values.product; }) {
+      static_assert(offsetof(Params, product) == 0);
+      takes_scalars = true;
+    }
   }
 };
 

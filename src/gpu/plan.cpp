@@ -17,7 +17,9 @@ std::array<char, 4> slot_tags;  // Only their addresses matter.
 constexpr std::array family_names{Kernel::gemv, Kernel::hopper, Kernel::portable};
 
 const Family& family_of(Kernel name) {
-  return name == Kernel::gemv ? gemv_family : name == Kernel::hopper ? hopper_family : portable_family;
+  return name == Kernel::gemv     ? gemv_family
+         : name == Kernel::hopper ? hopper_family
+                                  : portable_family;
 }
 
 void move_to_slot(Operand& operand, Slot slot) {
@@ -73,7 +75,9 @@ std::vector<Candidate> candidates(const Task& task, const Description& device) {
     if (name == Kernel::gemv && task.problem.batch == 1 && !found.empty()) break;
   }
   if (found.empty() && obstacle.empty()) {
-    obstacle = concat("the ", to_string(forced), " kernel would need more workspace than the operands take; leave `kernel` out");
+    obstacle =
+        concat("the ", to_string(forced),
+               " kernel would need more workspace than the operands take; leave `kernel` out");
   }
   if (found.empty()) refuse("matmul: ", obstacle);
   std::stable_sort(found.begin(), found.end(), [](const Candidate& x, const Candidate& y) {

@@ -1,11 +1,14 @@
 #include "gpu/run.hpp"
 
 #include <array>
-#include <bit>
+#include <cstddef>
+#include <cstring>
 #include <exception>
 #include <map>
 #include <set>
+#include <utility>
 
+#include "gpu/families/family.hpp"
 #include "gpu/self_check.hpp"
 #include "gpu/tuning.hpp"
 #include "runtime/thread_pool.hpp"
@@ -46,7 +49,7 @@ class Scratch {
 };
 
 // Everything that a plan depends on.
-using Key = std::array<std::int64_t, 28>;
+using Key = std::array<std::int64_t, 27>;
 
 Key key_of(const Driver& driver, const Task& task) {
   const Problem& p = task.problem;
@@ -68,8 +71,7 @@ Key key_of(const Driver& driver, const Task& task) {
           p.c.row_stride,
           p.c.col_stride,
           p.c.batch_stride,
-          std::bit_cast<std::int64_t>(p.alpha),
-          std::bit_cast<std::int64_t>(p.beta),
+          code(p.beta == 0),
           code(p.input) << 8 | code(p.output),
           code(task.precision),
           code(task.kernel),
@@ -78,13 +80,35 @@ Key key_of(const Driver& driver, const Task& task) {
           tile.n,
           tile.k,
           tile.warps,
-          reinterpret_cast<std::intptr_t>(&driver), tuning_generation()};
+          reinterpret_cast<std::intptr_t>(&driver),
+          tuning_generation()};
 }
 
-// Each thread remembers its own plans, so a repeated call takes no lock and does no planning.
+// Each thread remembers its own plans, so a repeated call takes no lock and allocates nothing.
+struct ThreadState {
+  std::map<Key, Executable> plans;
+  Launch launch;
+};
+
+// Static destructors run after the thread's, and may multiply. They get a new state, never freed.
+ThreadState& thread_state() {
+  thread_local ThreadState* state = nullptr;
+  thread_local const struct Owner {
+    ~Owner() { delete std::exchange(state, nullptr); }
+  } owner;
+  if (state == nullptr) state = new ThreadState;
+  return *state;
+}
+
+void set_scalars(const Problem& problem, std::vector<std::byte>& params) {
+  const ProductParams product = params_of(problem);
+  std::memcpy(&params.at(offsetof(ProductParams, alpha)), &product.alpha, sizeof(Scalar));
+  std::memcpy(&params.at(offsetof(ProductParams, beta)), &product.beta, sizeof(Scalar));
+}
+
 const Executable& executable_for(Driver& driver, const Task& task) {
   constexpr std::size_t most_remembered = 4096;
-  thread_local std::map<Key, Executable> remembered;
+  std::map<Key, Executable>& remembered = thread_state().plans;
   const Key key = key_of(driver, task);
   if (const auto found = remembered.find(key); found != remembered.end()) return found->second;
   if (remembered.size() >= most_remembered) remembered.clear();
@@ -114,16 +138,18 @@ void Executable::run(const Problem& problem, Workspace workspace, Stream stream)
     pointer = {slot.base, slot.byte_offset + pointer.byte_offset};
   };
 
-  thread_local Launch launch;  // Keeps its capacity, so a call allocates nothing.
+  Launch& launch = thread_state().launch;
   for (std::size_t i = 0; i < kernels_.size(); ++i) {
     launch = plan_.steps[i].launch;
     for (Pointer& buffer : launch.buffers) bind(buffer);
     for (TensorMap& map : launch.maps) bind(map.origin);
+    if (launch.takes_scalars) set_scalars(problem, launch.params);
     driver_->launch(kernels_[i], launch, stream);
   }
 }
 
-void for_each_kernel(const std::vector<Plan>& plans, const std::function<void(const KernelSource&)>& work) {
+void for_each_kernel(const std::vector<Plan>& plans,
+                     const std::function<void(const KernelSource&)>& work) {
   std::set<std::string_view> seen;
   std::vector<const KernelSource*> kernels;
   for (const Plan& plan : plans) {

@@ -17,7 +17,8 @@ class Executable {
  public:
   Executable(Driver& driver, Plan plan);
 
-  // `problem` is the one that was planned, or differs from it in its slots' addresses alone.
+  // `problem` is the one that was planned, or differs from it in its slots' addresses, in alpha, and
+  // in a beta other than 0.
   void run(const Problem& problem, Workspace workspace, Stream stream) const;
 
  private:
@@ -27,7 +28,8 @@ class Executable {
 };
 
 // Calls `work` once for each of the plans' distinct kernels, on all cores: compiling is slow.
-void for_each_kernel(const std::vector<Plan>& plans, const std::function<void(const KernelSource&)>& work);
+void for_each_kernel(const std::vector<Plan>& plans,
+                     const std::function<void(const KernelSource&)>& work);
 
 // Plans, or finds the plan of an earlier call, and launches. `driver` must outlive the thread.
 void matmul(Driver& driver, const Problem& problem, const Options& options);

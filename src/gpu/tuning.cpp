@@ -26,13 +26,16 @@ std::atomic<std::int64_t> generation = 0;
 std::string key_of(const Task& task) {
   const Problem& p = task.problem;
   const auto operand = [](const char* name, const Operand& x) {
-    return concat(" ", name, "=", x.byte_offset, "+", x.batch_stride, ",", x.row_stride, ",", x.col_stride);
+    return concat(" ", name, "=", x.byte_offset, "+", x.batch_stride, ",", x.row_stride, ",",
+                  x.col_stride);
   };
   const Tile tile = task.tile.value_or(Tile{});
-  return concat(to_string(p.input), " ", to_string(p.output), " ", p.batch, "x", p.m, "x", p.n, "x", p.k,
-                operand("a", p.a), operand("b", p.b), operand("c", p.c), " ", to_string(task.precision), " ",
-                to_string(task.kernel), task.tile ? concat(" tile=", tile.m, ",", tile.n, ",", tile.k, ",", tile.warps) : "",
-                p.beta != 0 ? " beta" : "", task.batch_invariant ? " batch_invariant" : "");
+  return concat(
+      to_string(p.input), " ", to_string(p.output), " ", p.batch, "x", p.m, "x", p.n, "x", p.k,
+      operand("a", p.a), operand("b", p.b), operand("c", p.c), " ", to_string(task.precision), " ",
+      to_string(task.kernel),
+      task.tile ? concat(" tile=", tile.m, ",", tile.n, ",", tile.k, ",", tile.warps) : "",
+      p.beta != 0 ? " beta" : "", task.batch_invariant ? " batch_invariant" : "");
 }
 
 // Without the byte-order mark and carriage returns that an editor may have added.
@@ -51,7 +54,8 @@ std::vector<std::string> read_lines(const std::filesystem::path& file) {
 // Keeps two processes that tune at once from dropping each other's lines.
 class FolderLock {
  public:
-  explicit FolderLock(const std::filesystem::path& folder) : file_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
+  explicit FolderLock(const std::filesystem::path& folder)
+      : file_(open(folder.c_str(), O_RDONLY | O_CLOEXEC)) {
     if (file_ >= 0) flock(file_, LOCK_EX);  // Some network file systems have no locks.
   }
   ~FolderLock() {
@@ -70,9 +74,11 @@ std::optional<Config> tuned_config(const Task& task, const Description& device) 
   static std::map<std::string, Tuning> by_device;
   static std::int64_t read_in_generation = 0;
   const std::lock_guard lock(mutex);
-  if (const std::int64_t now = generation; std::exchange(read_in_generation, now) != now) by_device.clear();
+  if (const std::int64_t now = generation; std::exchange(read_in_generation, now) != now)
+    by_device.clear();
   auto found = by_device.find(device.name);
-  if (found == by_device.end()) found = by_device.emplace(device.name, Tuning(tuning_file(device))).first;
+  if (found == by_device.end())
+    found = by_device.emplace(device.name, Tuning(tuning_file(device))).first;
   return found->second.find(task);
 }
 
@@ -84,7 +90,8 @@ Tuning::Tuning(const std::filesystem::path& file) {
   for (const std::string& line : lines) {
     const std::size_t colon = line.rfind(": ");
     if (colon == std::string::npos) continue;
-    if (const auto config = parse_config(line.substr(colon + 2))) configs_[line.substr(0, colon)] = *config;
+    if (const auto config = parse_config(line.substr(colon + 2)))
+      configs_[line.substr(0, colon)] = *config;
   }
 }
 
@@ -96,7 +103,9 @@ std::optional<Config> Tuning::find(const Task& task) const {
 
 std::filesystem::path tuning_file(const Description& device) {
   std::string name = device.name;
-  std::replace_if(name.begin(), name.end(), [](unsigned char letter) { return std::isalnum(letter) == 0; }, '-');
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char letter) { return std::isalnum(letter) == 0; },
+      '-');
   const std::filesystem::path folder = cache_directory();
   return folder.empty() ? folder : folder / concat("tuning-", name, ".txt");
 }
@@ -107,7 +116,8 @@ void save_tuning(const std::filesystem::path& file, const Task& task, const Conf
   std::vector<std::string> lines = read_lines(file);
   if (lines.empty()) lines.emplace_back(header);
   if (lines.front() != header) {
-    refuse("tune: ", file.string(), " does not start with '", header, "'; use the newer tilemul that wrote it, or move it away");
+    refuse("tune: ", file.string(), " does not start with '", header,
+           "'; use the newer tilemul that wrote it, or move it away");
   }
   const std::string start = key_of(task) + ": ";
   std::string text;

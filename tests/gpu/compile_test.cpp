@@ -16,18 +16,29 @@ std::vector<Task> typical_tasks(bool all) {
   std::vector<Task> tasks;
   std::mt19937 random(1);  // NOLINT(cert-msc*)
   for (const DType dtype : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
-    for (const auto [m, n, k] : {std::array{4096, 4096, 4096}, {4095, 4095, 4095}, {1536, 1536, 1536}, {512, 512, 512}, {107, 233, 311}, {16, 4096, 4096}, {33, 4099, 4099},
-                                 {128, 128, 65536}, {1, 4096, 4096}, {1, 4097, 4095}, {1, 128, 32000}}) {
+    for (const auto [m, n, k] : {std::array{4096, 4096, 4096},
+                                 {4095, 4095, 4095},
+                                 {1536, 1536, 1536},
+                                 {512, 512, 512},
+                                 {107, 233, 311},
+                                 {16, 4096, 4096},
+                                 {33, 4099, 4099},
+                                 {128, 128, 65536},
+                                 {1, 4096, 4096},
+                                 {1, 4097, 4095},
+                                 {1, 128, 32000}}) {
       for (const char* layout : layouts) {
         if (all || random() % 8 == 0) tasks.push_back(dense_task(dtype, layout, m, n, k));
       }
     }
   }
-  for (const char* layout : layouts) tasks.push_back(dense_task(DType::f16, layout, 4096, 4096, 4096));
+  for (const char* layout : layouts)
+    tasks.push_back(dense_task(DType::f16, layout, 4096, 4096, 4096));
   tasks.push_back(dense_task(DType::f16, "NN", 4096, 4096, 4096, {.beta = 1}));
   tasks.push_back(dense_task(DType::f32, "NN", 4096, 4096, 4096));
   tasks.push_back(dense_task(DType::f32, "NN", 4096, 4096, 4096, {.precision = Precision::tf32}));
-  for (const int side : {8, 32, 64}) tasks.push_back(dense_task(DType::f16, "NN", side, side, side, {}, 16384));
+  for (const int side : {8, 32, 64})
+    tasks.push_back(dense_task(DType::f16, "NN", side, side, side, {}, 16384));
   return tasks;
 }
 
@@ -45,16 +56,21 @@ TEST_P(Compile, DefaultKernelsHaveNoSpills) {
   if (target.sm() >= 100 && compiler->version() < "NVRTC 12.8") GTEST_SKIP() << "needs NVRTC 12.8";
 
   std::vector<Plan> plans;
-  for (const Task& task : typical_tasks(!environment("TILEMUL_TEST_FULL").empty())) plans.push_back(make_plan(task, target));
+  for (const Task& task : typical_tasks(!environment("TILEMUL_TEST_FULL").empty()))
+    plans.push_back(make_plan(task, target));
   for_each_kernel(plans, [&](const KernelSource& kernel) {
     const Compiled compiled = compiler->compile(kernel, target);
     EXPECT_FALSE(compiled.binary.empty());
-    const auto says = [&](const char* text) { return compiled.log.find(text) != std::string::npos; };
-    EXPECT_TRUE(says(" 0 bytes spill stores") && !says("C75") && !says("warning")) << kernel.text << compiled.log;
+    const auto says = [&](const char* text) {
+      return compiled.log.find(text) != std::string::npos;
+    };
+    EXPECT_TRUE(says(" 0 bytes spill stores") && !says("C75") && !says("warning"))
+        << kernel.text << compiled.log;
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(Nvidia, Compile, testing::Values("sm_80", "sm_89", "sm_90a", "sm_120"), [](const auto& arch) { return std::string(arch.param); });
+INSTANTIATE_TEST_SUITE_P(Nvidia, Compile, testing::Values("sm_80", "sm_89", "sm_90a", "sm_120"),
+                         [](const auto& arch) { return std::string(arch.param); });
 
 }  // namespace
 }  // namespace tilemul::gpu

@@ -22,7 +22,9 @@ class NamedCompiler final : public Compiler {
   explicit NamedCompiler(std::string version) : version_(std::move(version)) {}
   std::string version() const override { return version_; }
   std::string path() const override { return ""; }
-  Compiled compile(const KernelSource& /*source*/, const Description& /*target*/) const override { return {}; }
+  Compiled compile(const KernelSource& /*source*/, const Description& /*target*/) const override {
+    return {};
+  }
 
  private:
   std::string version_;
@@ -72,7 +74,8 @@ TEST_F(Files, ACutOffOrDamagedEntryIsAMiss) {
 
 TEST_F(Files, TheCacheStaysWithinItsLimit) {
   const KernelCache cache(folder, 5000);
-  for (int i = 0; i < 20; ++i) cache.store({"entry", std::to_string(i)}, target, compiler, std::string(1000, 'x'));
+  for (int i = 0; i < 20; ++i)
+    cache.store({"entry", std::to_string(i)}, target, compiler, std::string(1000, 'x'));
   EXPECT_EQ(entries(), 4);
 }
 
@@ -96,8 +99,14 @@ TEST_F(Files, TuningOfVersionOneOpensAndKeepsWhatItDoesNotKnow) {
   fs::create_directories(folder);
   const fs::path file = folder / "tuning.txt";
   replace_file(file, {"\xef\xbb\xbftilemul tuning 1\r\n", unknown,
-                      "\r\nf16 f16 1x16x4096x1024 a=0+0,1024,1 b=0+0,1,1024 c=0+0,4096,1 full auto: hopper_64x32x64_w4_s8_c2_k2_swap\r\n"});
-  const Config saved{.family = Kernel::hopper, .tile = {64, 32, 64, 4}, .stages = 8, .cluster = 2, .splits = 2, .swapped = true};
+                      "\r\nf16 f16 1x16x4096x1024 a=0+0,1024,1 b=0+0,1,1024 c=0+0,4096,1 full "
+                      "auto: hopper_64x32x64_w4_s8_c2_k2_swap\r\n"});
+  const Config saved{.family = Kernel::hopper,
+                     .tile = {64, 32, 64, 4},
+                     .stages = 8,
+                     .cluster = 2,
+                     .splits = 2,
+                     .swapped = true};
   EXPECT_EQ(Tuning(file).find(task), saved);
   EXPECT_EQ(Tuning(file).find(other), std::nullopt);
 

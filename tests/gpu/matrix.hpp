@@ -15,13 +15,17 @@ class Matrix {
  public:
   // Standard normal.
   Matrix(Device device, DType dtype, std::int64_t rows, std::int64_t cols, std::uint64_t seed = 0)
-      : host_(Device::cpu(), rows * cols * size_of(dtype)), device_(device, host_.size()), on_host_(host_.view(dtype, rows, cols)) {
+      : host_(Device::cpu(), rows * cols * size_of(dtype)),
+        device_(device, host_.size()),
+        on_host_(host_.view(dtype, rows, cols)) {
     verify::fill_random(on_host_, seed);
     upload();
   }
 
   // On the device: the first `rows`, or all.
-  View view(std::int64_t rows = -1) const { return device_.view(on_host_.dtype, rows < 0 ? on_host_.rows : rows, on_host_.cols); }
+  View view(std::int64_t rows = -1) const {
+    return device_.view(on_host_.dtype, rows < 0 ? on_host_.rows : rows, on_host_.cols);
+  }
 
   ConstView download() const {
     device_.read(host_.data(), host_.size());

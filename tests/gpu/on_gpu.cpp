@@ -13,7 +13,9 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
   std::vector<std::thread> threads(std::max(1U, std::thread::hardware_concurrency()));
   for (std::thread& thread : threads) {
     thread = std::thread([&] {
-      for (std::size_t index = next++; index < count && !testing::Test::HasFatalFailure(); index = next++) work(index);
+      for (std::size_t index = next++; index < count && !testing::Test::HasFatalFailure();
+           index = next++)
+        work(index);
     });
   }
   for (std::thread& thread : threads) thread.join();
@@ -21,15 +23,18 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
 
 gpu::Task task_of(const verify::Trial& trial) {
   const Options& options = trial.test().options;
-  return gpu::make_task(make_problem(trial.a().view(), trial.b().view(), trial.c().view(), options), options);
+  return gpu::make_task(make_problem(trial.a().view(), trial.b().view(), trial.c().view(), options),
+                        options);
 }
 
 namespace {
 
 // After a fault, every later call fails too, so the first error ends the test.
-void expect_trial(const verify::Case& test, Device device, const Multiply& multiply, const std::string& label) {
+void expect_trial(const verify::Case& test, Device device, const Multiply& multiply,
+                  const std::string& label) {
   try {
-    EXPECT_EQ(run_trial(verify::Trial(test), device, multiply), "") << describe(test) << " " << label;
+    EXPECT_EQ(run_trial(verify::Trial(test), device, multiply), "")
+        << describe(test) << " " << label;
   } catch (const Error& error) {
     FAIL() << describe(test) << " " << label << ": " << error.what();
   }
@@ -50,11 +55,13 @@ void OnHopper::SetUp() {
 
 void OnGpu::expect_right(const std::vector<verify::Case>& cases) const {
   ASSERT_FALSE(cases.empty());
-  in_parallel(cases.size(), [&](std::size_t index) { expect_trial(cases[index], device_, matmul, ""); });
+  in_parallel(cases.size(),
+              [&](std::size_t index) { expect_trial(cases[index], device_, matmul, ""); });
 }
 
-void OnGpu::expect_right_in_each_config(const std::vector<verify::Case>& cases,
-                                        const std::function<bool(const gpu::Config&)>& wanted) const {
+void OnGpu::expect_right_in_each_config(
+    const std::vector<verify::Case>& cases,
+    const std::function<bool(const gpu::Config&)>& wanted) const {
   const gpu::Description& description = driver().description();
   std::vector<std::pair<verify::Case, gpu::Config>> runs;
   for (const verify::Case& test : cases) {
@@ -66,9 +73,12 @@ void OnGpu::expect_right_in_each_config(const std::vector<verify::Case>& cases,
   in_parallel(runs.size(), [&](std::size_t index) {
     // Neighbours share kernels, and would wait for one compile together.
     const auto& run = runs[index * 1000003 % runs.size()];
-    const auto multiply = [&](const ConstView& a, const ConstView& b, const View& c, const Options& options) {
+    const auto multiply = [&](const ConstView& a, const ConstView& b, const View& c,
+                              const Options& options) {
       const Problem problem = make_problem(a, b, c, options);
-      gpu::Executable(driver(), make_plan(gpu::make_task(problem, options), description, run.second)).run(problem, {}, nullptr);
+      gpu::Executable(driver(),
+                      make_plan(gpu::make_task(problem, options), description, run.second))
+          .run(problem, {}, nullptr);
     };
     expect_trial(run.first, device_, multiply, to_string(run.second));
   });

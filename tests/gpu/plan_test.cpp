@@ -25,26 +25,38 @@ std::string refusal(const Task& task, const Description& device) {
 }
 
 TEST(Plan, EachFamilyGetsItsKindOfProduct) {
-  EXPECT_EQ(make_plan(dense_task(DType::f16, "TN", 4096, 4096, 4096), h100()).config.family, Kernel::hopper);
-  EXPECT_EQ(make_plan(dense_task(DType::f32, "NN", 4096, 1, 4096), h100()).config.family, Kernel::gemv);
-  EXPECT_EQ(make_plan(dense_task(DType::f64, "NN", 512, 512, 512), h100()).config.family, Kernel::portable);
-  EXPECT_EQ(make_plan(dense_task(DType::f16, "NN", 512, 512, 512), describe_architecture("sm_80")).config.family, Kernel::portable);
+  EXPECT_EQ(make_plan(dense_task(DType::f16, "TN", 4096, 4096, 4096), h100()).config.family,
+            Kernel::hopper);
+  EXPECT_EQ(make_plan(dense_task(DType::f32, "NN", 4096, 1, 4096), h100()).config.family,
+            Kernel::gemv);
+  EXPECT_EQ(make_plan(dense_task(DType::f64, "NN", 512, 512, 512), h100()).config.family,
+            Kernel::portable);
+  EXPECT_EQ(make_plan(dense_task(DType::f16, "NN", 512, 512, 512), describe_architecture("sm_80"))
+                .config.family,
+            Kernel::portable);
 }
 
 TEST(Plan, ForcedFamilyIsRefusedWithTheReason) {
-  const auto forced = [](Kernel kernel) { return dense_task(DType::f16, "NN", 64, 64, 64, {.kernel = kernel}); };
-  EXPECT_NE(refusal(forced(Kernel::hopper), describe_architecture("sm_89")).find("needs sm_90"), std::string::npos);
+  const auto forced = [](Kernel kernel) {
+    return dense_task(DType::f16, "NN", 64, 64, 64, {.kernel = kernel});
+  };
+  EXPECT_NE(refusal(forced(Kernel::hopper), describe_architecture("sm_89")).find("needs sm_90"),
+            std::string::npos);
   EXPECT_NE(refusal(forced(Kernel::gemv), h100()).find("M = 1 or N = 1"), std::string::npos);
 }
 
 TEST(Plan, BatchInvarianceAndFmaLeaveOneMethod) {
   for (const int m : {1, 16, 4096}) {
-    for (const Candidate& candidate : candidates(dense_task(DType::bf16, "NT", m, 256, 16384, {.batch_invariant = true}), h100())) {
-      EXPECT_TRUE(candidate.config.splits == 1 && candidate.config.family != Kernel::gemv) << to_string(candidate.config);
+    for (const Candidate& candidate : candidates(
+             dense_task(DType::bf16, "NT", m, 256, 16384, {.batch_invariant = true}), h100())) {
+      EXPECT_TRUE(candidate.config.splits == 1 && candidate.config.family != Kernel::gemv)
+          << to_string(candidate.config);
     }
   }
-  for (const Options& options : {Options{.precision = Precision::fma}, Options{.batch_invariant = true}}) {
-    for (const Candidate& candidate : candidates(dense_task(DType::f32, "NT", 4096, 4096, 4096, options), h100())) {
+  for (const Options& options :
+       {Options{.precision = Precision::fma}, Options{.batch_invariant = true}}) {
+    for (const Candidate& candidate :
+         candidates(dense_task(DType::f32, "NT", 4096, 4096, 4096, options), h100())) {
       EXPECT_EQ(candidate.config.family, Kernel::portable);
     }
   }
@@ -52,14 +64,19 @@ TEST(Plan, BatchInvarianceAndFmaLeaveOneMethod) {
 
 TEST(Plan, EveryCandidateFitsTheDeviceAndTheWorkspaceLimit) {
   std::mt19937 random(1);  // NOLINT(cert-msc*)
-  const auto side = [&] { return static_cast<int>(std::exp2(std::uniform_real_distribution(0.0, 14.0)(random))); };
+  const auto side = [&] {
+    return static_cast<int>(std::exp2(std::uniform_real_distribution(0.0, 14.0)(random)));
+  };
   for (int i = 0; i < 300; ++i) {
     const DType dtype = i % 3 == 0 ? DType::f32 : DType::f16;
-    const Task task = dense_task(dtype, layouts.at(i % 4), side(), side(), side(), {.precision = i % 2 == 0 ? Precision::full : Precision::tf32});
+    const Task task = dense_task(dtype, layouts.at(i % 4), side(), side(), side(),
+                                 {.precision = i % 2 == 0 ? Precision::full : Precision::tf32});
     for (const Candidate& candidate : candidates(task, h100())) {
       const Plan plan = make_plan(task, h100(), candidate.config);
-      const bool in_planes = dtype == DType::f32 && i % 2 == 0 && candidate.config.family == Kernel::hopper;
-      ASSERT_LE(plan.workspace_bytes, workspace_limit(task.problem) * (in_planes ? 2 : 1)) << describe(plan);
+      const bool in_planes =
+          dtype == DType::f32 && i % 2 == 0 && candidate.config.family == Kernel::hopper;
+      ASSERT_LE(plan.workspace_bytes, workspace_limit(task.problem) * (in_planes ? 2 : 1))
+          << describe(plan);
       ASSERT_GT(candidate.predicted_us, 0);
       ASSERT_EQ(parse_config(to_string(candidate.config)), candidate.config);
       for (const Step& step : plan.steps) {
@@ -71,11 +88,18 @@ TEST(Plan, EveryCandidateFitsTheDeviceAndTheWorkspaceLimit) {
 }
 
 TEST(Plan, SweepingMCompilesAtMostSixteenKernels) {
-  for (const auto& [n, k] : {std::pair{4096, 4096}, {6144, 4096}, {28672, 4096}, {4096, 14336}, {768, 768}, {3072, 768}, {1024, 1024}}) {
+  for (const auto& [n, k] : {std::pair{4096, 4096},
+                             {6144, 4096},
+                             {28672, 4096},
+                             {4096, 14336},
+                             {768, 768},
+                             {3072, 768},
+                             {1024, 1024}}) {
     for (const char* layout : {"NT", "NN"}) {
       std::set<std::string> kernels;
       for (int m = 1; m <= 4096; ++m) {
-        for (const Step& step : make_plan(dense_task(DType::bf16, layout, m, n, k), h100()).steps) kernels.insert(step.kernel.text);
+        for (const Step& step : make_plan(dense_task(DType::bf16, layout, m, n, k), h100()).steps)
+          kernels.insert(step.kernel.text);
       }
       EXPECT_LE(kernels.size(), 16U) << layout << " " << n << "x" << k;
     }
@@ -86,8 +110,10 @@ TEST(Divisor, IsExactBelowTwoToThe31) {
   constexpr std::uint32_t largest = 0x7fffffff;
   for (const std::uint32_t value : {1U, 2U, 3U, 7U, 132U, 65537U, 1U << 30, largest}) {
     const Divisor by = divisor_of(value);
-    for (const std::uint32_t number : {0U, value - 1, value, largest / value * value - 1, largest}) {
-      EXPECT_EQ(((std::uint64_t{number} * by.multiplier >> 32) + number) >> by.shift, number / value);
+    for (const std::uint32_t number :
+         {0U, value - 1, value, largest / value * value - 1, largest}) {
+      EXPECT_EQ(((std::uint64_t{number} * by.multiplier >> 32) + number) >> by.shift,
+                number / value);
     }
   }
 }

@@ -18,7 +18,8 @@ using Planes = OnHopper;
 
 double error_of(const Matrix& a, const Matrix& b, const Options& options) {
   const Matrix c = product(a, b, DType::f32, options);
-  const verify::Accuracy accuracy = verify::measure_accuracy({a.download(), b.download(), c.download()});
+  const verify::Accuracy accuracy =
+      verify::measure_accuracy({a.download(), b.download(), c.download()});
   EXPECT_EQ(accuracy.failure, "");
   return accuracy.relative_error;
 }
@@ -30,7 +31,8 @@ TEST_F(Planes, ErrorIsNoLarger) {
     EXPECT_LE(error_of(a, b, planes), error_of(a, b, plain)) << "K = " << k;
     for (Matrix* matrix : {&a, &b}) {  // With one sign, truncation cannot cancel.
       const ConstView values = matrix->download();
-      matrix->fill([&](int64_t row, int64_t col) { return std::abs(element(values, 0, row, col)); });
+      matrix->fill(
+          [&](int64_t row, int64_t col) { return std::abs(element(values, 0, row, col)); });
     }
     EXPECT_LE(error_of(a, b, planes), error_of(a, b, plain)) << "positive, K = " << k;
   }
@@ -43,7 +45,9 @@ TEST_F(Planes, IdentityIsExactOverTheWholeRange) {
     Matrix a(device(), DType::f32, 384, 384, 1);
     const ConstView values = a.download();
     a.fill([&](int64_t row, int64_t col) {
-      return std::ldexp(element(values, 0, row, col), static_cast<int>((row * 7 + col) % (2 * widest_exponent + 1)) - widest_exponent);
+      return std::ldexp(
+          element(values, 0, row, col),
+          static_cast<int>((row * 7 + col) % (2 * widest_exponent + 1)) - widest_exponent);
     });
     EXPECT_TRUE(product(a, identity, DType::f32, planes).bytes() == a.bytes()) << widest_exponent;
     EXPECT_TRUE(product(identity, a, DType::f32, planes).bytes() == a.bytes()) << widest_exponent;
@@ -53,11 +57,14 @@ TEST_F(Planes, IdentityIsExactOverTheWholeRange) {
 TEST_F(Planes, SpecialValuesGiveTheBitsOfPlainF32) {
   using Limits = std::numeric_limits<float>;
   constexpr int row = 200;
-  for (const float special : {Limits::quiet_NaN(), -Limits::infinity(), Limits::max(), Limits::denorm_min() * 12345, Limits::min()}) {
+  for (const float special : {Limits::quiet_NaN(), -Limits::infinity(), Limits::max(),
+                              Limits::denorm_min() * 12345, Limits::min()}) {
     Matrix a(device(), DType::f32, 300, 256, 1);
     const Matrix b(device(), DType::f32, 256, 260, 2);
     const ConstView values = a.download();
-    a.fill([&](int64_t i, int64_t k) { return i != row ? element(values, 0, i, k) : k == 77 ? special : 0; });
+    a.fill([&](int64_t i, int64_t k) {
+      return i != row ? element(values, 0, i, k) : k == 77 ? special : 0;
+    });
     const auto result = [&](Options options, double beta) {
       const Matrix c(device(), DType::f32, 300, 260, 3);
       options.beta = beta;
@@ -65,7 +72,8 @@ TEST_F(Planes, SpecialValuesGiveTheBitsOfPlainF32) {
       constexpr std::size_t row_bytes = 260 * sizeof(float);
       return c.bytes().substr(row * row_bytes, row_bytes);
     };
-    for (const double beta : {0, 2}) EXPECT_TRUE(result(planes, beta) == result(plain, beta)) << special;
+    for (const double beta : {0, 2})
+      EXPECT_TRUE(result(planes, beta) == result(plain, beta)) << special;
   }
 }
 

@@ -19,16 +19,37 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 TEST_F(Promises, Conformance) { expect_right(conformance_cases(device())); }
 
 TEST_F(Promises, NothingToSum) {
-  expect_right({{.m = 70, .n = 90, .k = 64, .input = DType::f16, .options = {.alpha = 0, .beta = 2}},
-                {.m = 1, .n = 90, .k = 0, .input = DType::f16},
-                {.m = 0, .n = 90, .k = 8}});
+  expect_right(
+      {{.m = 70, .n = 90, .k = 64, .input = DType::f16, .options = {.alpha = 0, .beta = 2}},
+       {.m = 1, .n = 90, .k = 0, .input = DType::f16},
+       {.m = 0, .n = 90, .k = 8}});
+}
+
+TEST_F(Promises, OnePlanServesEveryAlphaAndBeta) {
+  for (verify::Case test : {verify::Case{.m = 136, .n = 136, .k = 136}, {.m = 1, .n = 64, .k = 20000}, {.m = 64, .n = 64, .k = 30000}}) {
+    test.input = DType::f16;
+    for (const double scale : {1.0, 0.25, -3.0}) {
+      test.options = {.alpha = scale, .beta = 2 / scale};
+      EXPECT_EQ(run_trial(verify::Trial(test), device()), "") << describe(test);
+    }
+  }
+}
+
+TEST_F(Promises, FreedMemoryComesBack) {
+  const auto third = static_cast<std::size_t>(driver().description().memory_bytes / 3);
+  for (int i = 0; i < 4; ++i) EXPECT_NE(Buffer(device(), third).data(), nullptr);
 }
 
 TEST_F(Promises, HugeBatchesAndLongSums) {
   expect_right({{.m = 3, .n = 5, .k = 4, .batch = 100000, .input = DType::f16},
                 {.m = 8, .n = 8, .k = 8, .batch = 100000, .input = DType::f16},
                 {.m = 1, .n = 4, .k = 9, .batch = 100000},
-                {.m = 24, .n = 16, .k = 300000, .input = DType::f16, .f32_output = true, .values = verify::Values::small_integers}});
+                {.m = 24,
+                 .n = 16,
+                 .k = 300000,
+                 .input = DType::f16,
+                 .f32_output = true,
+                 .values = verify::Values::small_integers}});
 }
 
 TEST_F(Promises, SameBitsOnEveryRun) {
@@ -48,7 +69,8 @@ TEST_F(Promises, BatchInvariantRowsAtEveryM) {
     const Matrix a(device(), dtype, most, 1096, 1);
     const Matrix weights(device(), dtype, 136, 1096, 2);
     const Matrix c(device(), DType::f32, most, 136);
-    matmul(a.view(), weights.view().transposed(), c.view(), {.batch_invariant = true, .kernel = Kernel::portable});
+    matmul(a.view(), weights.view().transposed(), c.view(),
+           {.batch_invariant = true, .kernel = Kernel::portable});
     const std::string expected = c.bytes();
     const Matrix part(device(), DType::f32, most, 136);
     for (int64_t m = 1; m <= most; m += dtype == DType::f32 && m > 40 ? 67 : 1) {
@@ -60,7 +82,8 @@ TEST_F(Promises, BatchInvariantRowsAtEveryM) {
 }
 
 TEST_F(Promises, OneBadValueTouchesOnlyItsRowOrColumn) {
-  const std::vector<std::array<int, 3>> shapes{{1200, 1096, 264}, {107, 233, 311}, {1, 515, 1027}, {33, 4099, 2051}};
+  const std::vector<std::array<int, 3>> shapes{
+      {1200, 1096, 264}, {107, 233, 311}, {1, 515, 1027}, {33, 4099, 2051}};
   in_parallel(8, [&](std::size_t index) {
     const DType dtype = index % 2 == 0 ? DType::f16 : DType::f32;
     const auto [m, n, k] = shapes.at(index / 2);
@@ -72,7 +95,8 @@ TEST_F(Promises, OneBadValueTouchesOnlyItsRowOrColumn) {
     const ConstView result = c.download();
     for (int64_t i = 0; i < int64_t{m} * n; ++i) {
       const bool touched = (m > 1 && i / n == m / 2) || i % n == n - 1;
-      ASSERT_EQ(std::isfinite(element(result, 0, i / n, i % n)), !touched) << m << " rows, element " << i;
+      ASSERT_EQ(std::isfinite(element(result, 0, i / n, i % n)), !touched)
+          << m << " rows, element " << i;
     }
   });
 }
@@ -108,11 +132,13 @@ TEST_F(Promises, OffsetsHaveSixtyFourBits) {
     matmul(far_a, some_b, far_c, {.kernel = kernel});
     const Matrix c(device(), DType::f16, rows, n);
     for (int64_t row = 0; row < rows; ++row) {
-      driver().copy({c.view().data, row * n * 2}, {wide.data(), row * apart * 2 + 1024}, n * 2, nullptr);
+      driver().copy({c.view().data, row * n * 2}, {wide.data(), row * apart * 2 + 1024}, n * 2,
+                    nullptr);
     }
     ConstView host_b = b.download();
     host_b.cols = n;
-    EXPECT_EQ(verify::measure_accuracy({a.download(), host_b, c.download()}).failure, "") << to_string(kernel);
+    EXPECT_EQ(verify::measure_accuracy({a.download(), host_b, c.download()}).failure, "")
+        << to_string(kernel);
   }
 }
 
@@ -120,7 +146,13 @@ TEST_F(Promises, OffsetsHaveSixtyFourBits) {
 // overlap. B is a cyclic shift, so any stale or early read shows.
 TEST_F(Promises, ChainsInStreamsAndGraphs) {
   constexpr int links = 64;
-  for (const auto shape : {std::array{1, 1024}, {1, 4097}, {16, 2048}, {128, 128}, {107, 311}, {1023, 1023}, {1024, 1024}}) {
+  for (const auto shape : {std::array{1, 1024},
+                           {1, 4097},
+                           {16, 2048},
+                           {128, 128},
+                           {107, 311},
+                           {1023, 1023},
+                           {1024, 1024}}) {
     const int64_t m = shape[0];
     const int64_t n = shape[1];
     const DType dtype = m == 1024 ? DType::f32 : DType::f16;
@@ -129,29 +161,36 @@ TEST_F(Promises, ChainsInStreamsAndGraphs) {
     const Matrix start(device(), dtype, m, n, 1);
     const std::array x{Matrix(device(), dtype, m, n, 1), Matrix(device(), dtype, m, n, 2)};
     const auto chain = [&](Stream stream) {
-      for (int i = 0; i < links; ++i) matmul(x[i % 2].view(), shift.view(), x[1 - i % 2].view(), {.stream = stream});
+      for (int i = 0; i < links; ++i)
+        matmul(x[i % 2].view(), shift.view(), x[1 - i % 2].view(), {.stream = stream});
     };
     chain(nullptr);
     driver().record(chain)->replay(4);
     const ConstView before = start.download();
     const ConstView after = x[0].download();
     for (int64_t i = 0; i < m * n; ++i) {
-      ASSERT_EQ(element(after, 0, i / n, (i + int64_t{5} * links) % n), element(before, 0, i / n, i % n)) << m << "x" << n;
+      ASSERT_EQ(element(after, 0, i / n, (i + int64_t{5} * links) % n),
+                element(before, 0, i / n, i % n))
+          << m << "x" << n;
     }
   }
 }
 
 TEST_F(Promises, WorkspaceIsSafeInGraphsAndAcrossStreams) {
   const Matrix a(device(), DType::f16, 1023, 1023, 1);
-  const std::array b{Matrix(device(), DType::f16, 1023, 1023, 2), Matrix(device(), DType::f16, 1023, 1023, 3)};
-  const std::array c{Matrix(device(), DType::f16, 1023, 1023), Matrix(device(), DType::f16, 1023, 1023)};
+  const std::array b{Matrix(device(), DType::f16, 1023, 1023, 2),
+                     Matrix(device(), DType::f16, 1023, 1023, 3)};
+  const std::array c{Matrix(device(), DType::f16, 1023, 1023),
+                     Matrix(device(), DType::f16, 1023, 1023)};
   std::vector<std::unique_ptr<gpu::Recording>> graphs;
   for (const int i : {0, 1}) {  // The first call compiles in mid-capture.
     graphs.push_back(driver().record([&](Stream stream) {
-      for (int repeat = 0; repeat < 8; ++repeat) matmul(a.view(), b[i].view(), c[i].view(), {.stream = stream});
+      for (int repeat = 0; repeat < 8; ++repeat)
+        matmul(a.view(), b[i].view(), c[i].view(), {.stream = stream});
     }));
   }
-  const std::array expected{product(a, b[0], DType::f16).bytes(), product(a, b[1], DType::f16).bytes()};
+  const std::array expected{product(a, b[0], DType::f16).bytes(),
+                            product(a, b[1], DType::f16).bytes()};
   in_parallel(2, [&](std::size_t i) { graphs[i]->replay(200); });  // From threads with no context.
   EXPECT_TRUE(c[0].bytes() == expected[0] && c[1].bytes() == expected[1]);
 }
@@ -169,7 +208,13 @@ TEST_F(Promises, CallersWorkspaceOfAnyAlignment) {
 }
 
 TEST_F(Promises, HostOperandsGoThereAndBack) {
-  const verify::Case test{.m = 70, .n = 90, .k = 50, .batch = 2, .a = {.step = 2}, .b = {.transposed = true, .shared = true}, .c = {.padding = 3},
+  const verify::Case test{.m = 70,
+                          .n = 90,
+                          .k = 50,
+                          .batch = 2,
+                          .a = {.step = 2},
+                          .b = {.transposed = true, .shared = true},
+                          .c = {.padding = 3},
                           .options = {.beta = 2, .device = device()}};
   EXPECT_EQ(run_trial(verify::Trial(test), Device::cpu()), "");
 }

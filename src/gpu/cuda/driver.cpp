@@ -18,6 +18,16 @@ constexpr std::size_t max_maps = 4;
 
 void* address_of(Pointer pointer) { return static_cast<char*>(pointer.base) + pointer.byte_offset; }
 
+// Never released: kernels and pools live as long as the process.
+Handle primary_context(int device) {
+  static std::mutex mutex;
+  static auto* const retained = new std::map<int, Handle>;
+  const std::lock_guard lock(mutex);
+  Handle& context = (*retained)[device];
+  if (context == nullptr) check(api().primary_context_retain(&context, device), "open the device");
+  return context;
+}
+
 // Makes a context of the device current. A caller's context on that device is kept. Otherwise the
 // primary one, where users of the CUDA runtime live, is current until the scope ends.
 class ContextScope {
@@ -25,9 +35,7 @@ class ContextScope {
   explicit ContextScope(int device) {
     int current = -1;
     if (api().context_device(&current) == 0 && current == device) return;
-    Handle primary = nullptr;  // Never released: kernels and pools live as long as the process.
-    check(api().primary_context_retain(&primary, device), "open the device");
-    check(api().context_push(primary), "enter the device's context");
+    check(api().context_push(primary_context(device)), "enter the device's context");
     pushed_ = true;
   }
   ~ContextScope() {
@@ -160,18 +168,17 @@ class CudaDriver final : public Driver {
     return base;
   }
 
-  void free(void* base) noexcept override { api().free(base); }
+  void free(void* base) noexcept override {
+    in_context_or_not_at_all([&] { api().free(base); });
+  }
 
   void* acquire_scratch(std::size_t bytes, Stream stream) override {
     const ContextScope scope(device_);
     return scratch_.acquire(bytes, stream);
   }
 
-  void release_scratch(void* base, Stream stream) noexcept override try {
-    const ContextScope scope(device_);
-    scratch_.release(base, stream);
-  } catch (const Error&) {
-    // The device is gone, and its memory with it.
+  void release_scratch(void* base, Stream stream) noexcept override {
+    in_context_or_not_at_all([&] { scratch_.release(base, stream); });
   }
 
   void write(Pointer to, const void* from, std::size_t bytes, Stream stream) override {
@@ -265,11 +272,21 @@ class CudaDriver final : public Driver {
     constexpr unsigned non_blocking = 1;
     const ContextScope scope(device_);
     const RelaxedCapture relaxed;
-    const Owned stream = own(api().stream_destroy, "create a stream", [](Handle* created) { return api().stream_create(created, non_blocking); });
+    const Owned stream = own(api().stream_destroy, "create a stream", [](Handle* created) {
+      return api().stream_create(created, non_blocking);
+    });
     work(stream.get());
   }
 
  private:
+  template <class Release>
+  void in_context_or_not_at_all(const Release& release) const noexcept try {
+    const ContextScope scope(device_);
+    release();
+  } catch (const Error&) {
+    // The device is gone, and its memory with it.
+  }
+
   struct LoadedKernel {
     std::mutex mutex;
     std::string binary;  // The driver may load it lazily, into a later context.

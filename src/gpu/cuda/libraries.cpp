@@ -21,14 +21,15 @@ std::filesystem::path own_folder() {
   Dl_info info{};
   if (dladdr(reinterpret_cast<void*>(&own_folder), &info) == 0) return {};
   std::error_code ignored;
-  return std::filesystem::weakly_canonical(info.dli_fname, ignored).parent_path();
+  const std::filesystem::path file = info.dli_fname;  // For a program, only its `argv[0]`.
+  return std::filesystem::canonical(file.has_parent_path() ? file : "/proc/self/exe", ignored).parent_path();
 }
 
 // Shell patterns for the folders to search, in order.
 std::vector<std::string> folder_patterns() {
   std::vector<std::string> patterns;
   const auto add = [&](const std::string& root, const char* below) {
-    if (!root.empty()) patterns.push_back(root + below);
+    if (root.starts_with('/')) patterns.push_back(root + below);
   };
   for (const char* toolkit : {"CUDA_HOME", "CUDA_PATH"}) add(environment(toolkit), "/lib64");
   // Installed as a wheel, tilemul lies one or two folders below NVIDIA's.

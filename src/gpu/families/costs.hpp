@@ -11,106 +11,110 @@ namespace tilemul::gpu {
 
 struct Costs {
   // Memory.
-  double read_share_of_nominal = 0.985;
-  double write_over_read = 0.861;
+  double read_share_of_nominal = 0.977;
+  double write_over_read = 0.881;
 
   // The second pass of a split along K.
-  double second_pass = 0.957;
-  double second_pass_per_piece = 0.00408;
-  double second_pass_per_mb = 0.784;
-  double second_pass_per_million_outputs = 6.91;
+  double second_pass = 0.978;
+  double second_pass_per_piece = 0.00419;
+  double second_pass_per_mb = 0.7;
+  double second_pass_per_million_outputs = 9.14;
 
   // Repacking.
   double repack = 1.15;
   // Its reads, over reading at full speed.
-  double repack_over_stream = 1.76;
+  double repack_over_stream = 1.83;
   // More, for what does not stay in L2.
-  double repack_spill_over_stream = 0.426;
+  double repack_spill_over_stream = 0.385;
 
   // The Hopper kernel: a launch.
   double hopper_launch = 1;
   // When it cannot start beside the previous kernel.
-  double hopper_cold_start = 0.288;
+  double hopper_cold_start = 0.226;
   // When it can, the share by which its blocks pile up unevenly.
-  double hopper_crowding = 0.0908;
-  double hopper_crowding_when_full = 0.221;
+  double hopper_crowding = 0.0483;
+  double hopper_crowding_when_full = 0.198;
   // Of the same lines, which queue for them.
-  double hopper_per_reader = 0.00322;
-  double hopper_per_team_doubling = 0.0684;
+  double hopper_per_reader = 0.00313;
+  double hopper_per_team_doubling = 0.0704;
+  // A cluster that starts cold waits for all its units to be free.
+  double hopper_cold_cluster = 0.0787;
+  // The steps after which loads and sums have half settled into a pipeline.
+  double hopper_settling_steps = 71.2;
   // Per doubling: each block waits for the slowest.
-  double hopper_team_slowdown = 0.00484;
-  double hopper_per_block_per_unit = 0.159;
+  double hopper_team_slowdown = 0.00329;
+  double hopper_per_block_per_unit = 0.144;
 
   // One tile of K.
   // And per 64 rows.
-  double mma_per_column = 0.000926;
+  double mma_per_column = 0.000954;
   // The least for a narrow tile.
-  double step = 0.0822;
+  double step = 0.0916;
   // Shared by the stages.
-  double load_latency = 0.0802;
-  double load_per_line = 5.13e-05;
-  double load_per_narrow_line = 0.000387;
+  double load_latency = 0.0858;
+  double load_per_line = 4.12e-05;
+  double load_per_narrow_line = 0.000419;
   // More, when it spans two cache lines.
-  double load_per_line_crossing = 0.000693;
-  double load_per_line_off_sector = 0.000553;
-  double receive_per_kb = 0.00812;
-  double l2_per_mb = 0.078;
+  double load_per_line_crossing = 0.000826;
+  double load_per_line_off_sector = 0.000486;
+  double receive_per_kb = 0.00824;
+  double l2_per_mb = 0.0711;
   // Per unit of the device.
-  double l2_over_load = 1.42;
+  double l2_over_load = 1.47;
   // What shows of it, per turn of the ring.
-  double memory_latency = 0.0336;
-  double realign = 0.181;
-  double realign_per_kb_per_consumer = 0.00402;
-  double realign_per_kb = 0.0308;
+  double memory_latency = 0.167;
+  double realign = 0.205;
+  double realign_per_kb_per_consumer = 0.003;
+  double realign_per_kb = 0.0315;
 
   // One tile of C.
-  double job = 0.224;
-  double store_per_column = 0.000734;
+  double job = 0.235;
+  double store_per_column = 0.000221;
   // The share that it adds.
-  double store_second_consumer = 0.0188;
-  double store_per_kb = 0.0132;
+  double store_second_consumer = 0.0124;
+  double store_per_kb = 0.0148;
   // More, when lines do not start on a cache line.
-  double store_off_line_per_kb = 0.00178;
-  double store_direct_per_column = 0.00114;
-  double store_direct_transposed_per_column = 0.0017;
-  double store_unaligned_per_column = 0.00643;
-  double store_off_sector_per_column = 0.000519;
-  double store_direct_unaligned_per_column = 0.0127;
-  double store_transposed_per_column = 0.000749;
-  double partial_sectors_per_million = 6.11;
+  double store_off_line_per_kb = 0.00199;
+  double store_direct_per_column = 0.000787;
+  double store_direct_transposed_per_column = 0.00143;
+  double store_unaligned_per_column = 0.00616;
+  double store_off_sector_per_column = 0.000446;
+  double store_direct_unaligned_per_column = 0.0131;
+  double store_transposed_per_column = 0.00138;
+  double partial_sectors_per_million = 5.53;
   // More, for the last stores, which nothing hides.
-  double partial_sectors_per_million_in_a_wave = 1.02;
-  double cluster_sum = 0.0802;
-  double cluster_sum_per_piece = 0.0763;
-  double cluster_sum_per_kb = 0.0454;
-  double cluster_sum_unaligned_per_kb = 0.00183;
+  double partial_sectors_per_million_in_a_wave = 0.934;
+  double cluster_sum = 0.0863;
+  double cluster_sum_per_piece = 0.0804;
+  double cluster_sum_per_kb = 0.0449;
+  double cluster_sum_unaligned_per_kb = 0.00171;
 
   // The matrix-vector kernel.
-  double gemv_launch = 0.844;
+  double gemv_launch = 0.884;
   // When it fills the device, so that the next cannot start beside it.
-  double gemv_cold_start = 0.268;
+  double gemv_cold_start = 0.208;
   // A thread's wait for its loads.
-  double gemv_round = 0.148;
-  double gemv_chain_per_element = 0.00449;
-  double gemv_block = 0.0111;
-  double gemv_per_shuffle = 0.00104;
-  double gemv_per_group = 0.0212;
+  double gemv_round = 0.147;
+  double gemv_chain_per_element = 0.00312;
+  double gemv_block = 0.012;
+  double gemv_per_shuffle = 0.000951;
+  double gemv_per_group = 0.0158;
   // The issue slots that a warp takes, and below, that its work does.
-  double gemv_warp = 0.00111;
-  double gemv_warp_per_shuffle = 0.000699;
-  double gemv_aligned_load = 0.0018;
-  double gemv_shifted_load = 0.00288;
-  double gemv_element_load = 0.000664;
-  double gemv_per_kb_per_unit = 0.00641;
+  double gemv_warp = 0.000842;
+  double gemv_warp_per_shuffle = 0.000868;
+  double gemv_aligned_load = 0.0019;
+  double gemv_shifted_load = 0.00159;
+  double gemv_element_load = 0.00066;
+  double gemv_per_kb_per_unit = 0.00585;
   // What each contiguous run of B costs beside its own.
-  double gemv_run_overhead_bytes = 9.56;
-  double gemv_unaligned_run_overhead_bytes = 14.2;
-  double gemv_along_n_over_along_k = 1.02;
-  double gemv_per_extra_round = 0.389;
+  double gemv_run_overhead_bytes = 9.29;
+  double gemv_unaligned_run_overhead_bytes = 15.5;
+  double gemv_along_n_over_along_k = 1.01;
+  double gemv_per_extra_round = 0.434;
   // The share that narrow blocks lose, over many rounds, as they drift apart in memory.
-  double gemv_drift = 0.00187;
+  double gemv_drift = 0.00108;
   // The share lost to a last wave that is not full.
-  double gemv_ragged_wave = 0.122;
+  double gemv_ragged_wave = 0.113;
 };
 
 // The time of activities that run at once but get in each other's way: their 2-norm.

@@ -72,7 +72,8 @@ void propose_reading(const Problem& p, bool shifts, const Description& device,
         add(threads, threads_y * 2, run, loads / 4);
       } else {
         add(threads, run, threads_y, loads / 2);
-        add(threads, run, threads_y, loads);
+        // A compute unit would hold one such block, and idle while that adds up.
+        if (threads < 512 || reading.access == Access::aligned) add(threads, run, threads_y, loads);
       }
     }
   }

@@ -53,10 +53,10 @@ double predict_us(const Problem& p, const Config& config, const Description& dev
   const double busiest_unit = blocks_per_unit * bytes / blocks / 1e3 * costs.gemv_per_kb_per_unit;
 
   const double waves = blocks / device.compute_units / resident;
-  const double waste = 1 + costs.gemv_drift * std::log2(rounds) * 1024 / (1024 + run) + costs.gemv_ragged_wave * (std::ceil(waves) - waves) / std::ceil(waves);
+  const double waste = 1 + costs.gemv_drift * std::log2(rounds) * 1024 / (1024 + run) +
+                       costs.gemv_ragged_wave * (std::ceil(waves) - waves) / std::ceil(waves);
 
-  return costs.gemv_launch +
-         costs.gemv_cold_start * std::min(1.0, waves) +
+  return costs.gemv_launch + costs.gemv_cold_start * std::min(1.0, waves) +
          costs.gemv_per_extra_round * std::log2(rounds) +
          overlapped(memory * waste, busiest_unit, latency, issue) +
          (config.splits > 1 ? Pieces(p, config.splits).predicted_us(costs) : 0);

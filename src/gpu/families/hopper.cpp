@@ -75,6 +75,14 @@ class Proposer {
   }
 
  private:
+  // Lines that cross cache lines cost the copy engine double, and sharing them pays at once. For
+  // others, a team costs more to start and to end than it saves, unless it runs for long.
+  bool teams_may_pay(const Setup& whole) const {
+    constexpr int64_t long_run = 64;  // Tiles of K.
+    const bool crossing = (whole.a.pitch | whole.b.pitch) * whole.shape.a.element_bytes % k_tile_bytes != 0;
+    return !whole.shape.realigns() && (crossing || whole.k_tiles * ceil_div(whole.units, device_.compute_units) >= long_run);
+  }
+
   void propose_teams(const Setup& whole) {
     if (whole.units >= most_units / 2) return;
     const auto with = [&](int cluster, int64_t splits) {
@@ -85,7 +93,7 @@ class Proposer {
     };
     with(1, 1);
     const int units = device_.compute_units;
-    for (int team = 2; team <= max_team && !whole.shape.realigns(); team *= 2) {
+    for (int team = 2; team <= max_team && teams_may_pay(whole); team *= 2) {
       if (whole.units_m * whole.units_n >= team) with(team, 1);
     }
     if (task_.batch_invariant || whole.method == Method::planes) return;
@@ -195,7 +203,8 @@ TensorMap map_of(const Source& source, const OperandShape& tile, const Setup& se
           .box = {static_cast<std::uint32_t>(tile.line_length()),
                   static_cast<std::uint32_t>(box_lines), 1},
           .swizzle_bytes = tile.line_bytes(),
-          .rounds_to_tf32 = setup.method == Method::tf32, .fetch_bytes = source.streams ? 256 : 128};
+          .rounds_to_tf32 = setup.method == Method::tf32,
+          .fetch_bytes = source.streams ? 256 : 128};
 }
 
 // The height, in units, at which a wave's tiles cover about as many rows as columns.
@@ -208,8 +217,8 @@ int64_t band_of(const Setup& setup) {
   return ceil_div(setup.units_m, bands);
 }
 
-// A block that starts beside the previous kernel has the time to prefetch four tiles of its own. One
-// that starts cold would only delay its first stage, unless it waits for memory throughout.
+// A block that starts beside the previous kernel has the time to prefetch four tiles of its own.
+// One that starts cold would only delay its first stage, unless it waits for memory throughout.
 int prefetched_tiles(const Setup& setup, const Source& source, int64_t readers) {
   if (source.route == Route::repacked) return 0;  // It has only just been written.
   const bool streams = setup.config.tile.n <= 32 || setup.splits_in_cluster;
@@ -268,29 +277,30 @@ void add_product(const Setup& setup, const Problem& p, int64_t piece_stride, Poi
   const int64_t band = band_of(setup);
   const int64_t last_band = (setup.units_m - 1) / band;
   const Operand c_lines = config.swapped ? p.c.transposed() : p.c;
-  launch.set_params(Params{.product = params_of(p),
-                           .piece_stride = piece_stride,
-                           .units = static_cast<unsigned>(setup.units),
-                           .units_n = static_cast<unsigned>(setup.units_n),
-                           .last_band = static_cast<unsigned>(last_band),
-                           .pieces = divisor_of(config.splits),
-                           .matrix_units = divisor_of(setup.units_m * setup.units_n),
-                           .band_units = divisor_of(band * setup.units_n),
-                           .band_height = divisor_of(band),
-                           .last_band_height = divisor_of(setup.units_m - last_band * band),
-                           .piece_tiles = static_cast<unsigned>(setup.k_tiles / config.splits),
-                           .longer_pieces = static_cast<unsigned>(setup.k_tiles % config.splits),
-                           .team_m_log2 = std::countr_zero(static_cast<unsigned>(setup.team_m)),
-                           .team_n_log2 = std::countr_zero(static_cast<unsigned>(setup.team_n)),
-                           .team_size = setup.team_size(),
-                           .splits_in_cluster = setup.splits_in_cluster ? 1 : 0,
-                           .stages = config.stages,
-                           .a_bytes = add_map(setup.a, setup.shape.a),
-                           .b_bytes = add_map(setup.b, setup.shape.b),
-                           .a_prefetched = prefetched_tiles(setup, setup.a, setup.units_n * setup.team_n),
-.b_prefetched = prefetched_tiles(setup, setup.b, setup.units_m * setup.team_m),
-                           .c_pitch = static_cast<int>(c_lines.row_stride),
-                           .c_alignment = row_alignment(c_lines, p.output, sector_bytes)});
+  launch.set_params(
+      Params{.product = params_of(p),
+             .piece_stride = piece_stride,
+             .units = static_cast<unsigned>(setup.units),
+             .units_n = static_cast<unsigned>(setup.units_n),
+             .last_band = static_cast<unsigned>(last_band),
+             .pieces = divisor_of(config.splits),
+             .matrix_units = divisor_of(setup.units_m * setup.units_n),
+             .band_units = divisor_of(band * setup.units_n),
+             .band_height = divisor_of(band),
+             .last_band_height = divisor_of(setup.units_m - last_band * band),
+             .piece_tiles = static_cast<unsigned>(setup.k_tiles / config.splits),
+             .longer_pieces = static_cast<unsigned>(setup.k_tiles % config.splits),
+             .team_m_log2 = std::countr_zero(static_cast<unsigned>(setup.team_m)),
+             .team_n_log2 = std::countr_zero(static_cast<unsigned>(setup.team_n)),
+             .team_size = setup.team_size(),
+             .splits_in_cluster = setup.splits_in_cluster ? 1 : 0,
+             .stages = config.stages,
+             .a_bytes = add_map(setup.a, setup.shape.a),
+             .b_bytes = add_map(setup.b, setup.shape.b),
+             .a_prefetched = prefetched_tiles(setup, setup.a, setup.units_n * setup.team_n),
+             .b_prefetched = prefetched_tiles(setup, setup.b, setup.units_m * setup.team_m),
+             .c_pitch = static_cast<int>(c_lines.row_stride),
+             .c_alignment = row_alignment(c_lines, p.output, sector_bytes)});
   plan.steps.push_back({kernel_of(setup, p), launch, summary_of(setup)});
 }
 

@@ -29,7 +29,8 @@ class Model {
         steps_(real(ceil_div(setup.k_tiles, setup.config.splits) * shape_.planes)),
         c_alignment_(setup.through_pieces
                          ? sector_bytes
-                         : row_alignment(setup.config.swapped ? p_.c.transposed() : p_.c, p_.output, cache_line_bytes)) {}
+                         : row_alignment(setup.config.swapped ? p_.c.transposed() : p_.c, p_.output,
+                                         cache_line_bytes)) {}
 
   double total() const {
     const double rounds = std::ceil(jobs_per_unit_ / together_);
@@ -40,12 +41,19 @@ class Model {
     const double crowding =
         1 + spare_room * (costs_.hopper_crowding + costs_.hopper_crowding_when_full * fill * fill);
     const double coupling = 1 + costs_.hopper_team_slowdown * std::log2(s_.team_size());
-    return launch(spare_room > 0) + overlapped(pipelined(unit * crowding * coupling, l2()), memory()) + store() + costs_.partial_sectors_per_million_in_a_wave * partial_sectors() / rounds + repack() + (s_.through_pieces ? Pieces(p_, s_.config.splits).predicted_us(costs_) : 0);
+    const double chip = pipelined(unit * crowding * coupling, l2());
+    const double settled = steps_ * rounds / (steps_ * rounds + costs_.hopper_settling_steps);
+    return launch(spare_room > 0) +
+           settled * pipelined(chip, memory()) + (1 - settled) * overlapped(chip, memory()) + store() +
+           costs_.partial_sectors_per_million_in_a_wave * partial_sectors() / rounds + repack() +
+           (s_.through_pieces ? Pieces(p_, s_.config.splits).predicted_us(costs_) : 0);
   }
 
  private:
   double launch(bool starts_early) const {
-    return costs_.hopper_launch + (starts_early ? 0 : costs_.hopper_cold_start) +
+    const double fill = std::min(1.0, jobs_ / device_.compute_units);
+    const double cold = costs_.hopper_cold_start + (s_.config.cluster > 1 ? costs_.hopper_cold_cluster * fill * fill * fill : 0);
+    return costs_.hopper_launch + (starts_early ? 0 : cold) +
            costs_.hopper_per_team_doubling * std::log2(s_.team_size()) +
            costs_.hopper_per_reader * real(std::min<std::int64_t>(std::max(s_.units_m, s_.units_n),
                                                                   device_.compute_units)) +
@@ -107,14 +115,21 @@ class Model {
              (c_alignment_ < word_bytes ? costs_.cluster_sum_unaligned_per_kb * own_kb : 0);
     }
     const bool transposed = shape_.c_transposed;
-    const bool on_lines = c_alignment_ == cache_line_bytes && shape_.partial_run() * shape_.output_bytes % cache_line_bytes == 0;
+    const bool on_lines = c_alignment_ == cache_line_bytes &&
+                          shape_.partial_run() * shape_.output_bytes % cache_line_bytes == 0;
     const bool unaligned = c_alignment_ < word_bytes;
-    const double staged = costs_.store_per_column + (transposed ? costs_.store_transposed_per_column : 0) +
-        (unaligned ? costs_.store_unaligned_per_column * (transposed ? 2 : 1) : c_alignment_ < sector_bytes ? costs_.store_off_sector_per_column : 0);
-    const double direct = transposed ? costs_.store_direct_transposed_per_column : unaligned ? costs_.store_direct_unaligned_per_column : costs_.store_direct_per_column;
+    const double staged = costs_.store_per_column +
+                          (transposed ? costs_.store_transposed_per_column : 0) +
+                          (unaligned ? costs_.store_unaligned_per_column * (transposed ? 2 : 1)
+                           : c_alignment_ < sector_bytes ? costs_.store_off_sector_per_column
+                                                         : 0);
+    const double direct = transposed  ? costs_.store_direct_transposed_per_column
+                          : unaligned ? costs_.store_direct_unaligned_per_column
+                                      : costs_.store_direct_per_column;
     return columns * (shape_.stages_c() ? staged : direct) *
                (1 + costs_.store_second_consumer * (shape_.consumers() - 1)) +
-           (costs_.store_per_kb + (on_lines ? 0 : costs_.store_off_line_per_kb)) * elements * shape_.output_bytes / 1e3;
+           (costs_.store_per_kb + (on_lines ? 0 : costs_.store_off_line_per_kb)) * elements *
+               shape_.output_bytes / 1e3;
   }
 
   double l2() const {
@@ -147,20 +162,26 @@ class Model {
   // In millions. Each run of a line that is stored at once may start and end inside a sector.
   double partial_sectors() const {
     const bool by_fragment = !s_.splits_in_cluster && !shape_.stages_c();
-    const double run = by_fragment ? 8 : shape_.c_transposed && !s_.splits_in_cluster ? warp_m : shape_.partial_run();
+    const double run = by_fragment                                    ? 8
+                       : shape_.c_transposed && !s_.splits_in_cluster ? warp_m
+                                                                      : shape_.partial_run();
     if (c_alignment_ >= sector_bytes && run * shape_.output_bytes >= sector_bytes) return 0;
-    const double requests = c_alignment_ >= word_bytes ? 1 : by_fragment && !shape_.c_transposed ? 4 : 2;
+    const double requests = c_alignment_ >= word_bytes            ? 1
+                            : by_fragment && !shape_.c_transposed ? 4
+                                                                  : 2;
     return outputs() / run * requests / 1e6;
   }
 
   double memory() const {
     const auto read = [&](const Source& source) {
-      return source.route == Route::repacked ? real(source.repacked_bytes) * spilled() : bytes_of(source);
+      return source.route == Route::repacked ? real(source.repacked_bytes) * spilled()
+                                             : bytes_of(source);
     };
     // Each turn of the ring of stages waits for memory once more.
     const double turns = std::max(0.0, steps_ * jobs_per_unit_ / together_ / s_.config.stages - 1);
-    return stream(read(s_.a) + read(s_.b) + outputs() * size_of(p_.output) * costs_.write_over_read) + costs_.memory_latency * turns +
-           costs_.partial_sectors_per_million * partial_sectors();
+    return stream(read(s_.a) + read(s_.b) +
+                  outputs() * size_of(p_.output) * costs_.write_over_read) +
+           costs_.memory_latency * turns + costs_.partial_sectors_per_million * partial_sectors();
   }
 
   double repack() const {

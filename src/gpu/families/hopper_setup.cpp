@@ -55,9 +55,12 @@ int team_height(int size, const Tile& tile, int64_t tiles_m, int64_t tiles_n) {
     return ceil_div(tiles_m, height) * ceil_div(tiles_n, width) *
            (tile.m / width + tile.n / height + tile.m + tile.n);
   };
-  int best = size;
-  for (int height = size / 2; height >= 1; height /= 2)
-    best = cost(height) < cost(best) ? height : best;
+  // On a tie it shares the larger operand, whose loads are the ones that miss L2.
+  const bool a_is_larger = tiles_m * tile.m > tiles_n * tile.n;
+  int best = 1;
+  for (int height = 2; height <= size; height *= 2) {
+    if (cost(height) < cost(best) || (cost(height) == cost(best) && !a_is_larger)) best = height;
+  }
   return best;
 }
 
@@ -96,7 +99,8 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
       splits_in_cluster(config.splits > 1 && config.cluster > 1) {
   const int element_bytes = staged_element_bytes(method);
   for (Source* source : {&a, &b}) {
-    source->streams = source->k_major && source->pitch * element_bytes % 256 == 0 && source->rows > 4 * device.l2_bytes / element_bytes / problem.k;
+    source->streams = source->k_major && source->pitch * element_bytes % 256 == 0 &&
+                      source->rows > 4 * device.l2_bytes / element_bytes / problem.k;
   }
   shape = {.a = {config.tile.m, element_bytes, a.k_major, a.route == Route::realigned},
            .b = {config.tile.n, element_bytes, b.k_major, b.route == Route::realigned},

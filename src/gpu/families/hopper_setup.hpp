@@ -30,7 +30,7 @@ struct Source {
   Operand operand;
   std::int64_t rows = 0;
   std::int64_t matrices = 1;
-  bool k_major = true;  // As the kernel reads it.
+  bool k_major = true;   // As the kernel reads it.
   bool streams = false;  // It is so large that wider reads from memory gain 1 to 3 %.
   Route route = Route::direct;
   std::int64_t pitch = 0;  // From line to line, as the kernel reads it.

@@ -6,7 +6,8 @@
 //   ALONG_K: x splits K, and y the outputs,     otherwise: x splits the outputs, and y splits K
 //   of which a thread has OUTPUTS
 //
-// Where lines are read by the element, a thread's lie THREADS_X apart, so that a warp's are adjacent.
+// Where lines are read by the element, a thread's lie THREADS_X apart, so that a warp's are
+// adjacent.
 //
 // Other constants: INPUT, OUTPUT, THREADS, THREADS_X, RESIDENT_THREADS (per compute unit), ACCESS,
 // and CONTIGUOUS, which says that the lines that are read have a stride of 1.
@@ -33,7 +34,9 @@ TM_CONSTANT int element_spacing = interleaved ? THREADS_X : 1;
 TM_CONSTANT int thread_spacing = interleaved ? 1 : width;
 
 // How many elements a thread reads, when `left` remain from its first.
-TM_FUNCTION int own_count(int left) { return count_of((left + element_spacing - 1) / element_spacing, width); }
+TM_FUNCTION int own_count(int left) {
+  return count_of((left + element_spacing - 1) / element_spacing, width);
+}
 
 struct Sums {
   Sum at[sums_per_thread];
@@ -41,12 +44,13 @@ struct Sums {
 
 // A thread's part of the product.
 struct Part {
-  Index a;     // The offset of its first element, from the operand's origin.
+  Index a;  // The offset of its first element, from the operand's origin.
   Index b;
   int k_left;  // From there to the end of the piece of K.
   int n_left;  // And to the last output, or further than a block reaches.
   bool early;  // Its first loads are worth prefetching: the previous kernel may still be running.
-  bool first;  // It has the first output. If all prefetched the vector, they would queue at its lines.
+  bool first;  // It has the first output. If all prefetched the vector, they would queue at its
+               // lines.
   int lead;    // From its first element to the 16 bytes that it prefetches.
 };
 
@@ -89,7 +93,8 @@ TM_FUNCTION Sums sum_along_k(Part part, Reader a, Reader b, Index column_stride)
       for (int j = 0; j < OUTPUTS; ++j) {
         const auto y = b.finish(b_words[d][j], count);
         TM_UNROLL
-        for (int i = 0; i < width; ++i) sums.at[j] = multiply_add(widen(x.at[i]), widen(y.at[i]), sums.at[j]);
+        for (int i = 0; i < width; ++i)
+          sums.at[j] = multiply_add(widen(x.at[i]), widen(y.at[i]), sums.at[j]);
       }
     }
   }
@@ -126,7 +131,8 @@ TM_FUNCTION Sums sum_along_n(Part part, Reader a, Reader b, Index row_stride) {
     for (int d = 0; d < DEPTH; ++d) {
       const auto y = b.finish(words[d], width);  // What lies past the last output is not stored.
       TM_UNROLL
-      for (int i = 0; i < sums_per_thread; ++i) sums.at[i] = multiply_add(widen(x[d]), widen(y.at[i % width]), sums.at[i]);
+      for (int i = 0; i < sums_per_thread; ++i)
+        sums.at[i] = multiply_add(widen(x[d]), widen(y.at[i % width]), sums.at[i]);
     }
   }
   return sums;
@@ -139,14 +145,15 @@ TM_CONSTANT int sharers = ALONG_K ? THREADS_X : threads_y;
 TM_CONSTANT int sharers_in_warp = greatest(1, least(int(sharers), lanes / spacing));
 TM_CONSTANT int groups = sharers / sharers_in_warp;
 
-TM_FUNCTION void add_up_and_store(TM_LOCAL const GemvParams& p, Place place, Sums sums, int sharer, int first_output,
-                                  Index outputs_left, TM_GLOBAL Output* c) {
+TM_FUNCTION void add_up_and_store(TM_LOCAL const GemvParams& p, Place place, Sums sums, int sharer,
+                                  int first_output, Index outputs_left, TM_GLOBAL Output* c) {
   const Epilogue<Sum, Output> epilogue(p.product);
   TM_SHARED Sum* partials = place.shared_as<Sum>();
   TM_UNROLL
   for (int i = 0; i < sums_per_thread; ++i) {
     TM_UNROLL
-    for (int apart = 1; apart < sharers_in_warp; apart *= 2) sums.at[i] += shuffle_xor(sums.at[i], apart * spacing);
+    for (int apart = 1; apart < sharers_in_warp; apart *= 2)
+      sums.at[i] += shuffle_xor(sums.at[i], apart * spacing);
   }
   TM_UNROLL
   for (int i = 0; i < sums_per_thread; ++i) {
@@ -160,7 +167,8 @@ TM_FUNCTION void add_up_and_store(TM_LOCAL const GemvParams& p, Place place, Sum
   }
   if (groups == 1) return;
   barrier();  // Every group's partial sums are in.
-  for (int output = place.thread_index; output < least(Index(block_n), outputs_left); output += THREADS) {
+  for (int output = place.thread_index; output < least(Index(block_n), outputs_left);
+       output += THREADS) {
     Sum total = partials[output];
     TM_UNROLL
     for (int group = 1; group < groups; ++group) total += partials[group * block_n + output];
@@ -173,8 +181,8 @@ TM_FUNCTION void add_up_and_store(TM_LOCAL const GemvParams& p, Place place, Sum
 using namespace tilemul::gpu;
 using namespace tilemul::gpu::gemv;
 
-TM_KERNEL(tilemul_gemv, THREADS, RESIDENT_THREADS / THREADS, TM_BUFFER(0, const Input, a), TM_BUFFER(1, const Input, b),
-          TM_BUFFER(2, Output, c), TM_PARAMS(3, GemvParams, params)) {
+TM_KERNEL(tilemul_gemv, THREADS, RESIDENT_THREADS / THREADS, TM_BUFFER(0, const Input, a),
+          TM_BUFFER(1, const Input, b), TM_BUFFER(2, Output, c), TM_PARAMS(3, GemvParams, params)) {
   const Place place = TM_PLACE;
   const GemvParams p = params;
   const int x = u32(place.thread_index) % THREADS_X;
@@ -191,14 +199,21 @@ TM_KERNEL(tilemul_gemv, THREADS, RESIDENT_THREADS / THREADS, TM_BUFFER(0, const 
   const Strides strides = p.product.b;
   const Part part = {batch * p.product.a.batch + k * p.product.a.col,
                      batch * strides.batch + k * strides.row + col * strides.col,
-                     int(least(p.product.k - k, p.piece_length - first_k)), count_of(p.product.n - col, block_n), CONTIGUOUS && place.block_x < p.first_wave, col == 0, x * (width - thread_spacing)};
+                     int(least(p.product.k - k, p.piece_length - first_k)),
+                     count_of(p.product.n - col, block_n),
+                     CONTIGUOUS && place.block_x < p.first_wave,
+                     col == 0,
+                     x * (width - thread_spacing)};
 
   // Steps that the compiler can see become part of the loads' instructions.
-  const Index a_step = !ALONG_K ? p.product.a.col : (CONTIGUOUS ? 1 : p.product.a.col) * element_spacing;
+  const Index a_step =
+      !ALONG_K ? p.product.a.col : (CONTIGUOUS ? 1 : p.product.a.col) * element_spacing;
   const Index b_step = (CONTIGUOUS ? 1 : ALONG_K ? strides.row : strides.col) * element_spacing;
   const Reader vector = {a, p.a, a_step};
   const Reader matrix = {b, p.b, b_step};
-  const Sums sums = ALONG_K ? sum_along_k(part, vector, matrix, strides.col) : sum_along_n(part, vector, matrix, strides.row);
-  add_up_and_store(p, place, sums, ALONG_K ? x : y, first_output, p.product.n - block_col,
-                   c + batch * p.product.c.batch + piece * p.piece_stride + block_col * p.product.c.col);
+  const Sums sums = ALONG_K ? sum_along_k(part, vector, matrix, strides.col)
+                            : sum_along_n(part, vector, matrix, strides.row);
+  add_up_and_store(
+      p, place, sums, ALONG_K ? x : y, first_output, p.product.n - block_col,
+      c + batch * p.product.c.batch + piece * p.piece_stride + block_col * p.product.c.col);
 }

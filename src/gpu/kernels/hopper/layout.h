@@ -146,8 +146,8 @@ struct Params {
   int b_bytes;
   int a_prefetched;  // Tiles of K that go to L2 ahead of the first loads.
   int b_prefetched;
-  int c_pitch;           // From one of C's contiguous lines to the next.
-  int c_alignment;       // They all start on a multiple of this many bytes.
+  int c_pitch;      // From one of C's contiguous lines to the next.
+  int c_alignment;  // They all start on a multiple of this many bytes.
 };
 
 }  // namespace tilemul::gpu::hopper

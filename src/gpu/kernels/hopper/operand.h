@@ -222,9 +222,9 @@ TM_FUNCTION auto make_loader(const Operand& operand, const Job& job) {
 }
 
 // Brings the start of a job's K into L2, a line per consumer thread, while the copy engine still
-// waits for its tensor map or for the stream's previous kernel. L2 is where that kernel's writes go,
-// so it cannot be left with stale data. The jobs that read the same lines take turns, since they
-// would queue for them.
+// waits for its tensor map or for the stream's previous kernel. L2 is where that kernel's writes
+// go, so it cannot be left with stale data. The jobs that read the same lines take turns, since
+// they would queue for them.
 template <class Operand>
 TM_FUNCTION void prefetch(const Operand& operand, const Job& job) {
   const Coordinates origin = operand.origin(job);
@@ -235,9 +235,12 @@ TM_FUNCTION void prefetch(const Operand& operand, const Job& job) {
 #pragma unroll
     for (int first = 0; first < Operand::lines; first += consumer_threads) {
       const u32 index = first + threadIdx.x;
-      const int place = origin.x + (Operand::k_major ? k_tile * block_k : index / block_k * Operand::line_length);
+      const int place =
+          origin.x + (Operand::k_major ? k_tile * block_k : index / block_k * Operand::line_length);
       const int line = origin.y + (Operand::k_major ? index : k_tile * block_k + index % block_k);
-      const bool inside = index < Operand::lines && (Operand::k_major ? line < operand.rows() : line < k && place < operand.rows());
+      const bool inside =
+          index < Operand::lines &&
+          (Operand::k_major ? line < operand.rows() : line < k && place < operand.rows());
       if (inside) prefetch_to_l2(operand.line_start(job, line) + place * sizeof(Input));
     }
   }

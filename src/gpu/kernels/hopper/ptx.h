@@ -188,7 +188,10 @@ TM_FUNCTION void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memo
 
 // A predicated store. Given an `if`, the compiler branches around it and the load that feeds it.
 TM_FUNCTION void store_word_if(bool wanted, void* to, Vector<u32, 4> word) {
-  asm volatile("{\n.reg .pred p;\nsetp.ne.u32 p, %0, 0;\n@p st.global.v4.b32 [%1], {%2, %3, %4, %5};\n}" ::"r"(u32{wanted}), "l"(to), "r"(word.at[0]), "r"(word.at[1]), "r"(word.at[2]), "r"(word.at[3]));
+  asm volatile(
+      "{\n.reg .pred p;\nsetp.ne.u32 p, %0, 0;\n@p st.global.v4.b32 [%1], {%2, %3, %4, %5};\n}" ::
+          "r"(u32{wanted}),
+      "l"(to), "r"(word.at[0]), "r"(word.at[1]), "r"(word.at[2]), "r"(word.at[3]));
 }
 
 // Stores four 8 x 8 matrices of 16-bit values. Lane 8i + r gives the address of matrix i's row r.

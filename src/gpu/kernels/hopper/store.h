@@ -183,7 +183,8 @@ class StagedStore {
 
   // For lines that start on a word. With `carries`, those that start in the middle of a sector are
   // written a word late, as `store_sectors` would.
-  static TM_FUNCTION void store_words(const Params& p, const Chunk& chunk, bool carries, bool first, bool last) {
+  static TM_FUNCTION void store_words(const Params& p, const Chunk& chunk, bool carries, bool first,
+                                      bool last) {
     // A lane's lines are an even number apart, and so start alike.
     const int first_line = chunk.lane / line_words;
     const int behind = carries ? behind_sector(chunk.line(p, first_line)) : 0;
@@ -191,10 +192,12 @@ class StagedStore {
       constexpr int step = lanes / line_words;
       Vector<u32, 4> words[lines / step];
 #pragma unroll
-      for (int i = 0; i < lines / step; ++i) words[i] = load_shared<4>(chunk.template staged<u32>(first_line + i * step) + (place >> 1));
+      for (int i = 0; i < lines / step; ++i)
+        words[i] = load_shared<4>(chunk.template staged<u32>(first_line + i * step) + (place >> 1));
       Output* to = chunk.line(p, first_line) + place;
 #pragma unroll
-      for (int i = 0; i < lines / step; ++i, to += Index{step} * p.c_pitch) store_word_if(wanted && first_line + i * step < chunk.lines(), to, words[i]);
+      for (int i = 0; i < lines / step; ++i, to += Index{step} * p.c_pitch)
+        store_word_if(wanted && first_line + i * step < chunk.lines(), to, words[i]);
     };
     const int place = chunk.lane % line_words * word_length - behind;
     store_at(place, place < chunk.run() && !(first && place < 0));
@@ -224,7 +227,8 @@ class StagedStore {
       const auto values =
           shift_bytes<2>(load_shared<4>(words), load_shared<4>(words + 4), (place & 7) * 2);
       const Range range = whole_sectors(behind);
-      store_word_if(line < chunk.lines() && place >= range.begin && place < range.end, to + place, values);
+      store_word_if(line < chunk.lines() && place >= range.begin && place < range.end, to + place,
+                    values);
     }
     if (first)
       store_elements(p, chunk, [&](int behind) {

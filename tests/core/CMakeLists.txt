@@ -1,0 +1,1 @@
+tilemul_add_test(core elements_test.cpp problem_test.cpp)

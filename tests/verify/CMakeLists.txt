@@ -1,0 +1,1 @@
+tilemul_add_test(verify trial_test.cpp)
