@@ -68,9 +68,7 @@ class CpuStopwatch final : public Stopwatch {
 class GpuStopwatch final : public Stopwatch {
  public:
   GpuStopwatch(Device device, bool lone)
-      : driver_(gpu::driver_for(device)),
-        timer_(driver_),
-        lone_(lone) {}
+      : driver_(gpu::driver_for(device)), timer_(driver_), lone_(lone) {}
 
   std::string description() const override {
     return lone_ ? "one call between two device timers, whose own cost is included; cache flushed"

@@ -17,8 +17,8 @@ class Executable {
  public:
   Executable(Driver& driver, Plan plan);
 
-  // `problem` is the one that was planned, or differs from it in its slots' addresses, in alpha, and
-  // in a beta other than 0.
+  // `problem` is the one that was planned, or differs from it in its slots' addresses, in alpha,
+  // and in a beta other than 0.
   void run(const Problem& problem, Workspace workspace, Stream stream) const;
 
  private:

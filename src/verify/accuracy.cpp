@@ -162,19 +162,25 @@ Sample choose_sample(const ConstView& c, int64_t k, int64_t budget) {
 class Judge {
  public:
   Judge(const Product& product, int64_t k)
-      : p_(product), output_(format_of(product.c.dtype)), sums_(format_of(product.a.dtype == DType::f64 ? DType::f64 : DType::f32)),
-        alpha_(k == 0 ? 0 : product.alpha), tolerance_(sum_tolerance(product, k)),
+      : p_(product),
+        output_(format_of(product.c.dtype)),
+        sums_(format_of(product.a.dtype == DType::f64 ? DType::f64 : DType::f32)),
+        alpha_(k == 0 ? 0 : product.alpha),
+        tolerance_(sum_tolerance(product, k)),
         underflow_(output_.smallest + sums_.smallest * static_cast<double>(k)) {}
 
   void add(int64_t batch, int64_t row, int64_t col, Dot exact) {
     const double product = alpha_ * exact.sum;
     const double old = p_.beta == 0 ? 0 : p_.beta * element(p_.c_before.value(), batch, row, col);
     const double expected = product + old;
-    const double before_rounding = std::abs(alpha_) * exact.scale * tolerance_ + 4 * sums_.unit * (std::abs(product) + std::abs(old));
-    const double bound = before_rounding + output_.unit * (std::abs(expected) + before_rounding) + underflow_;
+    const double before_rounding = std::abs(alpha_) * exact.scale * tolerance_ +
+                                   4 * sums_.unit * (std::abs(product) + std::abs(old));
+    const double bound =
+        before_rounding + output_.unit * (std::abs(expected) + before_rounding) + underflow_;
     const double value = element(p_.c, batch, row, col);
     if (accuracy_.passed() && !acceptable(value, expected, bound, output_)) {
-      accuracy_.failure = concat("c[", batch, "][", row, "][", col, "] is ", value, " but should be ", expected, " within ", bound);
+      accuracy_.failure = concat("c[", batch, "][", row, "][", col, "] is ", value,
+                                 " but should be ", expected, " within ", bound);
     }
     if (!std::isfinite(expected)) return;
     accuracy_.largest_error = std::max(accuracy_.largest_error, std::abs(value - expected));
@@ -183,7 +189,8 @@ class Judge {
   }
 
   Accuracy verdict() {
-    if (error_squares_ != 0) accuracy_.relative_error = std::sqrt(error_squares_ / expected_squares_);
+    if (error_squares_ != 0)
+      accuracy_.relative_error = std::sqrt(error_squares_ / expected_squares_);
     return accuracy_;
   }
 
@@ -213,11 +220,13 @@ Accuracy measure_accuracy(const Product& p, int64_t budget) {
     const std::vector<double> a = gather(p.a, batch, rows, k);
     const std::vector<double> b = gather(p.b.transposed(), batch, cols, k);
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      for (std::size_t j = 0; j < cols.size(); ++j) judge.add(batch, rows[i], cols[j], dot(a.data() + i * k, b.data() + j * k, k));
+      for (std::size_t j = 0; j < cols.size(); ++j)
+        judge.add(batch, rows[i], cols[j], dot(a.data() + i * k, b.data() + j * k, k));
     }
   }
   Accuracy accuracy = judge.verdict();
-  const bool sampled = sample.batches < p.c.batch || sample.rows < p.c.rows || sample.cols < p.c.cols;
+  const bool sampled =
+      sample.batches < p.c.batch || sample.rows < p.c.rows || sample.cols < p.c.cols;
   if (sampled && accuracy.passed()) accuracy.failure = find_nan(p.c);
   return accuracy;
 }

@@ -1,0 +1,37 @@
+"""`tilemul compile` and `tilemul tune`."""
+
+import os
+
+import pytest
+from program import as_json, refusal, tilemul
+from workbench import need
+
+
+def with_cache(folder):
+    return {**os.environ, "TILEMUL_CACHE_DIR": str(folder)}
+
+
+def test_compile_fills_a_folder_once(tmp_path):
+    command = ["compile", "--arch", "sm_90", "--dtype", "f16", "-o", tmp_path, "1x64x64", "64x64x64"]
+    if "NVRTC is missing" in tilemul("info").stdout:
+        need(False, "NVRTC")
+    assert "2 compiled, 0 already there" in tilemul(*command).stdout
+    assert len(list(tmp_path.glob("*.kernel"))) == 2
+    assert "0 compiled, 2 already there" in tilemul(*command).stdout
+
+
+def test_compile_lists_the_architectures(tmp_path):
+    assert "sm_90" in refusal("compile", "--arch", "sm_1", "-o", tmp_path)
+
+
+def test_tune_refuses_the_cpu():
+    assert "tune on a GPU" in refusal("tune", "--device", "cpu", "8x8x8")
+
+
+def test_a_later_process_uses_the_tuned_kernel(tmp_path):
+    if len(as_json("info")["devices"]) < 2:
+        pytest.skip("this machine has no GPU")
+    case = ["16x4096x4096", "--dtype", "f16", "--layout", "NT"]
+    tuned = as_json("tune", *case, "--candidates", 8, env=with_cache(tmp_path))["rows"][0]
+    timed = tilemul("bench", *case, "--against", "none", env=with_cache(tmp_path))
+    assert tuned["kernel"] in timed.stdout.split()

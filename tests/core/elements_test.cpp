@@ -14,8 +14,11 @@ template <class Narrow>
 void expect_nearest_even(std::uint16_t infinity) {
   for (std::uint16_t bits = 0; bits < infinity; ++bits) {
     const double value = static_cast<float>(Narrow{bits});
-    const double below = static_cast<float>(Narrow{static_cast<std::uint16_t>(bits == 0 ? 0 : bits - 1)});
-    const double above = bits + 1 < infinity ? static_cast<float>(Narrow{static_cast<std::uint16_t>(bits + 1)}) : 2 * value - below;
+    const double below =
+        static_cast<float>(Narrow{static_cast<std::uint16_t>(bits == 0 ? 0 : bits - 1)});
+    const double above = bits + 1 < infinity
+                             ? static_cast<float>(Narrow{static_cast<std::uint16_t>(bits + 1)})
+                             : 2 * value - below;
     const double halfway = (value + above) / 2;
     ASSERT_EQ(Narrow::from(value).bits, bits);
     ASSERT_EQ(Narrow::from(-value).bits, bits | 0x8000);
@@ -41,7 +44,8 @@ TEST(Names, GoBothWays) {
   EXPECT_EQ(to_string(parse_dtype("e4m3")), "e4m3");
   EXPECT_EQ(parse_device("cuda"), Device::cuda(0));
   EXPECT_EQ(to_string(parse_device("hip:3")), "hip:3");
-  for (const char* bad : {"gpu", "cuda:", "cuda:-1", "cuda:1x", "cpu:1", ""}) EXPECT_THROW(parse_device(bad), Error) << bad;
+  for (const char* bad : {"gpu", "cuda:", "cuda:-1", "cuda:1x", "cpu:1", ""})
+    EXPECT_THROW(parse_device(bad), Error) << bad;
 }
 
 }  // namespace

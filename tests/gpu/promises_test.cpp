@@ -26,7 +26,9 @@ TEST_F(Promises, NothingToSum) {
 }
 
 TEST_F(Promises, OnePlanServesEveryAlphaAndBeta) {
-  for (verify::Case test : {verify::Case{.m = 136, .n = 136, .k = 136}, {.m = 1, .n = 64, .k = 20000}, {.m = 64, .n = 64, .k = 30000}}) {
+  for (verify::Case test : {verify::Case{.m = 136, .n = 136, .k = 136},
+                            {.m = 1, .n = 64, .k = 20000},
+                            {.m = 64, .n = 64, .k = 30000}}) {
     test.input = DType::f16;
     for (const double scale : {1.0, 0.25, -3.0}) {
       test.options = {.alpha = scale, .beta = 2 / scale};

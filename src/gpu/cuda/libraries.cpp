@@ -22,7 +22,8 @@ std::filesystem::path own_folder() {
   if (dladdr(reinterpret_cast<void*>(&own_folder), &info) == 0) return {};
   std::error_code ignored;
   const std::filesystem::path file = info.dli_fname;  // For a program, only its `argv[0]`.
-  return std::filesystem::canonical(file.has_parent_path() ? file : "/proc/self/exe", ignored).parent_path();
+  return std::filesystem::canonical(file.has_parent_path() ? file : "/proc/self/exe", ignored)
+      .parent_path();
 }
 
 // Shell patterns for the folders to search, in order.

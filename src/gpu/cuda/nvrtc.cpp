@@ -53,7 +53,8 @@ class Nvrtc final : public Compiler {
     // Only the "a" target has `wgmma`. Without contraction, every kernel's epilogue rounds alike.
     const std::string arch =
         concat("--gpu-architecture=", target.arch, target.sm() == 90 ? "a" : "");
-    const std::vector<const char*> options{arch.c_str(), "--std=c++17", "--fmad=false", "--device-as-default-execution-space",
+    const std::vector<const char*> options{arch.c_str(), "--std=c++17", "--fmad=false",
+                                           "--device-as-default-execution-space",
                                            "--ptxas-options=-v"};
     if (status == 0) status = compile_(program, static_cast<int>(options.size()), options.data());
     Compiled result{.binary = "", .log = fetch(program, log_size_, get_log_)};

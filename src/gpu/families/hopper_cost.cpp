@@ -43,8 +43,8 @@ class Model {
     const double coupling = 1 + costs_.hopper_team_slowdown * std::log2(s_.team_size());
     const double chip = pipelined(unit * crowding * coupling, l2());
     const double settled = steps_ * rounds / (steps_ * rounds + costs_.hopper_settling_steps);
-    return launch(spare_room > 0) +
-           settled * pipelined(chip, memory()) + (1 - settled) * overlapped(chip, memory()) + store() +
+    return launch(spare_room > 0) + settled * pipelined(chip, memory()) +
+           (1 - settled) * overlapped(chip, memory()) + store() +
            costs_.partial_sectors_per_million_in_a_wave * partial_sectors() / rounds + repack() +
            (s_.through_pieces ? Pieces(p_, s_.config.splits).predicted_us(costs_) : 0);
   }
@@ -52,7 +52,9 @@ class Model {
  private:
   double launch(bool starts_early) const {
     const double fill = std::min(1.0, jobs_ / device_.compute_units);
-    const double cold = costs_.hopper_cold_start + (s_.config.cluster > 1 ? costs_.hopper_cold_cluster * fill * fill * fill : 0);
+    const double cold =
+        costs_.hopper_cold_start +
+        (s_.config.cluster > 1 ? costs_.hopper_cold_cluster * fill * fill * fill : 0);
     return costs_.hopper_launch + (starts_early ? 0 : cold) +
            costs_.hopper_per_team_doubling * std::log2(s_.team_size()) +
            costs_.hopper_per_reader * real(std::min<std::int64_t>(std::max(s_.units_m, s_.units_n),

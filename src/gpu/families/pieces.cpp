@@ -27,7 +27,7 @@ Problem Pieces::first_pass(Pointer workspace) const {
 
 void Pieces::add_second_pass(Pointer workspace, Plan& plan) const {
   plan.steps.back().launch.takes_scalars = false;  // The first pass only sums.
-  constexpr int outputs = 32;  // A line of f32.
+  constexpr int outputs = 32;                      // A line of f32.
   constexpr int groups = 8;
   Problem p = problem_;
   p.a = first_pass(workspace).c;

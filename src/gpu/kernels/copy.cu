@@ -1,9 +1,9 @@
 // Copies one or two batches of matrices between any layouts. With SPLITS, it writes each f32 as
 // three planes of bf16.
 //
-// A thread takes DEPTH pieces of 16 bytes from the target's rows. With PADDED, those rows are contiguous,
-// aligned and padded to whole pieces. Other constants: ELEMENT, THREADS, RESIDENT_BLOCKS,
-// FIRST_ACCESS and SECOND_ACCESS.
+// A thread takes DEPTH pieces of 16 bytes from the target's rows. With PADDED, those rows are
+// contiguous, aligned and padded to whole pieces. Other constants: ELEMENT, THREADS,
+// RESIDENT_BLOCKS, FIRST_ACCESS and SECOND_ACCESS.
 #include "dialect.h"
 #include "divide.h"
 #include "line_reader.h"
@@ -22,7 +22,8 @@ using Target = bf16;
 TM_CONSTANT f32 smallest_split = 0x1p-60f;
 TM_CONSTANT f32 largest_split = 0x1p48f;
 
-TM_FUNCTION void store(TM_LOCAL const CopyJob& job, TM_GLOBAL Target* to, Vector<f32, width> values, int /*count*/) {
+TM_FUNCTION void store(TM_LOCAL const CopyJob& job, TM_GLOBAL Target* to, Vector<f32, width> values,
+                       int /*count*/) {
   Vector<bf16, width> planes[3];
   TM_UNROLL
   for (int i = 0; i < width; ++i) {
@@ -36,12 +37,14 @@ TM_FUNCTION void store(TM_LOCAL const CopyJob& job, TM_GLOBAL Target* to, Vector
     }
   }
   TM_UNROLL
-  for (int plane = 0; plane < 3; ++plane) store_global(to + plane * job.plane_stride, planes[plane]);
+  for (int plane = 0; plane < 3; ++plane)
+    store_global(to + plane * job.plane_stride, planes[plane]);
 }
 #else
 using Target = Element;
 
-TM_FUNCTION void store(TM_LOCAL const CopyJob& job, TM_GLOBAL Target* to, Vector<Element, width> values, int count) {
+TM_FUNCTION void store(TM_LOCAL const CopyJob& job, TM_GLOBAL Target* to,
+                       Vector<Element, width> values, int count) {
   if (PADDED) store_global(to, values);
   TM_UNROLL
   for (int i = 0; i < width; ++i) {
@@ -51,7 +54,8 @@ TM_FUNCTION void store(TM_LOCAL const CopyJob& job, TM_GLOBAL Target* to, Vector
 #endif
 
 template <Access access>
-TM_FUNCTION void copy_block(const CopyJob job, u32 block, u32 t, bool early, TM_GLOBAL const Element* from, TM_GLOBAL Target* to) {
+TM_FUNCTION void copy_block(const CopyJob job, u32 block, u32 t, bool early,
+                            TM_GLOBAL const Element* from, TM_GLOBAL Target* to) {
   // Neighbouring threads read neighbouring addresses. When gathering, which is mostly transposing,
   // a warp takes 8 rows by 4 pieces, and so both reads and writes whole sectors.
   constexpr bool gathers = access == Access::elements;
@@ -97,13 +101,16 @@ TM_FUNCTION void copy_block(const CopyJob job, u32 block, u32 t, bool early, TM_
 using namespace tilemul::gpu;
 using namespace tilemul::gpu::copy;
 
-TM_KERNEL(tilemul_copy, THREADS, RESIDENT_BLOCKS, TM_BUFFER(0, const Element, first_from), TM_BUFFER(1, Target, first_to),
-          TM_BUFFER(2, const Element, second_from), TM_BUFFER(3, Target, second_to), TM_PARAMS(4, CopyParams, params)) {
+TM_KERNEL(tilemul_copy, THREADS, RESIDENT_BLOCKS, TM_BUFFER(0, const Element, first_from),
+          TM_BUFFER(1, Target, first_to), TM_BUFFER(2, const Element, second_from),
+          TM_BUFFER(3, Target, second_to), TM_PARAMS(4, CopyParams, params)) {
   const Place place = TM_PLACE;
   const bool early = place.block_x < params.first_wave;
   if (place.block_x < params.first.blocks) {
-    copy_block<Access::FIRST_ACCESS>(params.first, place.block_x, place.thread_index, early, first_from, first_to);
+    copy_block<Access::FIRST_ACCESS>(params.first, place.block_x, place.thread_index, early,
+                                     first_from, first_to);
   } else {
-    copy_block<Access::SECOND_ACCESS>(params.second, place.block_x - params.first.blocks, place.thread_index, early, second_from, second_to);
+    copy_block<Access::SECOND_ACCESS>(params.second, place.block_x - params.first.blocks,
+                                      place.thread_index, early, second_from, second_to);
   }
 }

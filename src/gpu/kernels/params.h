@@ -62,7 +62,8 @@ struct GemvParams {
   unsigned first_wave;  // Blocks that may start while the previous kernel still runs.
 };
 
-// C = alpha * (the sum of the pieces) + beta * C. The pieces have the place of A, and k counts them.
+// C = alpha * (the sum of the pieces) + beta * C. The pieces have the place of A, and k counts
+// them.
 struct ReduceParams {
   ProductParams product;
   Index piece_stride;
@@ -78,10 +79,10 @@ struct CopyJob {
   Strides to;
   Span source;
   Index plane_stride;  // Of the target, where values are split.
-  Divisor blocks_x;  // Along a row.
+  Divisor blocks_x;    // Along a row.
   Divisor blocks_y;
   unsigned blocks;
-  int width_log2;      // Of a block, in threads.
+  int width_log2;  // Of a block, in threads.
 };
 
 struct CopyParams {

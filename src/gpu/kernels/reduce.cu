@@ -9,8 +9,8 @@
 
 using namespace tilemul::gpu;
 
-TM_KERNEL(tilemul_reduce, OUTPUTS* GROUPS, 1, TM_BUFFER(0, const SUM, pieces), TM_BUFFER(1, OUTPUT, c),
-          TM_PARAMS(2, ReduceParams, params)) {
+TM_KERNEL(tilemul_reduce, OUTPUTS* GROUPS, 1, TM_BUFFER(0, const SUM, pieces),
+          TM_BUFFER(1, OUTPUT, c), TM_PARAMS(2, ReduceParams, params)) {
   const Place place = TM_PLACE;
   allow_next_kernel();
   const ProductParams p = params.product;
@@ -41,6 +41,7 @@ TM_KERNEL(tilemul_reduce, OUTPUTS* GROUPS, 1, TM_BUFFER(0, const SUM, pieces), T
   barrier();  // Every group's sum is in.
   if (group != 0 || col >= p.n) return;
   TM_UNROLL
-  for (int other = 1; other < GROUPS; ++other) sum += partials[other * OUTPUTS + place.thread_index];
+  for (int other = 1; other < GROUPS; ++other)
+    sum += partials[other * OUTPUTS + place.thread_index];
   Epilogue<SUM, OUTPUT>(p).store(c + batch * p.c.batch + row * p.c.row + col * p.c.col, sum);
 }

@@ -20,7 +20,8 @@ TM_FUNCTION Vector<u32, 4> shift_bytes(Vector<u32, 4> low, Vector<u32, 4> high, 
   Vector<u32, 4> shifted;
   TM_UNROLL
   for (int i = 0; i < 4; ++i) {
-    shifted.at[i] = unit == 2 ? u32((u64(parts[i + 1]) << 32 | parts[i]) >> (shift & 2) * 8) : parts[i];
+    shifted.at[i] =
+        unit == 2 ? u32((u64(parts[i + 1]) << 32 | parts[i]) >> (shift & 2) * 8) : parts[i];
   }
   return shifted;
 }
