@@ -66,7 +66,7 @@ test-macos:
 	scripts/link-macos
 
 # Not the emulator, whose fibers switch stacks behind a sanitizer's back.
-TESTS ?= api cpu mma peak threads
+TESTS ?= api core cpu mma peak threads
 test-asan: SANITIZERS = address,undefined
 test-tsan: SANITIZERS = thread
 test-asan test-tsan: test-%:

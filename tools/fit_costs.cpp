@@ -177,24 +177,29 @@ void rewrite(const char* path, const Constants& constants) {
   std::size_t position = text.find("struct Costs {");
   if (position == std::string::npos) refuse(path, " is not costs.hpp");
   for (const double constant : constants) {
-    position = text.find(" = ", text.find("\n  double ", position)) + 3;
+    position = text.find(" = ", text.find("\n  double ", position));
+    if (position == std::string::npos) refuse(path, " has a constant that is not on one line");
+    position += 3;
     text.replace(position, text.find(';', position) - position,
                  concat(std::setprecision(3), constant));
   }
   replace_file(path, {text});
 }
 
+void fit(const char* times, const char* header) {
+  const std::vector<Product> products = read_times(times);
+  auto constants = std::bit_cast<Constants>(Costs{});
+  for (int iteration = 0; iteration < 12; ++iteration) constants = improve(products, constants);
+  report(products, constants);
+  rewrite(header, constants);
+}
+
 }  // namespace
 }  // namespace tilemul::gpu
 
 int main(int argc, char** argv) try {
-  using namespace tilemul::gpu;
   if (argc != 3) tilemul::refuse("usage: fit_costs TIMES.txt src/gpu/families/costs.hpp");
-  const std::vector<Product> products = read_times(argv[1]);
-  auto constants = std::bit_cast<Constants>(Costs{});
-  for (int iteration = 0; iteration < 12; ++iteration) constants = improve(products, constants);
-  report(products, constants);
-  rewrite(argv[2], constants);
+  tilemul::gpu::fit(argv[1], argv[2]);
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 2;

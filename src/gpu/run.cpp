@@ -97,7 +97,7 @@ ThreadState& thread_state() {
     ~Owner() { delete std::exchange(state, nullptr); }
   } owner;
   if (state == nullptr) state = new ThreadState;
-  return *state;
+  return *state;  // NOLINT(clang-analyzer-cplusplus.NewDelete): `owner` lives as long as the thread
 }
 
 void set_scalars(const Problem& problem, std::vector<std::byte>& params) {

@@ -1,20 +1,18 @@
 """`tilemul compile` and `tilemul tune`."""
 
-import os
-
 import pytest
 from program import as_json, refusal, tilemul
 from workbench import need
 
 
 def with_cache(folder):
-    return {**os.environ, "TILEMUL_CACHE_DIR": str(folder)}
+    return {"TILEMUL_CACHE_DIR": str(folder)}
 
 
 def test_compile_fills_a_folder_once(tmp_path):
-    command = ["compile", "--arch", "sm_90", "--dtype", "f16", "-o", tmp_path, "1x64x64", "64x64x64"]
-    if "NVRTC is missing" in tilemul("info").stdout:
-        need(False, "NVRTC")
+    shapes = ["1x64x64", "64x64x64", "--dtype", "f16"]
+    command = ["compile", "--arch", "sm_90", "-o", tmp_path, *shapes]
+    need("NVRTC is missing" not in tilemul("info").stdout, "NVRTC")
     assert "2 compiled, 0 already there" in tilemul(*command).stdout
     assert len(list(tmp_path.glob("*.kernel"))) == 2
     assert "0 compiled, 2 already there" in tilemul(*command).stdout

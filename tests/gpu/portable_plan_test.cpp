@@ -142,9 +142,7 @@ class OtherCompilers : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
     std::filesystem::create_directories(folder_);
-    if (contains(output_of("", "clang-22 --version && ld.lld-22 --version && echo found"),
-                 "found\n"))
-      return;
+    if (!output_of("", "clang-22 --version && ld.lld-22 --version").starts_with("FAILED")) return;
     ASSERT_EQ(std::getenv("TILEMUL_TEST_REQUIRE_TOOLS"), nullptr) << "needs clang-22 and lld-22";
     GTEST_SKIP() << "needs clang-22 and lld-22";
   }

@@ -48,33 +48,42 @@ void propose_splits(const Problem& p, const Reading& reading, Config config,
   }
 }
 
+// Appends the configurations of a block of threads with that shape.
+void propose_block(const Problem& p, const Reading& reading, int threads, int threads_x,
+                   const Description& device, std::vector<Candidate>& out) {
+  const auto add = [&](int block_n, int block_k, int depth) {
+    const Config config{.family = Kernel::gemv,
+                        .tile = {1, block_n, block_k, threads / device.lanes},
+                        .stages = depth,
+                        .realigned = reading.access == Access::shifted ? 1 : 0};
+    propose_splits(p, reading, config, device, out);
+  };
+  const int run = threads_x * reading.width;
+  const int threads_y = threads / threads_x;
+  const int loads = reading.loads();
+  if (reading.along_k) {
+    add(threads_y, run, loads / 2);
+    add(threads_y * 2, run, loads / 4);
+    return;
+  }
+  add(run, threads_y, loads / 2);
+  // A compute unit would hold one such block, and idle while that adds up.
+  if (threads < 512 || reading.access == Access::aligned) add(run, threads_y, loads);
+}
+
 void propose_reading(const Problem& p, bool shifts, const Description& device,
                      std::vector<Candidate>& out) {
   const Reading reading(p, shifts);
   if (shifts != (reading.access == Access::shifted)) return;
-  const auto add = [&](int threads, int block_n, int block_k, int depth) {
-    const Config config{.family = Kernel::gemv,
-                        .tile = {1, block_n, block_k, threads / device.lanes},
-                        .stages = depth,
-                        .realigned = shifts ? 1 : 0};
-    propose_splits(p, reading, config, device, out);
-  };
-  const int loads = reading.loads();
   const int narrowest = reading.access == Access::elements ? 16 : reading.along_k ? 8 : 4;
+  const int64_t line_length = reading.along_k ? p.k : p.n;
   for (const int threads : {128, 256, 512}) {
-    for (int threads_x = narrowest; threads_x <= (reading.along_k ? threads : 128);
-         threads_x *= 2) {
-      const int run = threads_x * reading.width;
-      const int threads_y = threads / threads_x;
-      if (threads_x > std::max(narrowest, 8) && run >= 2 * (reading.along_k ? p.k : p.n)) break;
-      if (reading.along_k) {
-        add(threads, threads_y, run, loads / 2);
-        add(threads, threads_y * 2, run, loads / 4);
-      } else {
-        add(threads, run, threads_y, loads / 2);
-        // A compute unit would hold one such block, and idle while that adds up.
-        if (threads < 512 || reading.access == Access::aligned) add(threads, run, threads_y, loads);
-      }
+    const int widest = reading.along_k ? threads : 128;
+    for (int threads_x = narrowest; threads_x <= widest; threads_x *= 2) {
+      if (threads_x > std::max(narrowest, 8) &&
+          int64_t{threads_x} * reading.width >= 2 * line_length)
+        break;
+      propose_block(p, reading, threads, threads_x, device, out);
     }
   }
 }

@@ -79,8 +79,10 @@ class Proposer {
   // others, a team costs more to start and to end than it saves, unless it runs for long.
   bool teams_may_pay(const Setup& whole) const {
     constexpr int64_t long_run = 64;  // Tiles of K.
+    const int64_t tile_step = whole.b.k_major ? 0 : whole.config.tile.n;
     const bool crossing =
-        (whole.a.pitch | whole.b.pitch) * whole.shape.a.element_bytes % k_tile_bytes != 0;
+        (whole.a.pitch | whole.b.pitch | tile_step) * whole.shape.a.element_bytes % k_tile_bytes !=
+        0;
     return !whole.shape.realigns() &&
            (crossing || whole.k_tiles * ceil_div(whole.units, device_.compute_units) >= long_run);
   }

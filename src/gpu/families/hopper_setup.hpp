@@ -41,7 +41,7 @@ struct Source {
 };
 
 struct Setup {
-  Setup(const Task& task, const Description& device, const Config& config);
+  Setup(const Task& task, const Description& device, const Config& chosen);
 
   Config config;
   Method method;
