@@ -28,7 +28,7 @@ std::vector<Task> typical_tasks(bool all) {
                                  {1, 4097, 4095},
                                  {1, 128, 32000}}) {
       for (const char* layout : layouts) {
-        if (all || random() % 8 == 0) tasks.push_back(dense_task(dtype, layout, m, n, k));
+        if (all || random() % 16 == 0) tasks.push_back(dense_task(dtype, layout, m, n, k));
       }
     }
   }

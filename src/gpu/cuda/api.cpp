@@ -31,6 +31,7 @@ Api bind_api(const SharedLibrary& library) {
   library.bind(api.device_memory, "cuDeviceTotalMem_v2");
   library.bind(api.device_attribute, "cuDeviceGetAttribute");
   library.bind(api.primary_context_retain, "cuDevicePrimaryCtxRetain");
+  library.bind(api.context_current, "cuCtxGetCurrent");
   library.bind(api.context_device, "cuCtxGetDevice");
   library.bind(api.context_push, "cuCtxPushCurrent_v2");
   library.bind(api.context_pop, "cuCtxPopCurrent_v2");

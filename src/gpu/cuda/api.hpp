@@ -66,6 +66,7 @@ struct Api {
   Status (*device_memory)(std::size_t*, int);
   Status (*device_attribute)(int*, Attribute, int);
   Status (*primary_context_retain)(Handle*, int);
+  Status (*context_current)(Handle*);
   Status (*context_device)(int*);
   Status (*context_push)(Handle);
   Status (*context_pop)(Handle*);

@@ -33,8 +33,10 @@ Handle primary_context(int device) {
 class ContextScope {
  public:
   explicit ContextScope(int device) {
+    Handle context = nullptr;
     int current = -1;
-    if (api().context_device(&current) == 0 && current == device) return;
+    api().context_current(&context);  // Without one, the next call is an error that tools report.
+    if (context != nullptr && api().context_device(&current) == 0 && current == device) return;
     check(api().context_push(primary_context(device)), "enter the device's context");
     pushed_ = true;
   }
