@@ -48,12 +48,25 @@ void lay_out_repacked(Source& source, int64_t k, Method method, int line_alignme
   source.repacked_bytes = round_up(lines * source.pitch * element_bytes, Plan::piece_alignment);
 }
 
-// The height of the team that loads the least, and has few blocks without a tile.
-int team_height(int size, const Tile& tile, int64_t tiles_m, int64_t tiles_n) {
+// The time that the copy engine takes over a line, roughly: more if it crosses cache lines, and
+// more again if it starts inside a sector.
+int line_weight(const Source& source, int element_bytes) {
+  const int64_t pitch_bytes = source.route == Route::direct ? source.pitch * element_bytes : 0;
+  return pitch_bytes % sector_bytes != 0 ? 3 : pitch_bytes % k_tile_bytes != 0 ? 2 : 1;
+}
+
+// The height of the team whose waves load the least.
+int team_height(const Setup& setup, const Description& device, int64_t tiles_m, int64_t tiles_n) {
+  const int size = setup.config.cluster;
+  const Tile& tile = setup.config.tile;
+  const int a_load = tile.m * line_weight(setup.a, setup.shape.a.element_bytes);
+  const int b_load = tile.n * line_weight(setup.b, setup.shape.b.element_bytes);
   const auto cost = [&](int height) {
     const int width = size / height;
-    return ceil_div(tiles_m, height) * ceil_div(tiles_n, width) *
-           (tile.m / width + tile.n / height + tile.m + tile.n);
+    const int64_t blocks =
+        setup.problem.batch * ceil_div(tiles_m, height) * ceil_div(tiles_n, width) * size;
+    const int64_t waves = ceil_div(blocks, usable_units(device, size));
+    return std::pair{waves * (a_load / width + b_load / height + tile.m + tile.n), blocks};
   };
   // On a tie it shares the larger operand, whose loads are the ones that miss L2.
   const bool a_is_larger = tiles_m * tile.m > tiles_n * tile.n;
@@ -110,7 +123,7 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
   const int64_t tiles_m = ceil_div(problem.m, config.tile.m);
   const int64_t tiles_n = ceil_div(problem.n, config.tile.n);
   if (config.splits == 1) {
-    team_m = team_height(config.cluster, config.tile, tiles_m, tiles_n);
+    team_m = team_height(*this, device, tiles_m, tiles_n);
     team_n = config.cluster / team_m;
   }
   units_m = ceil_div(tiles_m, team_m);
