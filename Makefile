@@ -67,7 +67,7 @@ test-macos:
 
 # Not the emulator, whose fibers switch stacks behind a sanitizer's back.
 TESTS ?= api core cpu mma peak threads
-test-asan test-tsan: export GTEST_FILTER = -*Emulated*:Lower.*:Rewrite.TranslatedShaders*
+test-asan test-tsan: export GTEST_FILTER = -*Emulat*:Lower.*:Rewrite.TranslatedShaders*
 test-asan: SANITIZERS = address,undefined
 test-tsan: SANITIZERS = thread
 test-asan test-tsan: test-%:
