@@ -7,6 +7,7 @@
 
 #include "tilemul/device.hpp"
 #include "tilemul/export.h"
+#include "tilemul/view.hpp"
 
 namespace tilemul {
 
@@ -25,10 +26,21 @@ enum class Kernel {
   hopper,     ///< The `wgmma` and TMA kernel, for sm_90.
 };
 
+/// What is applied to each element of the result, before it is rounded.
+enum class Activation {
+  none,
+  relu,       ///< max(x, 0), which keeps a NaN.
+  gelu,       ///< x (1 + erf(x / sqrt 2)) / 2.
+  gelu_tanh,  ///< x (1 + tanh(sqrt(2 / pi) (x + 0.044715 x^3))) / 2.
+  silu,       ///< x / (1 + exp(-x)).
+};
+
 TILEMUL_API std::string_view to_string(Precision precision);
 TILEMUL_API std::string_view to_string(Kernel kernel);
+TILEMUL_API std::string_view to_string(Activation activation);
 TILEMUL_API Precision parse_precision(std::string_view name);
 TILEMUL_API Kernel parse_kernel(std::string_view name);
+TILEMUL_API Activation parse_activation(std::string_view name);
 
 /// What one GPU thread block computes in a step, and with how many warps.
 struct Tile {
@@ -47,8 +59,12 @@ struct Workspace {
 
 /// Set fields by name, as in `{.alpha = 2, .threads = 1}`: releases may add fields between these.
 struct Options {
-  double alpha = 1;  ///< With 0, A and B are not read.
-  double beta = 0;   ///< With 0, C is not read.
+  double alpha = 1;                 ///< With 0, A and B are not read.
+  double beta = 0;                  ///< With 0, C is not read.
+  std::optional<ConstView> bias{};  ///< 1 x n, of C's type or f32: added to each row.
+  Activation activation = Activation::none;
+  std::optional<ConstView> scale_a{};  ///< f32: 1 x 1, or m x 1 for each row of A.
+  std::optional<ConstView> scale_b{};  ///< f32: 1 x 1, or 1 x n for each column of B.
   Precision precision = Precision::full;
   bool batch_invariant = false;       ///< A row's bits do not depend on the call's other rows.
   std::optional<Tile> tile{};         ///< Forces the portable GPU kernel with this tile.

@@ -14,16 +14,31 @@
 #include "tilemul/error.hpp"
 #include "tilemul/export.h"
 #include "tilemul/options.hpp"
+#include "tilemul/packed.hpp"
 #include "tilemul/view.hpp"
 
 namespace tilemul {
 
-/// `c = alpha * a * b + beta * c`, on the device that holds the operands.
+/// `c = activation(alpha * (scale_a * a) * (scale_b * b) + beta * c + bias)`, on the device that
+/// holds the operands. `c` may overlap an input, but not itself.
 ///
-/// `a` and `b` have one type: f64, f32, f16 or bf16. `c` has that type, or f32 for the last two.
-/// `c` may overlap an input, but not itself.
+///     a and b         c
+///     f64, f32        the same
+///     f16, bf16       the same, or f32
+///     e4m3, e5m2      f32, f16 or bf16; a and b may differ
+///     i8              f32, f16 or bf16; or i32, exactly, with alpha 1, beta 0 or 1 and nothing
+///     else
 TILEMUL_API void matmul(const ConstView& a, const ConstView& b, const View& c,
                         const Options& options = {});
+
+/// A product for each of the `b.batch` groups of `a`'s rows, as in a mixture of experts.
+///
+/// `offsets` is i32, 1 x `b.batch`, on the operands' device: the rows of group g end at
+/// `offsets[g]`, and are multiplied by matrix g of `b`. A GPU call never reads them on the host. An
+/// offset counts as no less than the one before it, and no more than `a.rows`. The rows after the
+/// last group have a product of zero.
+TILEMUL_API void grouped_matmul(const ConstView& a, const ConstView& b, const ConstView& offsets,
+                                const View& c, const Options& options = {});
 
 /// The `Options::workspace` with which this call allocates nothing.
 TILEMUL_API std::size_t workspace_size(const ConstView& a, const ConstView& b, const ConstView& c,

@@ -10,6 +10,14 @@
 
 namespace tilemul {
 
+/// Marks a view of weights that `pack` has quantised. Such a view has no strides, and serves as
+/// `b`.
+struct Quantization {
+  std::int16_t bits = 0;   ///< 4 or 8; 0 in any other view.
+  std::int16_t group = 0;  ///< The rows, 32, 64 or 128, over which a column keeps its scale.
+  friend constexpr bool operator==(const Quantization&, const Quantization&) = default;
+};
+
 /// Element (i, r, c) lies `i * batch_stride + r * row_stride + c * col_stride` elements after
 /// `data + byte_offset`. Strides may be negative, and zero in an input.
 template <class Void>
@@ -24,6 +32,7 @@ struct BasicView {
   std::int64_t col_stride = 1;
   std::int64_t batch = 1;  ///< An input with a batch of 1 serves every matrix of the output.
   std::int64_t batch_stride = 0;
+  Quantization quantization{};
 
   /// The same elements with rows and columns exchanged.
   constexpr BasicView transposed() const {
@@ -55,8 +64,8 @@ struct BasicView {
   template <class Const,
             std::enable_if_t<std::is_same_v<Const, const void> && !std::is_const_v<Void>, int> = 0>
   constexpr operator BasicView<Const>() const {  // NOLINT(google-explicit-constructor)
-    return {dtype, device,     data,       byte_offset, rows,
-            cols,  row_stride, col_stride, batch,       batch_stride};
+    return {dtype,      device,     data,  byte_offset,  rows,        cols,
+            row_stride, col_stride, batch, batch_stride, quantization};
   }
 };
 

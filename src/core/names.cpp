@@ -22,6 +22,7 @@ constexpr Names<8> numpy_names{"float64",       "float32",     "float16", "bfloa
 constexpr Names<4> backend_names{"cpu", "cuda", "hip", "metal"};
 constexpr Names<3> precision_names{"full", "fma", "tf32"};
 constexpr Names<4> kernel_names{"auto", "portable", "gemv", "hopper"};
+constexpr Names<5> activation_names{"none", "relu", "gelu", "gelu_tanh", "silu"};
 
 template <class Enum, std::size_t count>
 std::string_view name_of(Enum value, const Names<count>& names) {
@@ -51,6 +52,7 @@ Enum parse(std::string_view name, const Names<count>& names, const char* what, E
 std::string_view to_string(DType dtype) { return name_of(dtype, dtype_names); }
 std::string_view to_string(Precision precision) { return name_of(precision, precision_names); }
 std::string_view to_string(Kernel kernel) { return name_of(kernel, kernel_names); }
+std::string_view to_string(Activation activation) { return name_of(activation, activation_names); }
 
 std::string to_string(Device device) {
   std::string name(name_of(device.backend, backend_names));
@@ -69,6 +71,10 @@ Precision parse_precision(std::string_view name) {
 
 Kernel parse_kernel(std::string_view name) {
   return parse<Kernel>(name, kernel_names, "kernel", ErrorCode::invalid_argument);
+}
+
+Activation parse_activation(std::string_view name) {
+  return parse<Activation>(name, activation_names, "activation", ErrorCode::invalid_argument);
 }
 
 Device parse_device(std::string_view name) {
