@@ -98,7 +98,12 @@ template <class T>
       a.row_stride | a.col_stride | b.row_stride | b.col_stride | c.row_stride | c.col_stride;
   const std::int64_t shapes = (a.rows ^ c.rows) | (a.cols ^ b.rows) | (b.cols ^ c.cols);
   const std::int64_t batches = (a.batch - 1) | (b.batch - 1) | (c.batch - 1);
-  if ((strides >> stride_bits | shapes | batches | away(a) | away(b) | away(c)) != 0) [[unlikely]]
+  const auto packing = [](const auto& x) { return std::bit_cast<std::int32_t>(x.quantization); };
+  const std::int32_t extras = packing(a) | packing(b) | packing(c) |
+                              static_cast<int>(options.activation) | options.bias.has_value() |
+                              options.scale_a.has_value() | options.scale_b.has_value();
+  if ((strides >> stride_bits | shapes | batches | extras | away(a) | away(b) | away(c)) != 0)
+      [[unlikely]]
     return false;
   if (a.dtype != c.dtype || b.dtype != c.dtype || options.tile ||
       options.kernel != Kernel::automatic || options.device || options.threads < 0 ||

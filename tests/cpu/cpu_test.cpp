@@ -236,6 +236,13 @@ TEST_F(Shortcut, LeavesBadAndUnusualCallsAlone) {
       [](Call& x) { x.options.kernel = Kernel::gemv; },
       [](Call& x) { x.options.device = Device::cuda(); },
       [](Call& x) { x.options.workspace.bytes = 1; },
+      [](Call& x) { x.options.bias = x.a; },
+      [](Call& x) { x.options.scale_a = x.a; },
+      [](Call& x) { x.options.scale_b = x.a; },
+      [](Call& x) { x.options.activation = Activation::relu; },
+      [](Call& x) { x.a.quantization.bits = 4; },
+      [](Call& x) { x.b.quantization.bits = 8; },
+      [](Call& x) { x.c.quantization.group = 32; },
   };
   for (std::size_t i = 0; i < changes.size(); ++i) {
     Call call{square(0), square(1), square(2), {}};
