@@ -1,16 +1,20 @@
-// Fits the constants of src/gpu/families/costs.hpp to measured times, and rewrites that file.
+// Fits the constants of a kernel family's cost model to measured times, and rewrites their header.
 //
 //   tilemul tune random random-aligned gemv --candidates 100 --times times.txt
-//   fit_costs times.txt src/gpu/families/costs.hpp
+//   fit_costs src/gpu/families/costs.hpp times.txt
+//   fit_costs src/gpu/families/gemv_costs.hpp times.txt
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
+#include <filesystem>
 #include <fstream>
+#include <functional>
 #include <iomanip>
 #include <iostream>
 #include <map>
-#include <optional>
+#include <numeric>
+#include <span>
 #include <sstream>
 #include <vector>
 
@@ -23,23 +27,63 @@
 namespace tilemul::gpu {
 namespace {
 
-constexpr std::size_t constant_count = sizeof(Costs) / sizeof(double);
-using Constants = std::array<double, constant_count>;
+using Numbers = std::vector<double>;
+using Prediction = std::function<double(const Numbers& constants)>;
+
+const Description& h100() { return describe_architecture("sm_90"); }
+
+// A model's constants are a struct of doubles.
+template <class Struct>
+using Fields = std::array<double, sizeof(Struct) / sizeof(double)>;
+
+template <class Struct>
+Numbers defaults_of() {
+  const auto fields = std::bit_cast<Fields<Struct>>(Struct{});
+  return {fields.begin(), fields.end()};
+}
+
+template <class Struct>
+Struct as(const Numbers& constants) {
+  Fields<Struct> fields{};
+  std::copy(constants.begin(), constants.end(), fields.begin());
+  return std::bit_cast<Struct>(fields);
+}
+
+struct Model {
+  Kernel family;
+  Numbers constants;
+  Prediction (*prediction_for)(const Task& task, const Config& config);
+};
+
+Model model_in(const std::filesystem::path& header) {
+  if (header.filename() == "costs.hpp") {
+    return {Kernel::hopper, defaults_of<Costs>(), [](const Task& task, const Config& config) {
+              return Prediction([setup = hopper::Setup(task, h100(), config)](const Numbers& x) {
+                return hopper::predict_us(setup, h100(), as<Costs>(x));
+              });
+            }};
+  }
+  if (header.filename() == "gemv_costs.hpp") {
+    return {Kernel::gemv, defaults_of<gemv::Costs>(), [](const Task& task, const Config& config) {
+              return Prediction([problem = task.problem, config](const Numbers& x) {
+                return gemv::predict_us(problem, config, h100(), as<gemv::Costs>(x));
+              });
+            }};
+  }
+  refuse(header, " is neither costs.hpp nor gemv_costs.hpp");
+}
 
 struct Sample {
   Config config;
-  std::optional<hopper::Setup> setup;
+  Prediction predict;
   double us;
 };
 
 struct Product {
   std::string name;
-  Task task;
   std::vector<Sample> samples;
   double best_us = INFINITY;
 };
-
-const Description& h100() { return describe_architecture("sm_90"); }
 
 Task parse_task(const std::string& name) {
   std::istringstream fields(name);
@@ -56,43 +100,34 @@ Task parse_task(const std::string& name) {
 }
 
 // Each line is "type layout batch m n k precision configuration microseconds".
-std::vector<Product> read_times(const char* path) {
-  std::vector<Product> products;
+void read_times(const char* path, const Model& model, std::vector<Product>& products) {
   std::ifstream file(path);
+  if (!file) refuse("cannot read ", path);
   for (std::string line; std::getline(file, line);) {
     const std::size_t time = line.rfind(' ');
     const std::size_t name = line.rfind(' ', time - 1);
     const auto config = parse_config(line.substr(name + 1, time - name - 1));
     if (!config) refuse(path, ": cannot read '", line, "'");
-    if (config->family == Kernel::portable) continue;
+    if (config->family != model.family) continue;
     if (products.empty() || products.back().name != line.substr(0, name)) {
-      products.push_back({line.substr(0, name), parse_task(line), {}});
+      products.push_back({line.substr(0, name), {}});
     }
     Product& product = products.back();
-    Sample& sample =
-        product.samples.emplace_back(Sample{*config, std::nullopt, std::stod(line.substr(time))});
-    if (config->family == Kernel::hopper) sample.setup.emplace(product.task, h100(), *config);
-    product.best_us = std::min(product.best_us, sample.us);
+    product.samples.push_back(
+        {*config, model.prediction_for(parse_task(line), *config), std::stod(line.substr(time))});
+    product.best_us = std::min(product.best_us, product.samples.back().us);
   }
-  if (products.empty()) refuse(path, " has no times");
-  return products;
-}
-
-double predict(const Product& product, const Sample& sample, const Constants& constants) {
-  const auto costs = std::bit_cast<Costs>(constants);
-  return sample.setup ? hopper::predict_us(*sample.setup, h100(), costs)
-                      : gemv::predict_us(product.task.problem, sample.config, h100(), costs);
 }
 
 // Errors of the logarithm. What a product's errors have in common counts for less, since it changes
 // no choice, and so do configurations that neither are nor seem fast.
-std::vector<double> residuals(const std::vector<Product>& products, const Constants& constants) {
-  std::vector<double> all;
+Numbers residuals(const std::vector<Product>& products, const Numbers& constants) {
+  Numbers all;
   for (const Product& product : products) {
-    std::vector<double> errors;
+    Numbers errors;
     double mean = 0;
     for (const Sample& sample : product.samples) {
-      errors.push_back(std::log(predict(product, sample, constants) / sample.us));
+      errors.push_back(std::log(sample.predict(constants) / sample.us));
       mean += errors.back() / static_cast<double>(product.samples.size());
     }
     for (std::size_t i = 0; i < errors.size(); ++i) {
@@ -104,45 +139,43 @@ std::vector<double> residuals(const std::vector<Product>& products, const Consta
   return all;
 }
 
-double dot(const std::vector<double>& x, const std::vector<double>& y) {
-  double sum = 0;
-  for (std::size_t i = 0; i < x.size(); ++i) sum += x[i] * y[i];
-  return sum;
+double dot(const Numbers& x, const Numbers& y) {
+  return std::inner_product(x.begin(), x.end(), y.begin(), 0.0);
 }
 
 // One damped Gauss-Newton step on the constants' logarithms, which keeps them positive.
-Constants improve(const std::vector<Product>& products, Constants constants) {
+Numbers improve(const std::vector<Product>& products, Numbers constants) {
   constexpr double nudge = 0.01;
   constexpr double damping = 0.5;
-  const std::vector<double> now = residuals(products, constants);
-  std::vector<std::vector<double>> slopes;
-  for (std::size_t i = 0; i < constant_count; ++i) {
-    Constants nudged = constants;
+  const std::size_t count = constants.size();
+  const Numbers now = residuals(products, constants);
+  std::vector<Numbers> slopes;
+  for (std::size_t i = 0; i < count; ++i) {
+    Numbers nudged = constants;
     nudged[i] *= std::exp(nudge);
-    std::vector<double>& slope = slopes.emplace_back(residuals(products, nudged));
+    Numbers& slope = slopes.emplace_back(residuals(products, nudged));
     for (std::size_t j = 0; j < now.size(); ++j) slope[j] = (slope[j] - now[j]) / nudge;
   }
-  std::array<Constants, constant_count> normal{};
-  Constants gradient{};
-  for (std::size_t i = 0; i < constant_count; ++i) {
+  std::vector<Numbers> normal(count, Numbers(count));
+  Numbers gradient(count);
+  for (std::size_t i = 0; i < count; ++i) {
     gradient[i] = dot(slopes[i], now);
     for (std::size_t j = 0; j <= i; ++j) normal[i][j] = normal[j][i] = dot(slopes[i], slopes[j]);
     normal[i][i] += damping;
   }
-  Constants step{};
-  for (std::size_t sweep = 0; sweep < 1000 * constant_count; ++sweep) {  // Gauss-Seidel.
-    const std::size_t i = sweep % constant_count;
-    double rest = gradient[i];
-    for (std::size_t j = 0; j < constant_count; ++j) rest += normal[i][j] * step[j];
-    step[i] -= rest / normal[i][i];
+  Numbers step(count);
+  for (std::size_t sweep = 0; sweep < 1000 * count; ++sweep) {  // Gauss-Seidel.
+    const std::size_t i = sweep % count;
+    step[i] -= (gradient[i] + dot(normal[i], step)) / normal[i][i];
   }
-  for (std::size_t i = 0; i < constant_count; ++i)
+  for (std::size_t i = 0; i < count; ++i)
     constants[i] *= std::exp(std::clamp(0.7 * step[i], -0.4, 0.4));
   return constants;
 }
 
-// Prints how much slower than the fastest configuration the model's choices are.
-void report(const std::vector<Product>& products, const Constants& constants) {
+// Prints how much slower than the fastest configuration the model's choices are, and the worst.
+void report(const char* when, const std::vector<Product>& products, const Numbers& constants,
+            int worst) {
   std::multimap<double, std::string, std::greater<>> losses;
   double logs = 0;
   for (const Product& product : products) {
@@ -150,9 +183,7 @@ void report(const std::vector<Product>& products, const Constants& constants) {
       return *std::min_element(product.samples.begin(), product.samples.end(),
                                [&](const Sample& x, const Sample& y) { return key(x) < key(y); });
     };
-    const auto predicted = [&](const Sample& sample) {
-      return predict(product, sample, constants);
-    };
+    const auto predicted = [&](const Sample& sample) { return sample.predict(constants); };
     const auto text = [&](const Sample& sample) {
       return concat(std::setprecision(3), to_string(sample.config), " ", sample.us, " (predicted ",
                     predicted(sample), ")");
@@ -163,19 +194,18 @@ void report(const std::vector<Product>& products, const Constants& constants) {
                    concat(product.name, ": ", text(chosen), ", not ",
                           text(first_by([](const Sample& s) { return s.us; }))));
   }
-  std::cout << "chosen over fastest: geometric mean "
+  std::cout << std::setprecision(4) << when << ", chosen over fastest: geometric mean "
             << std::exp(logs / static_cast<double>(products.size())) << "\n";
-  int shown = 0;
-  for (auto loss = losses.begin(); loss != losses.end() && shown++ < 30; ++loss) {
+  for (auto loss = losses.begin(); loss != losses.end() && worst-- > 0; ++loss) {
     std::cout << std::setprecision(3) << loss->first << " " << loss->second << "\n";
   }
 }
 
 // The constants stand in the header in their order, each after the first " = " of its line.
-void rewrite(const char* path, const Constants& constants) {
+void rewrite(const char* path, const Numbers& constants) {
   std::string text = read_file(path).value_or("");
   std::size_t position = text.find("struct Costs {");
-  if (position == std::string::npos) refuse(path, " is not costs.hpp");
+  if (position == std::string::npos) refuse(path, " has no `struct Costs`");
   for (const double constant : constants) {
     position = text.find(" = ", text.find("\n  double ", position));
     if (position == std::string::npos) refuse(path, " has a constant that is not on one line");
@@ -186,20 +216,24 @@ void rewrite(const char* path, const Constants& constants) {
   replace_file(path, {text});
 }
 
-void fit(const char* times, const char* header) {
-  const std::vector<Product> products = read_times(times);
-  auto constants = std::bit_cast<Constants>(Costs{});
-  for (int iteration = 0; iteration < 12; ++iteration) constants = improve(products, constants);
-  report(products, constants);
-  rewrite(header, constants);
+void fit(const char* header, std::span<char*> files) {
+  Model model = model_in(header);
+  std::vector<Product> products;
+  for (const char* file : files) read_times(file, model, products);
+  if (products.empty()) refuse("there are no times of the ", to_string(model.family), " kernel");
+  report("before", products, model.constants, 0);
+  for (int iteration = 0; iteration < 12; ++iteration)
+    model.constants = improve(products, model.constants);
+  report("after", products, model.constants, 30);
+  rewrite(header, model.constants);
 }
 
 }  // namespace
 }  // namespace tilemul::gpu
 
 int main(int argc, char** argv) try {
-  if (argc != 3) tilemul::refuse("usage: fit_costs TIMES.txt src/gpu/families/costs.hpp");
-  tilemul::gpu::fit(argv[1], argv[2]);
+  if (argc < 3) tilemul::refuse("usage: fit_costs HEADER TIMES.txt...");
+  tilemul::gpu::fit(argv[1], {argv + 2, argv + argc});
 } catch (const std::exception& error) {
   std::cerr << error.what() << "\n";
   return 2;

@@ -1,8 +1,8 @@
-// The constants of the Hopper and matrix-vector kernels' cost models, in microseconds unless they
-// are ratios. They predict back-to-back calls whose operands are not in L2.
+// The constants of the Hopper kernel's cost model, in microseconds unless they are ratios. They
+// predict back-to-back calls whose operands are not in L2.
 //
 // Fitted on an H100 80GB HBM3 with NVRTC 13.0; docs/tuning.md has the commands. On other devices
-// the models scale with the number of compute units and the memory's speed.
+// the model scales with the number of compute units and the memory's speed.
 #pragma once
 
 #include <cmath>
@@ -88,33 +88,6 @@ struct Costs {
   double cluster_sum_per_piece = 0.0804;
   double cluster_sum_per_kb = 0.0449;
   double cluster_sum_unaligned_per_kb = 0.00171;
-
-  // The matrix-vector kernel.
-  double gemv_launch = 0.884;
-  // When it fills the device, so that the next cannot start beside it.
-  double gemv_cold_start = 0.208;
-  // A thread's wait for its loads.
-  double gemv_round = 0.147;
-  double gemv_chain_per_element = 0.00312;
-  double gemv_block = 0.012;
-  double gemv_per_shuffle = 0.000951;
-  double gemv_per_group = 0.0158;
-  // The issue slots that a warp takes, and below, that its work does.
-  double gemv_warp = 0.000842;
-  double gemv_warp_per_shuffle = 0.000868;
-  double gemv_aligned_load = 0.0019;
-  double gemv_shifted_load = 0.00159;
-  double gemv_element_load = 0.00066;
-  double gemv_per_kb_per_unit = 0.00585;
-  // What each contiguous run of B costs beside its own.
-  double gemv_run_overhead_bytes = 9.29;
-  double gemv_unaligned_run_overhead_bytes = 15.5;
-  double gemv_along_n_over_along_k = 1.01;
-  double gemv_per_extra_round = 0.434;
-  // The share that narrow blocks lose, over many rounds, as they drift apart in memory.
-  double gemv_drift = 0.00108;
-  // The share lost to a last wave that is not full.
-  double gemv_ragged_wave = 0.113;
 };
 
 // The time of activities that run at once but get in each other's way: their 2-norm.

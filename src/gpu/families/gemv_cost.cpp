@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "gpu/families/costs.hpp"
 #include "gpu/families/gemv_setup.hpp"
 #include "gpu/families/pieces.hpp"
 
@@ -24,42 +25,43 @@ double predict_us(const Problem& p, const Config& config, const Description& dev
       real(reading.along_k ? device.lanes : device.lanes / block.threads_x), 1.0, sharers);
   const double shuffles = sums * std::log2(in_warp);
   const auto load_cost = [&](Access access) {
-    return access == Access::aligned   ? costs.gemv_aligned_load
-           : access == Access::shifted ? costs.gemv_shifted_load
-                                       : costs.gemv_element_load * reading.width;
+    return access == Access::aligned   ? costs.aligned_load
+           : access == Access::shifted ? costs.shifted_load
+                                       : costs.element_load * reading.width;
   };
   const double loads =
       config.stages * (block.outputs * load_cost(reading.access) +
-                       (reading.along_k ? load_cost(reading.access) : costs.gemv_element_load));
+                       (reading.along_k ? load_cost(reading.access) : costs.element_load));
   const double issue = blocks_per_unit * config.tile.warps *
-                       (costs.gemv_warp + costs.gemv_warp_per_shuffle * shuffles + rounds * loads);
+                       (costs.warp + costs.warp_per_shuffle * shuffles + rounds * loads);
 
-  const double round = costs.gemv_round +
-                       costs.gemv_chain_per_element * config.stages * block.outputs * reading.width;
+  const double round =
+      costs.round + costs.chain_per_element * config.stages * block.outputs * reading.width;
   const double latency = std::max(1.0, blocks_per_unit / resident) *
-                         (costs.gemv_block + rounds * round + costs.gemv_per_shuffle * shuffles +
-                          costs.gemv_per_group * sharers / in_warp);
+                         (costs.block + rounds * round + costs.per_shuffle * shuffles +
+                          costs.per_group * sharers / in_warp);
 
   const double run = real(reading.along_k ? std::min<std::int64_t>(
                                                 config.tile.k * std::int64_t{config.stages}, p.k)
                                           : std::min<std::int64_t>(config.tile.n, p.n)) *
                      size_of(p.input);
   const double overhead =
-      costs.gemv_run_overhead_bytes +
-      (reading.access == Access::aligned ? 0 : costs.gemv_unaligned_run_overhead_bytes);
+      costs.run_overhead_bytes +
+      (reading.access == Access::aligned ? 0 : costs.unaligned_run_overhead_bytes);
   const double bytes = real(p.batch * p.n) * real(p.k * size_of(p.input)) * (1 + overhead / run);
   const double memory = bytes / (device.memory_gb_s * 1e3 * costs.read_share_of_nominal) *
-                        (reading.along_k ? 1 : costs.gemv_along_n_over_along_k);
-  const double busiest_unit = blocks_per_unit * bytes / blocks / 1e3 * costs.gemv_per_kb_per_unit;
+                        (reading.along_k ? 1 : costs.along_n_over_along_k);
+  const double busiest_unit = blocks_per_unit * bytes / blocks / 1e3 * costs.per_kb_per_unit;
 
   const double waves = blocks / device.compute_units / resident;
-  const double waste = 1 + costs.gemv_drift * std::log2(rounds) * 1024 / (1024 + run) +
-                       costs.gemv_ragged_wave * (std::ceil(waves) - waves) / std::ceil(waves);
+  const double waste = 1 + costs.drift * std::log2(rounds) * 1024 / (1024 + run) +
+                       costs.ragged_wave * (std::ceil(waves) - waves) / std::ceil(waves);
 
-  return costs.gemv_launch + costs.gemv_cold_start * std::min(1.0, waves) +
-         costs.gemv_per_extra_round * std::log2(rounds) +
+  return costs.launch + costs.cold_start * std::min(1.0, waves) +
+         costs.per_extra_round * std::log2(rounds) +
          overlapped(memory * waste, busiest_unit, latency, issue) +
-         (config.splits > 1 ? Pieces(p, config.splits).predicted_us(costs) : 0);
+         (config.splits > 1 ? costs.second_pass_factor * Pieces(p, config.splits).predicted_us({})
+                            : 0);
 }
 
 }  // namespace tilemul::gpu::gemv

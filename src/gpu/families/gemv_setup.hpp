@@ -6,8 +6,8 @@
 #include <cstdlib>
 
 #include "core/arithmetic.hpp"
-#include "gpu/families/costs.hpp"
 #include "gpu/families/family.hpp"
+#include "gpu/families/gemv_costs.hpp"
 
 namespace tilemul::gpu::gemv {
 
