@@ -143,8 +143,8 @@ std::future<verify::Accuracy> Arena::judge(const Case& product, int64_t call, Pr
   x.a.data = x.b.data = host_inputs_.get();
   x.c = product.operands(Device::cpu(), result.get()).c;
   auto verdict = std::async([x, precision, result, inputs = host_inputs_] {
-    return verify::measure_accuracy({.a = x.a, .b = x.b, .c = x.c, .precision = precision},
-                                    accuracy_budget);
+    return verify::measure_accuracy(
+        {.a = x.a, .b = x.b, .c = x.c, .options = {.precision = precision}}, accuracy_budget);
   });
   if (device_.backend == Backend::cpu) verdict.wait();
   return verdict;

@@ -58,7 +58,7 @@ ExitCode tune_cases(const TuneArguments& arguments) {
     std::vector<Timing> timings;
     try {
       const TuneResult result =
-          tune_among(a, b, c, options, static_cast<int>(arguments.candidates), timings);
+          tune_among({a, b, c, options}, static_cast<int>(arguments.candidates), timings);
       progress.hide();
       say(fmt::format("{:<28} {:>9.2f} µs {:>5.2f}x the default, of {:>3}: {}\n", product.name(),
                       result.microseconds, result.default_microseconds / result.microseconds,

@@ -1,1 +1,2 @@
-target_sources(tilemul_objects PRIVATE broadcast.cpp buffer.cpp c_interface.cpp check.cpp devices.cpp matmul.cpp staging.cpp trace.cpp tune.cpp)
+target_sources(tilemul_objects PRIVATE broadcast.cpp buffer.cpp c_interface.cpp check.cpp devices.cpp matmul.cpp packed.cpp
+               staging.cpp trace.cpp transfer.cpp tune.cpp)

@@ -1,5 +1,6 @@
 #include "api/check.hpp"
 
+#include "core/views.hpp"
 #include "gpu/driver.hpp"
 #include "peak/compare.hpp"
 
@@ -8,23 +9,6 @@ namespace {
 
 using verify::Case;
 using verify::GuardedMatrix;
-
-// A guarded matrix and its surroundings, on a device.
-class DeviceCopy {
- public:
-  DeviceCopy(const GuardedMatrix& host, Device device)
-      : buffer_(device, host.bytes()), view_(host.view().on(device)) {
-    buffer_.write(host.view().data, host.bytes());
-    view_.data = buffer_.data();
-  }
-
-  const View& view() const { return view_; }
-  void read_into(const GuardedMatrix& host) const { buffer_.read(host.view().data, host.bytes()); }
-
- private:
-  Buffer buffer_;
-  View view_;
-};
 
 void add_cases(DType dtype, std::vector<Case>& cases) {
   const bool narrow = size_of(dtype) == 2;
@@ -50,19 +34,28 @@ void add_cases(DType dtype, std::vector<Case>& cases) {
 
 }  // namespace
 
-std::string run_trial(const verify::Trial& trial, Device device, const Multiply& multiply) {
-  const Options& options = trial.test().options;
+std::string run_trial(const verify::Trial& trial, Device device, const RunCall& multiply) {
   if (device.backend == Backend::cpu) {
-    multiply(trial.a().view(), trial.b().view(), trial.c().view(), options);
+    multiply(trial.call());
     return trial.judge();
   }
-  const DeviceCopy a(trial.a(), device);
-  const DeviceCopy b(trial.b(), device);
-  const DeviceCopy c(trial.c(), device);
-  multiply(a.view(), b.view(), c.view(), options);
-  synchronize(device, options.stream);
-  c.read_into(trial.c());
+  std::vector<Buffer> copies;  // Of each operand and its surroundings; C's is the third.
+  multiply(trial.call([&](const GuardedMatrix& host) {
+    Buffer& copy = copies.emplace_back(device, host.bytes());
+    copy.write(host.view().data, host.bytes());
+    View view = host.view().on(device);
+    view.data = copy.data();
+    return view;
+  }));
+  synchronize(device, trial.test().options.stream);
+  copies.at(2).read(trial.c().view().data, trial.c().bytes());
   return trial.judge();
+}
+
+std::string run_trial(const verify::Trial& trial, Device device, const Multiply& multiply) {
+  return run_trial(trial, device, [&](const Call& call) {
+    multiply(call.a, call.b, writable(call.c), call.options);
+  });
 }
 
 std::vector<Case> conformance_cases(Device device) {

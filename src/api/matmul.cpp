@@ -1,11 +1,13 @@
 // The front door: validates a call, and hands it to the back end of its device.
 #include <new>
 
+#include "api/calls.hpp"
 #include "api/shortcut.hpp"
 #include "api/staging.hpp"
 #include "api/trace.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
+#include "core/views.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/machine.hpp"
 #include "gpu/run.hpp"
@@ -44,14 +46,19 @@ void open_shortcut() {
   }
 }
 
+// `offsets` may be null. A `Call` is too large to make for each small product.
 [[gnu::noinline]] void validate_and_run(const ConstView& a, const ConstView& b, const View& c,
-                                        const Options& options) try {
-  const Problem problem = make_problem(a, b, c, options);
+                                        const Options& options, const ConstView* offsets) try {
+  const auto call = [&] {
+    return Call{a, b, c, options, offsets != nullptr ? std::optional(*offsets) : std::nullopt};
+  };
+  const Problem problem = offsets != nullptr ? make_grouped_problem(a, b, *offsets, c, options)
+                                             : make_problem(a, b, c, options);
   const Device device = running_device(c.device, options);
   if (!problem.empty() && needs_staging(problem, c.device, device)) {
-    return Staging(a, b, c, device, options).matmul(c);  // Comes back here with the copies.
+    return Staging(call(), device).run();  // Comes back here with the copies.
   }
-  trace(a, b, c, options);
+  if (detail::may_trace.load(std::memory_order_relaxed)) append_trace(call());
   if (problem.empty()) return;
   if (device.backend == Backend::cpu) {
     cpu::matmul(problem, options);
@@ -68,44 +75,66 @@ void open_shortcut() {
 constinit std::atomic<const cpu::InstructionSet*> detail::shortcut_kernels{};
 
 void matmul(const ConstView& a, const ConstView& b, const View& c, const Options& options) {
-  if (!detail::take_shortcut(a, b, c, options)) validate_and_run(a, b, c, options);
+  if (!detail::take_shortcut(a, b, c, options)) validate_and_run(a, b, c, options, nullptr);
 }
 
-Explanation explain(const ConstView& a, const ConstView& b, const ConstView& c,
+void grouped_matmul(const ConstView& a, const ConstView& b, const ConstView& offsets, const View& c,
                     const Options& options) {
-  const Problem problem = make_problem(a, b, c, options);
-  const Device device = running_device(c.device, options);
+  validate_and_run(a, b, c, options, &offsets);
+}
+
+void run(const Call& call) {
+  if (call.offsets)
+    return grouped_matmul(call.a, call.b, *call.offsets, writable(call.c), call.options);
+  matmul(call.a, call.b, writable(call.c), call.options);
+}
+
+Explanation explain(const Call& call) {
+  const Problem problem = make_problem(call);
+  const Device device = running_device(call.c.device, call.options);
   if (problem.empty()) return {device, "none", "c has no elements, so nothing runs", 0};
-  if (needs_staging(problem, c.device, device)) return Staging(a, b, c, device, options).explain();
-  if (device.backend == Backend::cpu) return cpu::explain(problem, options);
-  Explanation explanation = gpu::explain(gpu::driver_for(device).description(), problem, options);
+  if (needs_staging(problem, call.c.device, device)) return Staging(call, device).explain();
+  if (device.backend == Backend::cpu) return cpu::explain(problem, call.options);
+  Explanation explanation =
+      gpu::explain(gpu::driver_for(device).description(), problem, call.options);
   explanation.device = device;
   return explanation;
 }
 
+std::size_t workspace_size(const Call& call) {
+  const Problem problem = make_problem(call);
+  const Device device = running_device(call.c.device, call.options);
+  if (problem.empty()) return 0;
+  if (needs_staging(problem, call.c.device, device)) return Staging(call, device).workspace_size();
+  if (device.backend == Backend::cpu) return cpu::workspace_size(problem, call.options);
+  return explain(call).workspace_bytes;
+}
+
+void prepare(const Call& call) {
+  const Problem problem = make_problem(call);
+  const Device device = running_device(call.c.device, call.options);
+  if (problem.empty()) return;
+  if (needs_staging(problem, call.c.device, device)) {
+    prepare(Staging(call, device).placeholder());
+  } else if (device.backend == Backend::cpu) {
+    cpu::prepare(problem, call.options);
+  } else {
+    gpu::prepare(gpu::driver_for(device), problem, call.options);
+  }
+}
+
+Explanation explain(const ConstView& a, const ConstView& b, const ConstView& c,
+                    const Options& options) {
+  return explain(Call{a, b, c, options});
+}
+
 std::size_t workspace_size(const ConstView& a, const ConstView& b, const ConstView& c,
                            const Options& options) {
-  const Problem problem = make_problem(a, b, c, options);
-  const Device device = running_device(c.device, options);
-  if (problem.empty()) return 0;
-  if (needs_staging(problem, c.device, device)) {
-    return Staging(a, b, c, device, options).workspace_size();
-  }
-  if (device.backend == Backend::cpu) return cpu::workspace_size(problem, options);
-  return explain(a, b, c, options).workspace_bytes;
+  return workspace_size(Call{a, b, c, options});
 }
 
 void prepare(const ConstView& a, const ConstView& b, const ConstView& c, const Options& options) {
-  const Problem problem = make_problem(a, b, c, options);
-  const Device device = running_device(c.device, options);
-  if (problem.empty()) return;
-  if (needs_staging(problem, c.device, device)) {
-    Staging(a, b, c, device, options).prepare();
-  } else if (device.backend == Backend::cpu) {
-    cpu::prepare(problem, options);
-  } else {
-    gpu::prepare(gpu::driver_for(device), problem, options);
-  }
+  prepare(Call{a, b, c, options});
 }
 
 }  // namespace tilemul

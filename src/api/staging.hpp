@@ -1,36 +1,32 @@
-// Runs a product of host operands on dense copies in the workspace: of all three, to run it on a
+// Runs a product of host operands on dense copies in the workspace: of them all, to run it on a
 // GPU, or of C alone, when C overlaps an input.
 #pragma once
 
-#include <array>
 #include <cstddef>
 
-#include "tilemul/tilemul.hpp"
+#include "api/calls.hpp"
 
 namespace tilemul {
 
 class Staging {
  public:
-  Staging(const ConstView& a, const ConstView& b, const ConstView& c, Device device,
-          const Options& options);
+  Staging(const Call& call, Device device);
 
-  // `c` is the constructor's.
-  void matmul(const View& c) const;
-  void prepare() const;
+  void run() const;
   Explanation explain() const;
   std::size_t workspace_size() const;
 
-  // The operands as the device would get them, but in no memory.
-  std::array<ConstView, 3> placeholders() const;
+  // The call as the device would get it, but with its copies in no memory.
+  Call placeholder() const;
 
  private:
-  bool is_copied(int operand) const;
-  ConstView staged(int operand, void* base) const;
+  // The call with its copies from `base` on. `visit(host, copy, is_read)` sees each of them.
+  template <class Visit>
+  Call staged(void* base, Visit visit) const;
 
-  std::array<ConstView, 3> host_;
-  std::array<std::size_t, 4> offsets_{};  // Of each copy, and of their end.
+  Call host_;  // Without `options.device`.
   Device device_;
-  Options options_;  // Without `device`.
+  std::size_t bytes_ = 0;  // Of the copies, with room to align them.
 };
 
 }  // namespace tilemul

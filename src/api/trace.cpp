@@ -11,12 +11,11 @@
 #include <string_view>
 #include <system_error>
 
-#include "core/problem.hpp"
+#include "api/calls.hpp"
 #include "core/text.hpp"
 #include "runtime/shared_library.hpp"
-#include "tilemul/tilemul.hpp"
 
-namespace tilemul::detail {
+namespace tilemul {
 namespace {
 
 constexpr std::string_view header = "m,n,k,dtype,layout,batch,device,kernel\n";
@@ -64,12 +63,13 @@ int append(const std::string& path, const std::string& row) {
 
 }  // namespace
 
-constinit std::atomic<bool> may_trace{true};
+constinit std::atomic<bool> detail::may_trace{true};
 
-void append_trace(const ConstView& a, const ConstView& b, const View& c, const Options& options) {
+void append_trace(const Call& call) {
   const std::string& path = trace_path();
-  if (path.empty()) return may_trace.store(false, std::memory_order_relaxed);
-  const Explanation plan = explain(a, b, c, options);
+  if (path.empty()) return detail::may_trace.store(false, std::memory_order_relaxed);
+  const auto& [a, b, c, options, offsets] = call;
+  const Explanation plan = explain(call);
   const std::string row =
       concat(c.rows, ',', c.cols, ',', a.cols, ',', to_string(a.dtype), ',', layout_name(a, b), ',',
              c.batch, ',', to_string(plan.device), ',', plan.kernel, '\n');
@@ -79,4 +79,4 @@ void append_trace(const ConstView& a, const ConstView& b, const View& c, const O
   }
 }
 
-}  // namespace tilemul::detail
+}  // namespace tilemul

@@ -7,6 +7,7 @@
 #include "api/staging.hpp"
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "core/views.hpp"
 #include "gpu/cold_timer.hpp"
 #include "gpu/run.hpp"
 #include "gpu/tuning.hpp"
@@ -38,10 +39,10 @@ class StandIn {
     device_ = Buffer(like.device, copies * pitch_);
     const int64_t origin =
         reinterpret_cast<std::intptr_t>(like.data) + like.byte_offset - begin + skipped;
-    view_ = {like.dtype, Device::cpu(),   host_.data(),    origin,     like.rows,
-             like.cols,  like.row_stride, like.col_stride, like.batch, like.batch_stride};
+    view_ = writable(like).on(Device::cpu());
+    view_.data = host_.data();
+    view_.byte_offset = origin;
     verify::fill_random(view_, seed);
-    for (int64_t copy = 0; copy < copies; ++copy) upload(copy);
   }
 
   const View& on_host() const { return view_; }
@@ -53,7 +54,10 @@ class StandIn {
     return view;
   }
 
-  void upload(int64_t copy) { device_.write(host_.data(), pitch_, copy * pitch_); }
+  void upload() {
+    for (int64_t copy = 0; copy < copies_; ++copy)
+      device_.write(host_.data(), pitch_, copy * pitch_);
+  }
 
   // The first copy as it is now, in `result`.
   View download(Buffer& result) const {
@@ -81,33 +85,33 @@ int64_t copies_for(const ConstView& a, const ConstView& b, const gpu::Descriptio
 
 class Contest {
  public:
-  Contest(const ConstView& a, const ConstView& b, const ConstView& c, const Options& options)
-      : driver_(gpu::driver_for(c.device)),
-        options_(options),
-        copies_(copies_for(a, b, driver_.description())),
-        a_(a, copies_, 1),
-        b_(b, copies_, 2),
-        c_(c, 1, 3),
-        timer_(driver_) {
+  explicit Contest(const Call& like)
+      : driver_(gpu::driver_for(like.c.device)), on_host_(like), timer_(driver_) {
+    const int64_t copies = copies_for(like.a, like.b, driver_.description());
+    on_host_.for_each_operand([&](ConstView& view) {
+      const std::size_t index = operands_.size();
+      view = operands_.emplace_back(view, index < operand_c ? copies : 1, index + 1).on_host();
+    });
+    if (on_host_.offsets) verify::fill_even_offsets(writable(*on_host_.offsets), like.a.rows);
+    for (StandIn& operand : operands_) operand.upload();
     // A C that is read would overflow as the calls repeat, and only whether it is read matters.
-    options_.alpha = 1;
-    options_.beta = options.beta == 0 ? 0 : 0.5;
+    on_host_.options.alpha = 1;
+    if (like.options.beta != 0 && like.c.dtype != DType::i32) on_host_.options.beta = 0.5;
   }
 
   // Checks the plan's result, and records a turn of it.
   void enter(const gpu::Plan& plan, double predicted_us) {
     const gpu::Executable executable(driver_, plan);
     const auto run = [&](int64_t call, Stream stream) {
-      executable.run(
-          make_problem(a_.on_device(call), b_.on_device(call), c_.on_device(call), options_), {},
-          stream);
+      executable.run(make_problem(on_device(call)), {}, stream);
     };
-    c_.upload(0);
+    StandIn& c = operands_[operand_c];
+    c.upload();
     run(0, nullptr);
+    Call finished = on_host_;
+    finished.c = c.download(result_);
     const verify::Accuracy accuracy =
-        verify::measure_accuracy({a_.on_host(), b_.on_host(), c_.download(result_), c_.on_host(),
-                                  options_.alpha, options_.beta, options_.precision},
-                                 int64_t{1} << 21);
+        verify::measure_accuracy(finished, int64_t{1} << 21, c.on_host());
     if (!accuracy.passed()) {
       fail(ErrorCode::runtime_failure, "tune: ", to_string(plan.config), " gave a wrong result (",
            accuracy.failure, "); please report this");
@@ -146,12 +150,18 @@ class Contest {
     int64_t calls;
   };
 
+  static constexpr std::size_t operand_c = 2;
+
+  Call on_device(int64_t index) const {
+    Call call = on_host_;
+    auto operand = operands_.begin();
+    call.for_each_operand([&](ConstView& view) { view = operand++->on_device(index); });
+    return call;
+  }
+
   gpu::Driver& driver_;
-  Options options_;
-  int64_t copies_;
-  StandIn a_;
-  StandIn b_;
-  StandIn c_;
+  Call on_host_;
+  std::vector<StandIn> operands_;  // In the order of `Call::for_each_operand`.
   Buffer result_;
   gpu::ColdTimer timer_;
   std::vector<Entrant> entrants_;
@@ -159,24 +169,21 @@ class Contest {
 
 }  // namespace
 
-TuneResult tune_among(const ConstView& a, const ConstView& b, const ConstView& c,
-                      const Options& options, int candidates, std::vector<Timing>& timings) {
-  const Device device = explain(a, b, c, options).device;
-  const Problem problem = make_problem(a, b, c, options);
+TuneResult tune_among(const Call& call, int candidates, std::vector<Timing>& timings) {
+  const Device device = explain(call).device;
+  const Problem problem = make_problem(call);
   if (device.backend == Backend::cpu)
     refuse("tune: the device is the CPU, which has one plan for each product; tune on a GPU");
   if (problem.empty() || problem.k == 0)
     refuse("tune: the product has no terms; pass sides of 1 or more, and an alpha other than 0");
-  if (device != c.device) {
-    const auto [staged_a, staged_b, staged_c] = Staging(a, b, c, device, options).placeholders();
-    return tune_among(staged_a, staged_b, staged_c, options, candidates, timings);
-  }
+  if (device != call.c.device)
+    return tune_among(Staging(call, device).placeholder(), candidates, timings);
   gpu::Driver& driver = gpu::driver_for(device);
   const std::filesystem::path file = gpu::tuning_file(driver.description());
   if (file.empty())
     refuse("tune: there is no private cache folder to save to; set TILEMUL_CACHE_DIR to one");
 
-  gpu::Task task = gpu::make_task(problem, options);
+  gpu::Task task = gpu::make_task(problem, call.options);
   task.through_copy = false;
   std::vector<gpu::Candidate> ranked = gpu::candidates(task, driver.description());
   ranked.resize(std::min<std::size_t>(ranked.size(), candidates));
@@ -188,7 +195,7 @@ TuneResult tune_among(const ConstView& a, const ConstView& b, const ConstView& c
   }
   gpu::for_each_kernel(plans, [&](const gpu::KernelSource& kernel) { driver.load(kernel); });
 
-  Contest contest(a, b, c, options);
+  Contest contest(call);
   for (const std::size_t i : everyone) contest.enter(plans[i], ranked[i].predicted_us);
   const std::vector<double> times = contest.race(everyone, rounds);
   for (const std::size_t i : everyone) timings.push_back({ranked[i].config, times[i]});
@@ -204,7 +211,7 @@ TuneResult tune_among(const ConstView& a, const ConstView& b, const ConstView& c
 TuneResult tune(const ConstView& a, const ConstView& b, const ConstView& c,
                 const Options& options) {
   std::vector<Timing> timings;
-  return tune_among(a, b, c, options, default_tuning_candidates, timings);
+  return tune_among({a, b, c, options}, default_tuning_candidates, timings);
 }
 
 }  // namespace tilemul

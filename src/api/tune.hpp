@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "core/call.hpp"
 #include "gpu/config.hpp"
 #include "tilemul/tilemul.hpp"
 
@@ -16,7 +17,6 @@ struct Timing {
 };
 
 // `tune`, over the cost model's best `candidates`. `timings` gets each one's time, in that order.
-TuneResult tune_among(const ConstView& a, const ConstView& b, const ConstView& c,
-                      const Options& options, int candidates, std::vector<Timing>& timings);
+TuneResult tune_among(const Call& call, int candidates, std::vector<Timing>& timings);
 
 }  // namespace tilemul

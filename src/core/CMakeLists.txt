@@ -1,1 +1,1 @@
-target_sources(tilemul_objects PRIVATE elements.cpp names.cpp problem.cpp)
+target_sources(tilemul_objects PRIVATE elements.cpp names.cpp overlap.cpp problem.cpp quantize.cpp views.cpp)

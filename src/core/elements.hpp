@@ -8,10 +8,10 @@
 
 namespace tilemul {
 
-// The element at `address`, which may be unaligned. Takes f64, f32, f16 and bf16.
+// The element at `address`, which may be unaligned.
 double load_element(DType dtype, const void* address);
 
-// Rounds once, to nearest even.
+// Rounds once, to nearest even. Integers saturate; e4m3, which has no infinity, overflows to NaN.
 void store_element(DType dtype, void* address, double value);
 
 template <class Void>

@@ -1,85 +1,32 @@
 #include "core/problem.hpp"
 
-#include <algorithm>
-#include <array>
 #include <cstdlib>
+#include <limits>
 
 #include "core/text.hpp"
+#include "core/views.hpp"
 
 namespace tilemul {
 namespace {
 
 using std::int64_t;
 
-// Leaves room to add the three sides' reaches, in bytes, without overflow.
-constexpr int64_t max_reach = int64_t{1} << 57;
-
-struct Side {
-  int64_t length;
-  int64_t stride;
-};
-
-std::string shape_of(const ConstView& view) {
-  return concat(view.batch == 1 ? "" : concat(view.batch, "x"), view.rows, "x", view.cols);
-}
-
-bool has_elements(const ConstView& view) {
-  return view.rows != 0 && view.cols != 0 && view.batch != 0;
-}
-
-bool within_reach(Side side) {
-  int64_t reach = 0;
-  return side.length <= 1 || (!__builtin_mul_overflow(side.length, side.stride, &reach) &&
-                              side.length < max_reach && reach > -max_reach && reach < max_reach);
-}
-
-// Nearly every view is so small that a glance shows it to be within reach.
-bool is_modest(const ConstView& view) {
-  constexpr int bits = 28;
-  return static_cast<std::uint64_t>(view.rows | view.cols | view.batch | view.row_stride |
-                                    view.col_stride | view.batch_stride) >>
-             bits ==
-         0;
-}
-
-void validate_view(const char* name, const ConstView& view) {
-  if ((view.rows | view.cols | view.batch) < 0) {
-    refuse("matmul: ", name, " is ", shape_of(view), "; no size may be negative");
-  }
-  if (!has_elements(view)) return;
-  if (!within_reach({view.rows, view.row_stride}) || !within_reach({view.cols, view.col_stride}) ||
-      !within_reach({view.batch, view.batch_stride})) {
-    refuse("matmul: ", name, " is ", shape_of(view), " with strides ", view.batch_stride, ", ",
-           view.row_stride, ", ", view.col_stride, "; a side must span less than 2^57 elements");
-  }
-}
-
-[[noreturn, gnu::cold]] void refuse_address(const char* name, const ConstView& view,
-                                            std::uintptr_t address) {
-  if (view.data == nullptr) {
-    refuse("matmul: ", name, " is ", shape_of(view), " but its data is null; pass its elements");
-  }
-  refuse("matmul: ", name, " starts at byte ", address % size_of(view.dtype), " of a ",
-         size_of(view.dtype), "-byte word; copy it to memory that is aligned for ",
-         to_string(view.dtype));
-}
-
-[[gnu::always_inline]] inline void validate_address(const char* name, const ConstView& view) {
-  const auto address = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
-  if (view.data == nullptr || (address & (size_of(view.dtype) - 1U)) != 0)
-    refuse_address(name, view, address);
-}
+bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
 
 void validate_types(DType a, DType b, DType c) {
   constexpr ErrorCode code = ErrorCode::unsupported_type;
-  if (a != b) {
+  if (a != b && !(is_fp8(a) && is_fp8(b))) {
     fail(code, "matmul: a is ", to_string(a), " but b is ", to_string(b),
          "; convert them to one type");
   }
-  const bool narrow = a == DType::f16 || a == DType::bf16;
-  if (!narrow && a != DType::f32 && a != DType::f64) {
-    fail(code, "matmul: a and b are ", to_string(a), "; use f64, f32, f16 or bf16");
+  if (a == DType::i32)
+    fail(code, "matmul: a and b are i32; use f64, f32, f16, bf16, e4m3, e5m2 or i8");
+  if (size_of(a) == 1) {
+    if (c == DType::f32 || size_of(c) == 2 || (a == DType::i8 && c == DType::i32)) return;
+    fail(code, "matmul: a is ", to_string(a), " but c is ", to_string(c), "; make c ",
+         a == DType::i8 ? "i32, " : "", "f32, f16 or bf16");
   }
+  const bool narrow = size_of(a) == 2;
   if (c != a && !(narrow && c == DType::f32)) {
     fail(code, "matmul: a and b are ", to_string(a), " but c is ", to_string(c), "; make c ",
          to_string(a), narrow ? " or f32" : "");
@@ -95,58 +42,6 @@ void validate_shapes(const ConstView& a, const ConstView& b, const ConstView& c)
     refuse("matmul: a is ", shape_of(a), " and b is ", shape_of(b), " but c is ", shape_of(c),
            "; c must have ", a.rows, " rows and ", b.cols, " columns");
   }
-  if ((a.batch != c.batch && a.batch != 1) || (b.batch != c.batch && b.batch != 1)) {
-    refuse("matmul: the batches of a, b and c are ", a.batch, ", ", b.batch, " and ", c.batch,
-           "; an input's batch must be c's, or 1");
-  }
-}
-
-// Whether i * x.stride + j * y.stride = target for some |i| < x.length and |j| < y.length, other
-// than 0 = 0. Strides are positive.
-bool sides_reach(Side x, Side y, int64_t target) {
-  if (x.length > y.length) std::swap(x, y);
-  for (int64_t i = 1 - x.length; i < x.length; ++i) {
-    const int64_t rest = target - i * x.stride;
-    const bool trivial = target == 0 && i == 0;
-    if (!trivial && rest % y.stride == 0 && std::abs(rest / y.stride) < y.length) return true;
-  }
-  return false;
-}
-
-[[gnu::noinline]] bool overlaps_itself(const ConstView& view) {
-  const auto side = [](int64_t length, int64_t stride) {
-    return length == 1 ? Side{1, 1} : Side{length, std::abs(stride)};
-  };
-  std::array sides{side(view.cols, view.col_stride), side(view.rows, view.row_stride),
-                   side(view.batch, view.batch_stride)};
-  std::sort(sides.begin(), sides.end(), [](Side x, Side y) { return x.stride < y.stride; });
-  if (sides[0].stride == 0) return true;
-
-  // Nearly every layout nests: each side steps over all that the smaller ones span.
-  int64_t span = 0;
-  bool nested = true;
-  for (const Side& next : sides) {
-    nested = nested && (next.length == 1 || next.stride > span);
-    span += (next.length - 1) * next.stride;
-  }
-  if (nested) return false;
-
-  // Interleaved sides are searched, in fewer steps than the view has elements.
-  std::sort(sides.begin(), sides.end(), [](Side x, Side y) { return x.length < y.length; });
-  for (int64_t i = 0; i < sides[0].length; ++i) {
-    if (sides_reach(sides[1], sides[2], i * sides[0].stride)) return true;
-  }
-  return false;
-}
-
-void validate_output(const ConstView& c) {
-  validate_address("c", c);
-  const bool plain = c.batch == 1 && ((c.col_stride == 1 && c.row_stride >= c.cols) ||
-                                      (c.row_stride == 1 && c.col_stride >= c.rows));
-  if (!plain && overlaps_itself(c)) {
-    refuse("matmul: c is ", shape_of(c), " with strides ", c.batch_stride, ", ", c.row_stride, ", ",
-           c.col_stride, " and so overlaps itself; give each element its own place");
-  }
 }
 
 void validate_options(const Options& options) {
@@ -158,9 +53,127 @@ void validate_options(const Options& options) {
   }
 }
 
+bool asks_for_fusion(const Options& options) {
+  return options.bias || options.scale_a || options.scale_b ||
+         options.activation != Activation::none;
+}
+
+void validate_exact(const Options& options) {
+  if (options.alpha != 1 || (options.beta != 0 && options.beta != 1)) {
+    refuse("matmul: c is i32, with alpha ", options.alpha, " and beta ", options.beta,
+           "; use alpha 1 and beta 0 or 1, or make c f32, f16 or bf16");
+  }
+  if (asks_for_fusion(options)) {
+    refuse("matmul: c is i32, which takes no ",
+           options.bias      ? "bias"
+           : options.scale_a ? "scale_a"
+           : options.scale_b ? "scale_b"
+                             : "activation",
+           "; make c f32, f16 or bf16");
+  }
+}
+
+// All that does not depend on what the batch means.
+void validate_call(const ConstView& a, const ConstView& b, const ConstView& c,
+                   const Options& options) {
+  validate_types(a.dtype, b.dtype, c.dtype);
+  validate_sides("matmul: a", a);
+  validate_weights("matmul: b", b);
+  validate_sides("matmul: c", c);
+  validate_shapes(a, b, c);
+  validate_options(options);
+  if (c.dtype == DType::i32) validate_exact(options);
+  if (a.device != c.device || b.device != c.device) {
+    refuse("matmul: a, b and c are on ", to_string(a.device), ", ", to_string(b.device), " and ",
+           to_string(c.device), "; move them to one device");
+  }
+}
+
 Operand operand_of(const ConstView& view) {
   return {const_cast<void*>(view.data), view.byte_offset, view.row_stride, view.col_stride,
           view.batch == 1 ? 0 : view.batch_stride};
+}
+
+// A bias, a scale or the offsets, with a stride of 0 along each side of length 1.
+Operand vector_of(const char* name, const ConstView& view, const ConstView& c) {
+  validate_sides(name, view);
+  if (view.device != c.device) {
+    refuse(name, " is on ", to_string(view.device), " but c is on ", to_string(c.device),
+           "; move it there");
+  }
+  if (view.batch != 1 && view.batch != c.batch) {
+    refuse(name, " has a batch of ", view.batch, " but c has ", c.batch, "; use c's, or 1");
+  }
+  if (has_elements(view)) validate_address(name, view);
+  Operand operand = operand_of(view);
+  if (view.rows == 1) operand.row_stride = 0;
+  if (view.cols == 1) operand.col_stride = 0;
+  return operand;
+}
+
+// A scale is one number, or `rows` x `cols`.
+Operand scale_of(const char* name, const ConstView& scale, int64_t rows, int64_t cols,
+                 const ConstView& c) {
+  if (c.dtype == DType::f64) {
+    fail(ErrorCode::unsupported_type, name,
+         " is given but the product is f64; use alpha, or scale the operand itself");
+  }
+  if (scale.dtype != DType::f32)
+    fail(ErrorCode::unsupported_type, name, " is ", to_string(scale.dtype), "; make it f32");
+  if ((scale.rows != 1 || scale.cols != 1) && (scale.rows != rows || scale.cols != cols)) {
+    refuse(name, " is ", shape_of(scale), " but c is ", shape_of(c), "; make it 1x1 or ", rows, "x",
+           cols);
+  }
+  return vector_of(name, scale, c);
+}
+
+[[gnu::noinline]] Fusion fusion_of(const Options& options, const ConstView& c) {
+  Fusion fusion{.activation = options.activation};
+  if (options.activation < Activation::none || options.activation > Activation::silu) {
+    refuse("matmul: activation is ", static_cast<int>(options.activation),
+           "; use none, relu, gelu, gelu_tanh or silu");
+  }
+  if (options.scale_a) fusion.scale_a = scale_of("matmul: scale_a", *options.scale_a, c.rows, 1, c);
+  if (options.scale_b) fusion.scale_b = scale_of("matmul: scale_b", *options.scale_b, 1, c.cols, c);
+  if (const auto& bias = options.bias) {
+    if (bias->dtype != c.dtype && bias->dtype != DType::f32) {
+      fail(ErrorCode::unsupported_type, "matmul: bias is ", to_string(bias->dtype), " but c is ",
+           to_string(c.dtype), "; give it c's type, or f32");
+    }
+    if (bias->rows != 1 || bias->cols != c.cols) {
+      refuse("matmul: bias is ", shape_of(*bias), " but c is ", shape_of(c), "; make it 1x",
+             c.cols);
+    }
+    fusion.bias = vector_of("matmul: bias", *bias, c);
+    fusion.bias_type = bias->dtype;
+  }
+  return fusion;
+}
+
+// The problem as the caller states it. Without terms, nothing is left of A and B.
+[[gnu::always_inline]] inline Problem state_problem(const ConstView& a, const ConstView& b,
+                                                    const ConstView& c, const Options& options,
+                                                    bool has_terms) {
+  Problem p{c.rows,        c.cols,        has_terms ? a.cols : 0, c.batch,      operand_of(a),
+            operand_of(b), operand_of(c), options.alpha,          options.beta, a.dtype,
+            c.dtype};
+  p.has_handles = c.device.backend == Backend::metal;
+  p.mixes_fp8 = a.dtype != b.dtype;
+  if (asks_for_fusion(options)) p.fusion = fusion_of(options, c);
+  if (p.empty()) return p;
+  validate_output("matmul: c", c);
+  if (p.k == 0) {
+    p.alpha = 0;  // An infinite alpha or scale times an empty sum is still nothing.
+    p.a = p.b = p.fusion.scale_a = p.fusion.scale_b = {};
+    return p;
+  }
+  validate_address("matmul: a", a);
+  validate_address("matmul: b", b);
+  if (is_quantized(b)) {
+    p.quantization = b.quantization;
+    p.b.col_stride = 0;
+  }
+  return p;
 }
 
 // The stride of a side of length 1 is arbitrary, and must not change the plan.
@@ -169,126 +182,94 @@ void settle_strides(Operand& operand, int64_t rows, int64_t cols) {
   if (rows == 1) operand.row_stride = operand.col_stride == 1 ? cols : 1;
 }
 
-// Turns a batch that shares B into more rows, where A's and C's rows continue across it.
+void settle_strides(Problem& p) {
+  if (p.m != 1 && p.n != 1 && p.k != 1) return;
+  settle_strides(p.a, p.m, p.k);
+  if (!p.quantized()) settle_strides(p.b, p.k, p.n);
+  settle_strides(p.c, p.m, p.n);
+}
+
+// Turns a batch into more rows, where it shares all that belongs to columns and continues all that
+// belongs to rows. So a scale or a bias still varies along one side only.
 bool fold_batch_into_rows(Problem& p) {
-  const auto continues = [&](const Operand& x) { return x.batch_stride == p.m * x.row_stride; };
-  if (p.b.batch_stride != 0 || (p.m != 1 && !(continues(p.a) && continues(p.c)))) return false;
-  if (p.m == 1) {
-    p.a.row_stride = p.a.batch_stride;
-    p.c.row_stride = p.c.batch_stride;
+  Operand absent;
+  Fusion& f = p.fusion;
+  const Operand& bias_of_columns = p.swapped ? absent : f.bias;
+  if ((p.b.batch_stride | f.scale_b.batch_stride | bias_of_columns.batch_stride) != 0) return false;
+  const auto of_rows = {&p.a, &p.c, &f.scale_a, p.swapped ? &f.bias : &absent};
+  for (const Operand* x : of_rows) {
+    if (p.m != 1 && x->batch_stride != p.m * x->row_stride) return false;
+  }
+  for (Operand* x : of_rows) {
+    if (p.m == 1) x->row_stride = x->batch_stride;
+    x->batch_stride = 0;
   }
   p.m *= p.batch;
   p.batch = 1;
-  p.a.batch_stride = p.c.batch_stride = 0;
   return true;
 }
 
 void canonicalise(Problem& p) {
-  if (p.k == 0) p.a = p.b = {};
-  if (p.batch > 1 && !fold_batch_into_rows(p)) {
+  if (p.batch > 1 && !fold_batch_into_rows(p) && !p.quantized()) {
     Problem transposed = p.transposed();
     if (fold_batch_into_rows(transposed)) p = transposed;
   }
-  if (p.m != 1 && (p.n == 1 || std::abs(p.c.row_stride) < std::abs(p.c.col_stride))) {
+  if (p.m != 1 && (p.n == 1 || std::abs(p.c.row_stride) < std::abs(p.c.col_stride)) &&
+      !p.quantized()) {
     p = p.transposed();
   }
-  if (p.m == 1 || p.k == 1) {
-    settle_strides(p.a, p.m, p.k);
-    settle_strides(p.b, p.k, p.n);
-    settle_strides(p.c, p.m, p.n);
+  settle_strides(p);
+}
+
+void validate_groups(const ConstView& a, const ConstView& b, const ConstView& offsets,
+                     const ConstView& c) {
+  if (a.batch != 1 || c.batch != 1) {
+    refuse("grouped_matmul: a is ", shape_of(a), " and c is ", shape_of(c),
+           "; each must be one matrix, with the rows of all groups");
   }
-}
-
-[[gnu::always_inline]] inline Extent extent_of(const Operand& x, int64_t batch, int64_t rows,
-                                               int64_t cols, int element_bytes) {
-  const int64_t by_batch = (batch - 1) * x.batch_stride;
-  const int64_t by_rows = (rows - 1) * x.row_stride;
-  const int64_t by_cols = (cols - 1) * x.col_stride;
-  const auto below = [](int64_t reach) { return std::min<int64_t>(reach, 0); };
-  const int64_t lowest = below(by_batch) + below(by_rows) + below(by_cols);
-  const int64_t highest = by_batch + by_rows + by_cols - lowest;
-  const auto origin = reinterpret_cast<std::intptr_t>(x.data) + x.byte_offset;
-  return {origin + lowest * element_bytes, origin + (highest + 1) * element_bytes};
-}
-
-// An operand as runs of neighbouring elements.
-struct Runs {
-  int64_t length;  // 0 if it has no such form.
-  int64_t period;  // 0 if there is only one.
-};
-
-Runs runs_of(const Operand& x, int64_t rows, int64_t cols) {
-  const int64_t row_stride = rows == 1 ? 0 : x.row_stride;
-  const int64_t col_stride = cols == 1 ? 0 : x.col_stride;
-  if (col_stride == 1) return {cols, row_stride};
-  if (row_stride == 1) return {rows, col_stride};
-  return {rows == 1 || cols == 1 ? 1 : 0, row_stride + col_stride};
-}
-
-// Blocks, rows and columns of one matrix, as a factorisation passes them, interleave without
-// touching: their runs have one period, and lie apart within it.
-[[gnu::noinline]] bool runs_are_apart(const Problem& p, const Operand& x, int64_t rows,
-                                      int64_t cols) {
-  const Runs input = runs_of(x, rows, cols);
-  const Runs output = runs_of(p.c, p.m, p.n);
-  const int64_t period = std::max(input.period, output.period);
-  const auto fits = [&](Runs runs) {
-    return runs.length != 0 && (runs.period == 0 || runs.period == period);
-  };
-  if (p.batch != 1 || p.input != p.output || period <= 0 || !fits(input) || !fits(output))
-    return false;
-  const int64_t apart = (reinterpret_cast<std::intptr_t>(x.address()) -
-                         reinterpret_cast<std::intptr_t>(p.c.address())) /
-                        size_of(p.input);
-  const int64_t first = (apart % period + period) % period;
-  return first >= output.length && first + input.length <= period;
+  if (a.rows > std::numeric_limits<std::int32_t>::max()) {
+    refuse("grouped_matmul: a has ", a.rows, " rows, more than i32 offsets reach; split the call");
+  }
+  if (offsets.dtype != DType::i32) {
+    fail(ErrorCode::unsupported_type, "grouped_matmul: offsets is ", to_string(offsets.dtype),
+         "; make it i32");
+  }
+  if (offsets.batch != 1 || offsets.rows != 1 || offsets.cols != b.batch) {
+    refuse("grouped_matmul: offsets is ", shape_of(offsets), " but b has ", b.batch,
+           " matrices; make it 1x", b.batch);
+  }
 }
 
 }  // namespace
 
 Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
                      const Options& options) {
-  validate_types(a.dtype, b.dtype, c.dtype);
-  if (!is_modest(a)) validate_view("a", a);
-  if (!is_modest(b)) validate_view("b", b);
-  if (!is_modest(c)) validate_view("c", c);
-  validate_shapes(a, b, c);
-  validate_options(options);
-  if (a.device != c.device || b.device != c.device) {
-    refuse("matmul: a, b and c are on ", to_string(a.device), ", ", to_string(b.device), " and ",
-           to_string(c.device), "; move them to one device");
+  validate_call(a, b, c, options);
+  if ((a.batch != c.batch && a.batch != 1) || (b.batch != c.batch && b.batch != 1)) {
+    refuse("matmul: the batches of a, b and c are ", a.batch, ", ", b.batch, " and ", c.batch,
+           "; an input's batch must be c's, or 1");
   }
-
-  Problem problem{c.rows,        c.cols,        options.alpha == 0 ? 0 : a.cols,
-                  c.batch,       operand_of(a), operand_of(b),
-                  operand_of(c), options.alpha, options.beta,
-                  a.dtype,       c.dtype};
-  if (problem.empty()) return problem;
-  validate_output(c);
-  if (problem.k == 0) {
-    problem.alpha = 0;  // An infinite alpha times an empty sum is still nothing.
-  } else {
-    validate_address("a", a);
-    validate_address("b", b);
-  }
-  canonicalise(problem);
-  problem.has_handles = c.device.backend == Backend::metal;
+  Problem problem = state_problem(a, b, c, options, options.alpha != 0);
+  if (!problem.empty()) canonicalise(problem);
   return problem;
 }
 
-Extent extent_of(const ConstView& view) {
-  return extent_of(operand_of(view), view.batch, view.rows, view.cols, size_of(view.dtype));
-}
-
-[[gnu::flatten]] bool output_overlaps_input(const Problem& p) {
-  if (p.empty() || p.k == 0) return false;
-  const Extent c = extent_of(p.c, p.batch, p.m, p.n, size_of(p.output));
-  const auto touches = [&](const Operand& x, int64_t rows, int64_t cols) {
-    if (p.has_handles && x.data != p.c.data) return false;
-    const Extent input = extent_of(x, p.batch, rows, cols, size_of(p.input));
-    return input.begin < c.end && c.begin < input.end && !runs_are_apart(p, x, rows, cols);
-  };
-  return touches(p.a, p.m, p.k) || touches(p.b, p.k, p.n);
+Problem make_grouped_problem(const ConstView& a, const ConstView& b, const ConstView& offsets,
+                             const ConstView& c, const Options& options) {
+  validate_call(a, b, c, options);
+  validate_groups(a, b, offsets, c);
+  const Operand ends = vector_of("grouped_matmul: offsets", offsets, c);
+  Problem problem = state_problem(a, b, c, options, options.alpha != 0 && b.batch != 0);
+  if (problem.empty()) return problem;
+  if (problem.k == 0) {
+    canonicalise(problem);  // Every row has a product of zero, whatever its group.
+    return problem;
+  }
+  problem.batch = b.batch;
+  problem.offsets = ends;
+  if (b.batch == 1) problem.offsets.col_stride = 1;
+  settle_strides(problem);
+  return problem;
 }
 
 void check_workspace(const Workspace& workspace, std::size_t needed) {

@@ -4,10 +4,13 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numbers>
 #include <vector>
 
 #include "core/elements.hpp"
+#include "core/quantize.hpp"
 #include "core/text.hpp"
+#include "core/views.hpp"
 
 namespace tilemul::verify {
 namespace {
@@ -56,11 +59,37 @@ Dot reference_dot(const double* x, const double* y, int64_t k) {
 // a random walk, and 8 sqrt(k) is over ten deviations. Tensor cores truncate, up to two units in
 // the last place for every 16 terms, and those errors add up linearly. The textbook bound, k units
 // times the sum of magnitudes, would let a dropped term pass from k = 4096 on.
-double sum_tolerance(const Product& p, int64_t k) {
-  const double unit = format_of(p.a.dtype == DType::f64 ? DType::f64 : DType::f32).unit;
+//
+// Hopper cuts fp8's terms and sums to 14 bits within each 128 of K. A cut costs up to 2^-13 of that
+// stretch's largest sum and has its term's sign, so the cuts too are a random walk, which ends
+// within a few times 2^-13 of the scale whatever k is.
+double sum_tolerance(const Call& call, int64_t k) {
+  const DType input = call.a.dtype;
+  if (input == DType::i8) return 0;
+  const double unit = format_of(input == DType::f64 ? DType::f64 : DType::f32).unit;
   const auto terms = static_cast<double>(k);
-  const bool tf32 = p.a.dtype == DType::f32 && p.precision == Precision::tf32;
-  return unit * (8 * std::sqrt(terms) + terms / 4) + (tf32 ? 0x1p-7 : 0);
+  const bool tf32 = input == DType::f32 && call.options.precision == Precision::tf32;
+  const bool fp8 = size_of(input) == 1;
+  return unit * (8 * std::sqrt(terms) + terms / 4) + (tf32 ? 0x1p-7 : fp8 ? 0x1p-8 : 0);
+}
+
+// As a sum in i32 wraps round.
+double wrap(double integer) { return static_cast<std::int32_t>(static_cast<int64_t>(integer)); }
+
+double activate(Activation activation, double x) {
+  const auto logistic = [](double y) { return 1 / (1 + std::exp(-y)); };
+  switch (activation) {
+    case Activation::relu:
+      return x < 0 ? 0 : x;
+    case Activation::gelu:
+      return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    case Activation::gelu_tanh:
+      return x * logistic(std::sqrt(8 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+    case Activation::silu:
+      return x * logistic(x);
+    default:
+      return x;
+  }
 }
 
 // `count` of the indices below `length`: the first, the last, and one from each stretch between.
@@ -85,6 +114,21 @@ std::vector<double> gather(const ConstView& view, int64_t batch, const std::vect
         values[r * k + i] = element(view, batch, rows[r], i);
       }
     }
+  }
+  return values;
+}
+
+// The same for the chosen columns of B.
+std::vector<double> gather_columns(const ConstView& b, int64_t batch,
+                                   const std::vector<int64_t>& cols, int64_t k) {
+  if (!is_quantized(b)) return gather(b.transposed(), batch, cols, k);
+  std::vector<double> values(cols.size() * k);
+  std::vector<std::byte> column(k * size_of(b.dtype));
+  const View view = col_major(b.dtype, column.data(), k, 1);
+  for (std::size_t c = 0; c < cols.size(); ++c) {
+    for (int64_t row = 0; row < k; row += Records::k)
+      dequantize_column(b, {batch, row, cols[c]}, element_address(view, 0, row, 0), 1);
+    for (int64_t row = 0; row < k; ++row) values[c * k + row] = element(view, 0, row, 0);
   }
   return values;
 }
@@ -138,11 +182,11 @@ struct Sample {
   int64_t batches;
   int64_t rows;
   int64_t cols;
+  friend bool operator==(const Sample&, const Sample&) = default;
 };
 
 // Halves the longest side until the work fits the budget.
-Sample choose_sample(const ConstView& c, int64_t k, int64_t budget) {
-  Sample sample{c.batch, c.rows, c.cols};
+Sample choose_sample(Sample sample, int64_t k, int64_t budget) {
   const auto work = [&] {
     const auto gathered = static_cast<double>(4 * (sample.rows + sample.cols));
     const double outputs = static_cast<double>(sample.rows) * static_cast<double>(sample.cols);
@@ -158,34 +202,71 @@ Sample choose_sample(const ConstView& c, int64_t k, int64_t budget) {
   return sample;
 }
 
-// Holds elements against their bounds, one at a time.
+// Rows of C that share one matrix of B: a matrix of the batch, or a group.
+struct Part {
+  int64_t batch;  // Of every operand but B.
+  int64_t b_batch;
+  int64_t first_row;
+  int64_t rows;
+  int64_t k;
+};
+
+class Parts {
+ public:
+  explicit Parts(const Call& call) : c_(call.c), k_(call.options.alpha == 0 ? 0 : call.a.cols) {
+    if (!call.offsets) return;
+    int64_t first = 0;
+    for (int64_t g = 0; g < call.b.batch; ++g) {
+      const auto end =
+          std::clamp(static_cast<int64_t>(element(*call.offsets, 0, 0, g)), first, c_.rows);
+      if (end > first) groups_.push_back({0, g, first, end - first, k_});
+      first = end;
+    }
+    if (first < c_.rows) groups_.push_back({0, 0, first, c_.rows - first, 0});
+  }
+
+  int64_t k() const { return k_; }
+  int64_t count() const { return groups_.empty() ? c_.batch : std::ssize(groups_); }
+  Part operator[](int64_t i) const {
+    return groups_.empty() ? Part{i, i, 0, c_.rows, k_} : groups_[i];
+  }
+
+  int64_t most_rows() const {
+    return groups_.empty() ? c_.rows : std::ranges::max(groups_, {}, &Part::rows).rows;
+  }
+
+ private:
+  ConstView c_;
+  int64_t k_;
+  std::vector<Part> groups_;
+};
+
+// Holds elements against their bounds.
 class Judge {
  public:
-  Judge(const Product& product, int64_t k)
-      : p_(product),
-        output_(format_of(product.c.dtype)),
-        sums_(format_of(product.a.dtype == DType::f64 ? DType::f64 : DType::f32)),
-        alpha_(k == 0 ? 0 : product.alpha),
-        tolerance_(sum_tolerance(product, k)),
-        underflow_(output_.smallest + sums_.smallest * static_cast<double>(k)) {}
+  Judge(const Call& call, const std::optional<ConstView>& c_before)
+      : call_(call),
+        c_before_(c_before),
+        output_(format_of(call.c.dtype)),
+        sums_(format_of(call.a.dtype == DType::f64 ? DType::f64 : DType::f32)) {}
 
-  void add(int64_t batch, int64_t row, int64_t col, Dot exact) {
-    const double product = alpha_ * exact.sum;
-    const double old = p_.beta == 0 ? 0 : p_.beta * element(p_.c_before.value(), batch, row, col);
-    const double expected = product + old;
-    const double before_rounding = std::abs(alpha_) * exact.scale * tolerance_ +
-                                   4 * sums_.unit * (std::abs(product) + std::abs(old));
-    const double bound =
-        before_rounding + output_.unit * (std::abs(expected) + before_rounding) + underflow_;
-    const double value = element(p_.c, batch, row, col);
-    if (accuracy_.passed() && !acceptable(value, expected, bound, output_)) {
-      accuracy_.failure = concat("c[", batch, "][", row, "][", col, "] is ", value,
-                                 " but should be ", expected, " within ", bound);
+  // Where those rows and columns cross.
+  void add(const Part& part, const std::vector<int64_t>& rows, const std::vector<int64_t>& cols) {
+    const int64_t k = part.k;
+    const auto dot =
+        call_.a.dtype == DType::f64 ? reference_dot<long double> : reference_dot<double>;
+    const std::vector<double> a = gather(call_.a, part.batch, rows, k);
+    const std::vector<double> b = gather_columns(call_.b, part.b_batch, cols, k);
+    const double tolerance = sum_tolerance(call_, k);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      for (std::size_t j = 0; j < cols.size(); ++j) {
+        const Dot exact = dot(a.data() + i * k, b.data() + j * k, k);
+        const Range sum{call_.a.dtype == DType::i8 ? wrap(exact.sum) : exact.sum,
+                        exact.scale * tolerance + sums_.smallest * static_cast<double>(k)};
+        const Place place{part.batch, rows[i], cols[j]};
+        hold(place, finish(place, sum, k != 0));
+      }
     }
-    if (!std::isfinite(expected)) return;
-    accuracy_.largest_error = std::max(accuracy_.largest_error, std::abs(value - expected));
-    error_squares_ += (value - expected) * (value - expected);
-    expected_squares_ += expected * expected;
   }
 
   Accuracy verdict() {
@@ -195,39 +276,104 @@ class Judge {
   }
 
  private:
-  const Product& p_;
+  struct Place {
+    int64_t batch;
+    int64_t row;
+    int64_t col;
+  };
+
+  struct Range {
+    double value;
+    double bound;
+  };
+
+  static double at(const std::optional<ConstView>& view, Place place, double if_absent) {
+    if (!view) return if_absent;
+    return element(*view, place.batch, view->rows == 1 ? 0 : place.row,
+                   view->cols == 1 ? 0 : place.col);
+  }
+
+  // What the epilogue makes of a sum.
+  Range finish(Place place, Range sum, bool has_terms) const {
+    const Options& o = call_.options;
+    const double old = o.beta == 0 ? 0 : o.beta * at(c_before_.value(), place, 0);
+    if (call_.c.dtype == DType::i32) return {wrap(sum.value + old), 0};
+
+    const double factor =
+        has_terms ? o.alpha * at(o.scale_a, place, 1) * at(o.scale_b, place, 1) : 0;
+    const double product = factor * sum.value;
+    const double bias = at(o.bias, place, 0);
+    const int roundings = 4 + (o.scale_a ? 1 : 0) + (o.scale_b ? 1 : 0) + (o.bias ? 1 : 0);
+    const double x = product + old + bias;
+    double bound = std::abs(factor) * sum.bound +
+                   roundings * sums_.unit * (std::abs(product) + std::abs(old) + std::abs(bias));
+    // The smooth activations are x times a factor from 0 to 1, which may be off by 8 units in the
+    // last place of 1. Their slopes stay under 1.13.
+    if (o.activation != Activation::none && o.activation != Activation::relu)
+      bound = 1.13 * bound + 16 * sums_.unit * std::abs(x);
+    const double value = activate(o.activation, x);
+    return {value, bound + output_.unit * (std::abs(value) + bound) + output_.smallest};
+  }
+
+  void hold(Place place, Range range) {
+    const auto [expected, bound] = range;
+    const double value = element(call_.c, place.batch, place.row, place.col);
+    if (accuracy_.passed() && !acceptable(value, expected, bound, output_)) {
+      accuracy_.failure = concat("c[", place.batch, "][", place.row, "][", place.col, "] is ",
+                                 value, " but should be ", expected, " within ", bound);
+    }
+    if (!std::isfinite(expected)) return;
+    accuracy_.largest_error = std::max(accuracy_.largest_error, std::abs(value - expected));
+    error_squares_ += (value - expected) * (value - expected);
+    expected_squares_ += expected * expected;
+  }
+
+  const Call& call_;
+  const std::optional<ConstView>& c_before_;
   Format output_;
   Format sums_;
-  double alpha_;
-  double tolerance_;
-  double underflow_;
   double error_squares_ = 0;
   double expected_squares_ = 0;
   Accuracy accuracy_;
 };
 
-}  // namespace
-
-Accuracy measure_accuracy(const Product& p, int64_t budget) {
-  if (p.c.rows == 0 || p.c.cols == 0 || p.c.batch == 0) return {};
-  const int64_t k = p.alpha == 0 ? 0 : p.a.cols;
-  const Sample sample = choose_sample(p.c, k, budget);
-  const std::vector<int64_t> rows = spread(p.c.rows, sample.rows);
-  const std::vector<int64_t> cols = spread(p.c.cols, sample.cols);
-  const auto dot = p.a.dtype == DType::f64 ? reference_dot<long double> : reference_dot<double>;
-  Judge judge(p, k);
-  for (const int64_t batch : spread(p.c.batch, sample.batches)) {
-    const std::vector<double> a = gather(p.a, batch, rows, k);
-    const std::vector<double> b = gather(p.b.transposed(), batch, cols, k);
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      for (std::size_t j = 0; j < cols.size(); ++j)
-        judge.add(batch, rows[i], cols[j], dot(a.data() + i * k, b.data() + j * k, k));
+// i32 has no NaN, so the first elements that are still all ones are computed.
+void add_unwritten_integers(const ConstView& c, const Parts& parts, Judge& judge) {
+  int left = 256;
+  for (int64_t i = 0; i < parts.count(); ++i) {
+    const Part part = parts[i];
+    for (int64_t row = part.first_row; row < part.first_row + part.rows; ++row) {
+      const auto* line = static_cast<const std::int32_t*>(element_address(c, part.batch, row, 0));
+      for (int64_t col = 0; col < c.cols; ++col) {
+        if (line[col * c.col_stride] != -1) continue;
+        judge.add(part, {row}, {col});
+        if (--left == 0) return;
+      }
     }
   }
+}
+
+}  // namespace
+
+Accuracy measure_accuracy(const Call& call, int64_t budget,
+                          const std::optional<ConstView>& c_before) {
+  const ConstView& c = call.c;
+  if (!has_elements(c)) return {};
+  const Parts parts(call);
+  const Sample whole{parts.count(), parts.most_rows(), c.cols};
+  const Sample sample = choose_sample(whole, parts.k(), budget);
+  const std::vector<int64_t> cols = spread(c.cols, sample.cols);
+  Judge judge(call, c_before);
+  for (const int64_t index : spread(parts.count(), sample.batches)) {
+    const Part part = parts[index];
+    std::vector<int64_t> rows = spread(part.rows, std::min(part.rows, sample.rows));
+    for (int64_t& row : rows) row += part.first_row;
+    judge.add(part, rows, cols);
+  }
+  if (sample == whole) return judge.verdict();
+  if (c.dtype == DType::i32) add_unwritten_integers(c, parts, judge);
   Accuracy accuracy = judge.verdict();
-  const bool sampled =
-      sample.batches < p.c.batch || sample.rows < p.c.rows || sample.cols < p.c.cols;
-  if (sampled && accuracy.passed()) accuracy.failure = find_nan(p.c);
+  if (accuracy.passed() && c.dtype != DType::i32) accuracy.failure = find_nan(c);
   return accuracy;
 }
 

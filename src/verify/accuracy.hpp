@@ -6,8 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "tilemul/options.hpp"
-#include "tilemul/view.hpp"
+#include "core/call.hpp"
 
 namespace tilemul::verify {
 
@@ -19,20 +18,15 @@ struct Accuracy {
   bool passed() const { return failure.empty(); }
 };
 
-// Host views. `c_before` is needed when beta is not 0.
-struct Product {
-  ConstView a;
-  ConstView b;
-  ConstView c;
-  std::optional<ConstView> c_before{};
-  double alpha = 1;
-  double beta = 0;
-  Precision precision = Precision::full;
-};
+inline constexpr std::int64_t default_budget = std::int64_t{1} << 25;
 
+// Judges a finished call on host views. `c_before` is needed when beta is not 0.
+//
 // Checks every element where that takes at most `budget` multiplications. Otherwise it checks where
 // evenly spread rows and columns cross, the first and last included, and that no other element is a
-// NaN: fill C with NaN beforehand, and an element that was never written fails.
-Accuracy measure_accuracy(const Product& product, std::int64_t budget = std::int64_t{1} << 25);
+// NaN: set every bit of C beforehand, and an element that was never written fails. In i32 that
+// is -1, and the first such elements are checked.
+Accuracy measure_accuracy(const Call& call, std::int64_t budget = default_budget,
+                          const std::optional<ConstView>& c_before = {});
 
 }  // namespace tilemul::verify

@@ -2,11 +2,13 @@
 
 #include <cmath>
 #include <cstddef>
+#include <cstring>
 #include <numbers>
 #include <vector>
 
 #include "core/elements.hpp"
-#include "core/text.hpp"
+#include "core/quantize.hpp"
+#include "core/views.hpp"
 
 namespace tilemul::verify {
 namespace {
@@ -25,23 +27,26 @@ double uniform(std::uint64_t index) {
   return static_cast<double>((mix(index) >> 11) + 1) * 0x1p-53;
 }
 
-template <class T>
-std::vector<T> make_table(Values values) {
-  std::vector<T> table(table_size);
-  for (std::size_t i = 0; i < table_size; ++i) {
-    const double value = values == Values::small_integers
-                             ? static_cast<double>(i % 5) - 2
-                             : std::sqrt(-2 * std::log(uniform(2 * i + 1))) *
-                                   std::cos(2 * std::numbers::pi * uniform(2 * i + 2));
-    store_element(dtype_of<T>(), &table[i], value);
-  }
-  return table;
+double draw(DType dtype, Values values, std::size_t i) {
+  if (values == Values::small_integers) return static_cast<double>(i % 5) - 2;
+  if (dtype == DType::i8 || dtype == DType::i32) return static_cast<double>(i % 256) - 128;
+  return std::sqrt(-2 * std::log(uniform(2 * i + 1))) *
+         std::cos(2 * std::numbers::pi * uniform(2 * i + 2));
 }
 
 template <class T>
+std::vector<T> make_table(DType dtype, Values values) {
+  std::vector<T> table(table_size);
+  for (std::size_t i = 0; i < table_size; ++i)
+    store_element(dtype, &table[i], draw(dtype, values, i));
+  return table;
+}
+
+// T stores an element.
+template <DType dtype, class T>
 void fill(const View& view, std::uint64_t seed, Values values) {
-  static const std::vector<T> normal = make_table<T>(Values::normal);
-  static const std::vector<T> integers = make_table<T>(Values::small_integers);
+  static const std::vector<T> normal = make_table<T>(dtype, Values::normal);
+  static const std::vector<T> integers = make_table<T>(dtype, Values::small_integers);
   const T* table = (values == Values::normal ? normal : integers).data();
 
   const bool by_columns = view.rows > 1 && std::abs(view.row_stride) < std::abs(view.col_stride);
@@ -59,21 +64,65 @@ void fill(const View& view, std::uint64_t seed, Values values) {
   }
 }
 
+// Any codes and zeros, with scales that make the values about as large as normal ones.
+Column draw_column(const View& view, int rows, Values values, std::uint64_t& counter) {
+  const auto [bits, group] = view.quantization;
+  const unsigned codes = 1U << bits;
+  Column column;
+  for (int row = 0; row < rows; row += 8) {
+    const std::uint64_t eight = mix(counter++) & 0x0101010101010101U * (codes - 1);
+    std::memcpy(&column.codes[row], &eight, std::min(8, rows - row));
+  }
+  for (int g = 0; g * group < rows; ++g) {
+    const double size = uniform(counter++);
+    column.scales[g] = values == Values::normal ? (1 + 3 * size) / codes : std::ceil(2 * size);
+    column.zeros[g] = static_cast<double>(mix(counter++) % (codes + 1));
+  }
+  return column;
+}
+
+void fill_records(const View& view, std::uint64_t seed, Values values) {
+  std::uint64_t counter = mix(seed + 1);
+  for (std::int64_t batch = 0; batch < view.batch; ++batch) {
+    for (std::int64_t col = 0; col < round_up(view.cols, Records::n); ++col) {
+      for (std::int64_t row = 0; row < view.rows; row += Records::k) {
+        const Corner corner{batch, row, col};
+        const int rows = col < view.cols ? rows_within(view, corner) : 0;
+        write_column(view, corner, draw_column(view, rows, values, counter));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void fill_random(const View& view, std::uint64_t seed, Values values) {
-  if (view.rows == 0 || view.cols == 0) return;
+  if (!has_elements(view)) return;
+  if (is_quantized(view)) return fill_records(view, seed, values);
   switch (view.dtype) {
     case DType::f64:
-      return fill<double>(view, seed, values);
+      return fill<DType::f64, double>(view, seed, values);
     case DType::f32:
-      return fill<float>(view, seed, values);
+      return fill<DType::f32, float>(view, seed, values);
     case DType::f16:
-      return fill<Float16>(view, seed, values);
+      return fill<DType::f16, Float16>(view, seed, values);
     case DType::bf16:
-      return fill<BFloat16>(view, seed, values);
-    default:
-      fail(ErrorCode::unsupported_type, "cannot draw random ", to_string(view.dtype), " values");
+      return fill<DType::bf16, BFloat16>(view, seed, values);
+    case DType::e4m3:
+      return fill<DType::e4m3, std::uint8_t>(view, seed, values);
+    case DType::e5m2:
+      return fill<DType::e5m2, std::uint8_t>(view, seed, values);
+    case DType::i8:
+      return fill<DType::i8, std::int8_t>(view, seed, values);
+    case DType::i32:
+      return fill<DType::i32, std::int32_t>(view, seed, values);
+  }
+}
+
+void fill_even_offsets(const View& offsets, std::int64_t rows) {
+  for (std::int64_t g = 0; g < offsets.cols; ++g) {
+    *static_cast<std::int32_t*>(element_address(offsets, 0, 0, g)) =
+        static_cast<std::int32_t>(rows * (g + 1) / offsets.cols);
   }
 }
 

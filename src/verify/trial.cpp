@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
+#include <random>
 
 #include "core/arithmetic.hpp"
 #include "core/elements.hpp"
 #include "core/text.hpp"
+#include "core/views.hpp"
 #include "verify/accuracy.hpp"
 
 namespace tilemul::verify {
@@ -24,11 +27,80 @@ std::string describe(const char* name, const Storage& s) {
   return traits.empty() ? "" : concat(" ", name, ":", traits.substr(1));
 }
 
-GuardedMatrix make_matrix(const Case& test, DType dtype, int64_t rows, int64_t cols,
-                          const Storage& storage, bool filled, int which) {
-  GuardedMatrix matrix(dtype, test.batch, rows, cols, storage);
-  if (filled) fill_random(matrix.view(), test.seed * 3 + which, test.values);
-  return matrix;
+std::string describe(const char* name, Scale scale) {
+  return scale == Scale::none ? ""
+                              : concat(" ", name, scale == Scale::tensor ? "=tensor" : "=vector");
+}
+
+// What a case has beyond a plain product.
+std::string describe_extras(const Case& t) {
+  const Activation activation = t.options.activation;
+  return concat(t.bits != 0 ? concat(" bits=", t.bits, "/", t.group) : "",
+                t.groups != 0 ? concat(" groups=", t.groups) : "",
+                t.ends == Ends::at_m         ? " ends=at_m"
+                : t.ends == Ends::disorderly ? " ends=disorderly"
+                                             : "",
+                describe("scale_a", t.scale_a), describe("scale_b", t.scale_b),
+                t.bias ? concat(" bias=", to_string(*t.bias)) : "",
+                activation != Activation::none ? concat(" ", to_string(activation)) : "",
+                describe("vectors", t.vectors));
+}
+
+GuardedMatrix make_b(const Case& test) {
+  const Quantization quantization{static_cast<std::int16_t>(test.bits),
+                                  static_cast<std::int16_t>(test.bits != 0 ? test.group : 0)};
+  Storage storage = test.b;
+  storage.shared = storage.shared && test.groups == 0;
+  return {test.b_input.value_or(test.input),
+          test.groups != 0 ? test.groups : test.batch,
+          test.k,
+          test.n,
+          storage,
+          quantization};
+}
+
+// The bias and the scales take seeds far from those of the matrices.
+void fill_vector(const Case& test, const View& view, int which) {
+  fill_random(view, ~(test.seed * 3 + which), test.values);
+}
+
+// With i8, a scale brings its operand to the size of a normal one.
+void make_scale(const Case& test, Scale kind, int64_t rows, int64_t cols, int which,
+                std::optional<GuardedMatrix>& scale) {
+  if (kind == Scale::none) return;
+  if (kind == Scale::tensor) rows = cols = 1;
+  const View& view = scale.emplace(DType::f32, test.batch, rows, cols, test.vectors).view();
+  fill_vector(test, view, which);
+  const float factor = test.input == DType::i8 && test.values == Values::normal ? 0x1p-6F : 1;
+  for (int64_t batch = 0; batch < view.batch; ++batch) {
+    for (int64_t i = 0; i < rows * cols; ++i) {
+      float& value = *static_cast<float*>(element_address(view, batch, i / cols, i % cols));
+      value = value == 0 ? 3 : value * factor;  // A scale of 0 would hide the product.
+    }
+  }
+}
+
+void fill_offsets(const Case& test, const View& offsets) {
+  std::mt19937_64 random(test.seed);
+  const int64_t last = test.ends == Ends::at_m ? test.m : test.m - std::min<int64_t>(test.m / 4, 3);
+  std::vector<int64_t> ends(test.groups, last);
+  for (int g = 0; g + 1 < test.groups; ++g) ends[g] = static_cast<int64_t>(random() % (last + 1));
+  std::sort(ends.begin(), ends.end());
+  if (test.groups >= 3) ends[1] = ends[0];
+  if (test.ends == Ends::disorderly) {
+    ends.front() = -7;
+    for (int g = 3; g < test.groups; g += 3) ends[g] = ends[g - 1] / 2;
+    ends.back() = std::numeric_limits<std::int32_t>::max();
+  }
+  for (int g = 0; g < test.groups; ++g)
+    store_element(DType::i32, element_address(offsets, 0, 0, g), static_cast<double>(ends[g]));
+}
+
+// Whether nothing on the way to C rounds. A 16-bit output rounds integers above 256.
+bool must_be_exact(const Case& test) {
+  const Activation activation = test.options.activation;
+  return test.values == Values::small_integers && size_of(test.output_type()) >= 4 &&
+         (activation == Activation::none || activation == Activation::relu);
 }
 
 }  // namespace
@@ -36,10 +108,11 @@ GuardedMatrix make_matrix(const Case& test, DType dtype, int64_t rows, int64_t c
 std::string describe(const Case& t) {
   const Options& o = t.options;
   return concat(
-      to_string(t.input), t.f32_output ? "->f32 " : " ", t.a.transposed ? "T" : "N",
-      t.b.transposed ? "T " : "N ", t.m, "x", t.n, "x", t.k,
-      t.batch != 1 ? concat(" batch=", t.batch) : "", describe("a", t.a), describe("b", t.b),
-      t.c.transposed ? " c:transposed" : "", describe("c", t.c),
+      to_string(t.input), t.b_input ? concat("*", to_string(*t.b_input)) : "",
+      t.output_type() != t.input ? concat("->", to_string(t.output_type())) : "",
+      t.a.transposed ? " T" : " N", t.b.transposed ? "T " : "N ", t.m, "x", t.n, "x", t.k,
+      t.batch != 1 ? concat(" batch=", t.batch) : "", describe_extras(t), describe("a", t.a),
+      describe("b", t.b), t.c.transposed ? " c:transposed" : "", describe("c", t.c),
       o.alpha != 1 ? concat(" alpha=", o.alpha) : "", o.beta != 0 ? concat(" beta=", o.beta) : "",
       o.precision != Precision::full ? concat(" ", to_string(o.precision)) : "",
       o.batch_invariant ? " batch_invariant" : "",
@@ -49,15 +122,24 @@ std::string describe(const Case& t) {
 }
 
 GuardedMatrix::GuardedMatrix(DType dtype, int64_t batch, int64_t rows, int64_t cols,
-                             const Storage& storage) {
-  if (storage.transposed) std::swap(rows, cols);
+                             const Storage& storage, Quantization quantization) {
+  const auto allocate = [&](int64_t size) {
+    lines_.resize(ceil_div(size + 2 * guard_bytes, sizeof(Line)));
+    std::memset(lines_.data(), nan_byte, bytes());
+  };
   if (storage.shared) batch = 1;
+  if (quantization.bits != 0) {
+    view_ = quantized_view(dtype, nullptr, batch, rows, cols, quantization);
+    allocate(dense_bytes(view_));
+    view_.data = lines_.data();
+    view_.byte_offset = guard_bytes;
+    return;
+  }
+  if (storage.transposed) std::swap(rows, cols);
   const int64_t line = cols * storage.step + storage.padding;
   const int64_t row_stride = storage.broadcast ? 0 : line;
   const int64_t batch_stride = storage.broadcast ? line : rows * line;
-  const int64_t bytes = (storage.offset + batch * batch_stride) * size_of(dtype);
-  lines_.resize(ceil_div(bytes + 2 * guard_bytes, sizeof(Line)));
-  std::memset(lines_.data(), nan_byte, this->bytes());
+  allocate((storage.offset + batch * batch_stride) * size_of(dtype));
 
   int64_t first = storage.offset;
   const int sign = storage.reversed ? -1 : 1;
@@ -83,20 +165,44 @@ GuardedMatrix::GuardedMatrix(const GuardedMatrix& other)
 
 Trial::Trial(const Case& test)
     : test_(test),
-      a_(make_matrix(test, test.input, test.m, test.k, test.a, test.options.alpha != 0, 0)),
-      b_(make_matrix(test, test.input, test.k, test.n, test.b, test.options.alpha != 0, 1)),
-      c_(make_matrix(test, test.f32_output ? DType::f32 : test.input, test.m, test.n, test.c,
-                     test.options.beta != 0, 2)),
-      c_before_(c_) {}
+      a_(test.input, test.batch, test.m, test.k, test.a),
+      b_(make_b(test)),
+      c_(test.output_type(), test.batch, test.m, test.n, test.c),
+      c_before_(c_) {
+  if (test.options.alpha != 0) {
+    fill_random(a_.view(), test.seed * 3, test.values);
+    fill_random(b_.view(), test.seed * 3 + 1, test.values);
+  }
+  if (test.options.beta != 0) {
+    fill_random(c_.view(), test.seed * 3 + 2, test.values);
+    copy_elements(c_.view(), c_before_.view());
+  }
+  if (test.bias)
+    fill_vector(test, bias_.emplace(*test.bias, test.batch, 1, test.n, test.vectors).view(), 0);
+  make_scale(test, test.scale_a, test.m, 1, 1, scale_a_);
+  make_scale(test, test.scale_b, 1, test.n, 2, scale_b_);
+  if (test.groups != 0)
+    fill_offsets(test, offsets_.emplace(DType::i32, 1, 1, test.groups, test.vectors).view());
+  test_.options = call().options;
+}
+
+Call Trial::call() const {
+  return call([](const GuardedMatrix& matrix) { return matrix.view(); });
+}
+
+Call Trial::call(const std::function<View(const GuardedMatrix&)>& place) const {
+  Call call{place(a_), place(b_), place(c_), test_.options};
+  if (bias_) call.options.bias = place(*bias_);
+  if (scale_a_) call.options.scale_a = place(*scale_a_);
+  if (scale_b_) call.options.scale_b = place(*scale_b_);
+  if (offsets_) call.offsets = place(*offsets_);
+  return call;
+}
 
 std::string Trial::judge() const {
-  const Options& options = test_.options;
-  const Accuracy accuracy = measure_accuracy({a_.view(), b_.view(), c_.view(), c_before_.view(),
-                                              options.alpha, options.beta, options.precision});
+  const Accuracy accuracy = measure_accuracy(call(), default_budget, c_before_.view());
   if (!accuracy.passed()) return accuracy.failure;
-  // A 16-bit output rounds integers above 256; the bound above already holds it to that rounding.
-  const bool exact = test_.values == Values::small_integers && size_of(c_.view().dtype) >= 4;
-  if (exact && accuracy.largest_error != 0) {
+  if (must_be_exact(test_) && accuracy.largest_error != 0) {
     return concat("a sum of small integers is off by ", accuracy.largest_error);
   }
   const GuardedMatrix expected = c_before_;

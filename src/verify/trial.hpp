@@ -4,11 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "tilemul/options.hpp"
-#include "tilemul/view.hpp"
+#include "core/call.hpp"
 #include "verify/random.hpp"
 
 namespace tilemul::verify {
@@ -24,19 +25,46 @@ struct Storage {
   bool shared = false;     // Inputs only: one matrix serves the whole batch.
 };
 
+enum class Scale {
+  none,
+  tensor,  // One number.
+  vector,  // One for each row of A, or each column of B.
+};
+
+// Where the groups of a grouped product end. With three or more, one is empty.
+enum class Ends {
+  early,       // A few rows follow the last group.
+  at_m,        // The groups cover every row.
+  disorderly,  // Some offsets are negative, out of order or beyond the last row.
+};
+
 struct Case {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
   std::int64_t batch = 1;
   DType input = DType::f32;
-  bool f32_output = false;
+  bool f32_output = false;         // Short for `output = DType::f32`.
+  std::optional<DType> b_input{};  // Where B is the other fp8.
+  std::optional<DType> output{};   // By default `input`, or f32 for the 8-bit types.
+  int bits = 0;                    // Quantises B, of whose storage only `shared` then counts.
+  int group = 128;
+  int groups = 0;  // Makes a grouped product, whose `batch` is 1.
+  Ends ends = Ends::early;
+  std::optional<DType> bias{};  // Its type.
+  Scale scale_a = Scale::none;
+  Scale scale_b = Scale::none;
   Storage a{};
   Storage b{};
   Storage c{};
-  Options options{};
+  Storage vectors{};               // Of the bias, the scales and the offsets.
+  Options options{};               // With the activation, but no views.
   Values values = Values::normal;  // Small integers must come out exactly.
   std::uint64_t seed = 1;
+
+  DType output_type() const {
+    return output.value_or(f32_output || size_of(input) == 1 ? DType::f32 : input);
+  }
 };
 
 // Such as "f16 NT 107x233x311 a:padded beta=2".
@@ -46,7 +74,7 @@ std::string describe(const Case& test);
 class GuardedMatrix {
  public:
   GuardedMatrix(DType dtype, std::int64_t batch, std::int64_t rows, std::int64_t cols,
-                const Storage& storage);
+                const Storage& storage, Quantization quantization = {});
   GuardedMatrix(const GuardedMatrix& other);
   GuardedMatrix& operator=(const GuardedMatrix&) = delete;
   ~GuardedMatrix() = default;
@@ -67,11 +95,21 @@ class GuardedMatrix {
 class Trial {
  public:
   explicit Trial(const Case& test);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
+  ~Trial() = default;
 
+  // Its options hold the host views of the bias and the scales.
   const Case& test() const { return test_; }
   const GuardedMatrix& a() const { return a_; }
   const GuardedMatrix& b() const { return b_; }
   const GuardedMatrix& c() const { return c_; }
+
+  // The call on the host.
+  Call call() const;
+
+  // The call with each operand where `place` puts it. That sees a, b and c first.
+  Call call(const std::function<View(const GuardedMatrix&)>& place) const;
 
   // What is wrong with C or its surroundings after the product. Empty if nothing is.
   std::string judge() const;
@@ -82,6 +120,10 @@ class Trial {
   GuardedMatrix b_;
   GuardedMatrix c_;
   GuardedMatrix c_before_;
+  std::optional<GuardedMatrix> bias_;
+  std::optional<GuardedMatrix> scale_a_;
+  std::optional<GuardedMatrix> scale_b_;
+  std::optional<GuardedMatrix> offsets_;
 };
 
 }  // namespace tilemul::verify

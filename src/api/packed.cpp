@@ -1,0 +1,222 @@
+// Packs and unpacks on the host's threads, wherever the weights live.
+#include "tilemul/packed.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <exception>
+#include <mutex>
+#include <utility>
+
+#include "api/transfer.hpp"
+#include "core/arithmetic.hpp"
+#include "core/elements.hpp"
+#include "core/problem.hpp"
+#include "core/quantize.hpp"
+#include "core/text.hpp"
+#include "core/views.hpp"
+#include "runtime/thread_pool.hpp"
+
+namespace tilemul {
+namespace {
+
+using std::int64_t;
+
+// Columns that are not quantised start on a line of a GPU's cache.
+constexpr int64_t column_alignment = 128;
+
+// The columns of one task: a cache line or two of each row, if the weights are row-major.
+constexpr int64_t strip_width = 64;
+static_assert(strip_width % Records::n == 0);
+
+// Calls `work(batch, first, count)` for strips of columns, and throws what the first to fail threw.
+template <class Work>
+void for_each_strip(const ConstView& view, const Work& work) {
+  if (!has_elements(view)) return;
+  const int64_t strips = ceil_div(view.cols, strip_width);
+  std::mutex mutex;
+  std::atomic<int64_t> first_failure = view.batch * strips;
+  std::exception_ptr error;
+  parallel_for(view.batch * strips, {default_threads()}, [&](int64_t task, int /*thread*/) {
+    if (task > first_failure) return;
+    const int64_t first = task % strips * strip_width;
+    try {
+      work(task / strips, first, std::min(strip_width, view.cols - first));
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (task > first_failure) return;
+      first_failure = task;
+      error = std::current_exception();
+    }
+  });
+  if (error) std::rethrow_exception(error);
+}
+
+template <class Work>
+void for_each_column_of_a_record(const ConstView& view, const Work& work) {
+  for_each_strip(view, [&](int64_t batch, int64_t first, int64_t count) {
+    for (int64_t row = 0; row < view.rows; row += Records::k) {
+      for (int64_t col = first; col < first + count; ++col) work(Corner{batch, row, col});
+    }
+  });
+}
+
+void copy_in_parallel(const ConstView& from, const View& to) {
+  for_each_strip(from, [&](int64_t batch, int64_t first, int64_t count) {
+    const auto strip = [&](auto view) {
+      view.data = element_address(view, batch, 0, first);
+      view.byte_offset = 0;
+      view.cols = count;
+      return view.batched(1);
+    };
+    copy_elements(strip(from), strip(to));
+  });
+}
+
+void validate_input(const char* name, const ConstView& view) {
+  validate_sides(name, view);
+  if (has_elements(view)) validate_address(name, view);
+}
+
+void validate_per_group(const char* name, const ConstView& view, const ConstView& b, int group) {
+  validate_input(name, view);
+  const int64_t groups = ceil_div(b.rows, group);
+  if (view.rows != groups || view.cols != b.cols || (view.batch != b.batch && view.batch != 1)) {
+    refuse(name, " is ", shape_of(view), " but b is ", shape_of(b), " in groups of ", group,
+           "; make it ", b.batch == 1 ? "" : concat(b.batch, "x"), groups, "x", b.cols);
+  }
+}
+
+PackedLayout layout_for(const ConstView& b, const PackOptions& options) {
+  constexpr ErrorCode unsupported = ErrorCode::unsupported_type;
+  validate_input("pack: b", b);
+  PackedLayout layout{b.dtype, b.rows, b.cols, b.batch};
+  if (options.zeros && !options.scales) refuse("pack: zeros are given without scales; pass both");
+  if (options.bits == 0) {
+    if (options.scales) refuse("pack: scales are given without bits; set bits to 4 or 8");
+    if (b.dtype == DType::i32)
+      fail(unsupported, "pack: b is i32; make it i8, or pass bits and scales");
+    return layout;
+  }
+  const bool integers = b.dtype == DType::i8 || b.dtype == DType::i32;
+  if (integers && !options.scales)
+    refuse("pack: b is ", to_string(b.dtype), " and bits is ", options.bits, "; pass its scales");
+  if (!integers && options.scales) {
+    fail(unsupported, "pack: scales are given but b is ", to_string(b.dtype),
+         "; pass the integers as i8 or i32, or leave scales out");
+  }
+  if (options.scales) layout.dtype = options.scales->dtype;
+  validate_quantization(options.scales ? "pack: scales" : "pack: b", layout.dtype, options.bits,
+                        options.group);
+  if (options.scales) validate_per_group("pack: scales", *options.scales, b, options.group);
+  if (options.zeros) validate_per_group("pack: zeros", *options.zeros, b, options.group);
+  layout.quantization = {static_cast<std::int16_t>(options.bits),
+                         static_cast<std::int16_t>(options.group)};
+  return layout;
+}
+
+// `packed` is on the host, and all zero.
+void fill(const View& packed, const ConstView& b, const PackOptions& options) {
+  const OnHost values(b, options.stream);
+  if (!is_quantized(packed)) return copy_in_parallel(values.view(), packed);
+  if (!options.scales) {
+    return for_each_column_of_a_record(b, [&](Corner corner) {
+      write_column(packed, corner, quantize_column(values.view(), corner, packed.quantization));
+    });
+  }
+  const OnHost scales(*options.scales, options.stream);
+  const OnHost zeros(options.zeros.value_or(ConstView{}), options.stream);
+  const auto given_zeros = options.zeros ? std::optional(zeros.view()) : std::nullopt;
+  for_each_column_of_a_record(b, [&](Corner corner) {
+    write_column(
+        packed, corner,
+        adopt_column(values.view(), scales.view(), given_zeros, corner, packed.quantization));
+  });
+}
+
+void unpack_on_host(const ConstView& packed, const View& values) {
+  if (!is_quantized(packed)) return copy_in_parallel(packed, values);
+  for_each_column_of_a_record(packed, [&](Corner corner) {
+    dequantize_column(packed, corner, element_address(values, corner.batch, corner.row, corner.col),
+                      values.row_stride);
+  });
+}
+
+}  // namespace
+
+ConstView PackedLayout::view(const void* data, Device device) const {
+  // Far more than any memory holds, and far less than would overflow with padding.
+  constexpr double most_elements = 0x1p50;
+  const auto side = [](int64_t length) { return std::max(1.0, static_cast<double>(length)); };
+  if ((rows | cols | batch) < 0 || side(rows) * side(cols) * side(batch) > most_elements) {
+    refuse("PackedLayout: the shape is ", batch, "x", rows, "x", cols,
+           "; use sizes that are not negative, and at most 2^50 elements");
+  }
+  if (quantization.bits != 0) {
+    validate_quantization("PackedLayout: it", dtype, quantization.bits, quantization.group);
+    return quantized_view(dtype, const_cast<void*>(data), batch, rows, cols, quantization)
+        .on(device);
+  }
+  ConstView dense = col_major(dtype, data, rows, cols).on(device);
+  dense.col_stride = round_up(rows, column_alignment / size_of(dtype));
+  return dense.batched(batch, cols * dense.col_stride);
+}
+
+std::size_t PackedLayout::bytes() const {
+  const ConstView stored = storage_of(view(nullptr));
+  return stored.batch * stored.batch_stride * size_of(stored.dtype);
+}
+
+Packed::Packed(const PackedLayout& layout, Buffer bytes)
+    : layout_(layout), buffer_(std::move(bytes)) {
+  if (buffer_.size() < layout.bytes()) {
+    refuse("Packed: the buffer has ", buffer_.size(), " bytes but the layout needs ",
+           layout.bytes(), "; pass all that was packed");
+  }
+}
+
+Packed pack(const ConstView& b, const PackOptions& options) {
+  const PackedLayout layout = layout_for(b, options);
+  const Device device = options.device.value_or(b.device);
+  Buffer result(device, layout.bytes());
+  if (result.size() == 0) return {layout, std::move(result)};
+  const bool on_host = device.backend == Backend::cpu;
+  const Buffer bounce(Device::cpu(), on_host ? 0 : result.size());
+  void* bytes = on_host ? result.data() : bounce.data();
+  std::memset(bytes, 0, result.size());
+  fill(writable(layout.view(bytes)), b, options);
+  if (!on_host) result.write(bytes, result.size(), 0, options.stream);
+  return {layout, std::move(result)};
+}
+
+void unpack(const ConstView& packed, const View& values, Stream stream) {
+  validate_weights("unpack: packed", packed);
+  validate_sides("unpack: values", values);
+  if (values.dtype != packed.dtype) {
+    fail(ErrorCode::unsupported_type, "unpack: values is ", to_string(values.dtype),
+         " but the weights are ", to_string(packed.dtype), "; give it their type");
+  }
+  if (values.rows != packed.rows || values.cols != packed.cols || values.batch != packed.batch) {
+    refuse("unpack: values is ", shape_of(values), " but the weights are ", shape_of(packed),
+           "; give it their shape");
+  }
+  if (!has_elements(values)) return;
+  validate_address("unpack: packed", packed);
+  validate_output("unpack: values", values);
+  const bool on_host = values.device.backend == Backend::cpu;
+  if (!on_host && !is_dense(values)) {
+    refuse("unpack: values is on ", to_string(values.device), " with strides ", values.batch_stride,
+           ", ", values.row_stride, ", ", values.col_stride, "; there it must be dense");
+  }
+  const OnHost source(packed, stream);
+  const Extent in = extent_of(source.view());
+  const Extent out = extent_of(values);
+  if (on_host && (in.end <= out.begin || out.end <= in.begin))
+    return unpack_on_host(source.view(), values);
+  const Buffer bounce(Device::cpu(), dense_bytes(values));
+  const View dense = dense_like(values, bounce.data());
+  unpack_on_host(source.view(), dense);
+  copy_in(dense, values, stream);
+}
+
+}  // namespace tilemul

@@ -1,0 +1,32 @@
+// The arguments of `matmul` or `grouped_matmul` as one value, for code that moves or judges them.
+#pragma once
+
+#include <optional>
+
+#include "core/problem.hpp"
+
+namespace tilemul {
+
+struct Call {
+  ConstView a;
+  ConstView b;
+  ConstView c;
+  Options options{};
+  std::optional<ConstView> offsets{};  // Makes it a grouped product.
+
+  // Calls `visit` with a, b, c, and then each other operand that is present.
+  template <class Visit>
+  void for_each_operand(Visit visit) {
+    for (ConstView* view : {&a, &b, &c}) visit(*view);
+    for (auto* view : {&options.bias, &options.scale_a, &options.scale_b, &offsets}) {
+      if (view->has_value()) visit(**view);
+    }
+  }
+};
+
+inline Problem make_problem(const Call& call) {
+  return call.offsets ? make_grouped_problem(call.a, call.b, *call.offsets, call.c, call.options)
+                      : make_problem(call.a, call.b, call.c, call.options);
+}
+
+}  // namespace tilemul

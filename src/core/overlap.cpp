@@ -1,0 +1,100 @@
+// Which bytes a view spans, and whether a product's output may share one with an input.
+#include <algorithm>
+
+#include "core/problem.hpp"
+#include "core/records.hpp"
+#include "core/views.hpp"
+
+namespace tilemul {
+namespace {
+
+using std::int64_t;
+
+[[gnu::always_inline]] inline Extent extent_of(const Operand& x, int64_t batch, int64_t rows,
+                                               int64_t cols, int element_bytes) {
+  const int64_t by_batch = (batch - 1) * x.batch_stride;
+  const int64_t by_rows = (rows - 1) * x.row_stride;
+  const int64_t by_cols = (cols - 1) * x.col_stride;
+  const auto below = [](int64_t reach) { return std::min<int64_t>(reach, 0); };
+  const int64_t lowest = below(by_batch) + below(by_rows) + below(by_cols);
+  const int64_t highest = by_batch + by_rows + by_cols - lowest;
+  const auto origin = reinterpret_cast<std::intptr_t>(x.data) + x.byte_offset;
+  return {origin + lowest * element_bytes, origin + (highest + 1) * element_bytes};
+}
+
+// An operand as runs of neighbouring elements.
+struct Runs {
+  int64_t length;  // 0 if it has no such form.
+  int64_t period;  // 0 if there is only one.
+};
+
+Runs runs_of(const Operand& x, int64_t rows, int64_t cols) {
+  const int64_t row_stride = rows == 1 ? 0 : x.row_stride;
+  const int64_t col_stride = cols == 1 ? 0 : x.col_stride;
+  if (col_stride == 1) return {cols, row_stride};
+  if (row_stride == 1) return {rows, col_stride};
+  return {rows == 1 || cols == 1 ? 1 : 0, row_stride + col_stride};
+}
+
+// Blocks, rows and columns of one matrix, as a factorisation passes them, interleave without
+// touching: their runs have one period, and lie apart within it.
+[[gnu::noinline]] bool runs_are_apart(const Problem& p, const Operand& x, int64_t rows,
+                                      int64_t cols) {
+  const Runs input = runs_of(x, rows, cols);
+  const Runs output = runs_of(p.c, p.m, p.n);
+  const int64_t period = std::max(input.period, output.period);
+  const auto fits = [&](Runs runs) {
+    return runs.length != 0 && (runs.period == 0 || runs.period == period);
+  };
+  if (p.batch != 1 || p.input != p.output || period <= 0 || !fits(input) || !fits(output))
+    return false;
+  const int64_t apart = (reinterpret_cast<std::intptr_t>(x.address()) -
+                         reinterpret_cast<std::intptr_t>(p.c.address())) /
+                        size_of(p.input);
+  const int64_t first = (apart % period + period) % period;
+  return first >= output.length && first + input.length <= period;
+}
+
+// Whether `c` meets the matrices of that shape.
+[[gnu::always_inline]] inline bool meets(const Problem& p, Extent c, const Operand& x, int64_t rows,
+                                         int64_t cols, int element_bytes) {
+  if (x.data == nullptr || (p.has_handles && x.data != p.c.data)) return false;
+  const Extent input = extent_of(x, p.batch, rows, cols, element_bytes);
+  return input.begin < c.end && c.begin < input.end;
+}
+
+[[gnu::noinline]] bool meets_records(const Problem& p, Extent c) {
+  Operand bytes = p.b;
+  bytes.col_stride = 1;
+  return meets(p, c, bytes, 1, Records{p.quantization, size_of(p.input)}.matrix_bytes(p.k, p.n), 1);
+}
+
+[[gnu::noinline]] bool meets_vectors(const Problem& p, Extent c) {
+  const Fusion& f = p.fusion;
+  return meets(p, c, f.bias, p.m, p.n, size_of(f.bias_type)) ||
+         meets(p, c, f.scale_a, p.m, p.n, sizeof(float)) ||
+         meets(p, c, f.scale_b, p.m, p.n, sizeof(float)) ||
+         meets(p, c, p.offsets, 1, p.batch, sizeof(std::int32_t));
+}
+
+}  // namespace
+
+Extent extent_of(const ConstView& view) {
+  const ConstView x = storage_of(view);
+  return extent_of(
+      {const_cast<void*>(x.data), x.byte_offset, x.row_stride, x.col_stride, x.batch_stride},
+      x.batch, x.rows, x.cols, size_of(x.dtype));
+}
+
+[[gnu::flatten]] bool output_overlaps_input(const Problem& p) {
+  if (p.empty()) return false;
+  const Extent c = extent_of(p.c, p.batch, p.m, p.n, size_of(p.output));
+  if ((p.fusion.any() || p.grouped()) && meets_vectors(p, c)) return true;
+  if (p.k == 0) return false;
+  const auto touches = [&](const Operand& x, int64_t rows, int64_t cols) {
+    return meets(p, c, x, rows, cols, size_of(p.input)) && !runs_are_apart(p, x, rows, cols);
+  };
+  return touches(p.a, p.m, p.k) || (p.quantized() ? meets_records(p, c) : touches(p.b, p.k, p.n));
+}
+
+}  // namespace tilemul

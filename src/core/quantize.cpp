@@ -1,0 +1,210 @@
+#include "core/quantize.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "core/elements.hpp"
+#include "core/text.hpp"
+
+namespace tilemul {
+namespace {
+
+using std::int64_t;
+
+Records records_of(const ConstView& weights) {
+  return {weights.quantization, size_of(weights.dtype)};
+}
+
+template <class Byte>
+Byte* record_at(Byte* data, const ConstView& weights, Corner corner) {
+  const Records records = records_of(weights);
+  return data + weights.byte_offset +
+         (weights.batch == 1 ? 0 : corner.batch * weights.batch_stride) +
+         corner.col / Records::n * records.panel_bytes(weights.rows) +
+         corner.row / Records::k * records.bytes();
+}
+
+// `Records::code_bit` of each row of column 0. The next column's is a line further on.
+template <int bits>
+constexpr std::array<std::uint16_t, Records::k> code_bits = [] {
+  std::array<std::uint16_t, Records::k> table{};
+  for (int row = 0; row < Records::k; ++row) table[row] = Records{{bits, 128}, 0}.code_bit(row, 0);
+  return table;
+}();
+
+std::string place_of(const char* name, const ConstView& view, int64_t batch, int64_t row,
+                     int64_t col) {
+  return concat("pack: ", name, "[", view.batch == 1 ? "" : concat(batch, ", "), row, ", ", col,
+                "]");
+}
+
+// Zeros follow the last row.
+template <class T, class Wide>
+void gather(const ConstView& view, Corner corner, std::array<Wide, Records::k>& values) {
+  const auto* first =
+      static_cast<const T*>(element_address(view, corner.batch, corner.row, corner.col));
+  const int rows = rows_within(view, corner);
+  for (int i = 0; i < rows; ++i) {
+    const T value = first[i * view.row_stride];
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      values[i] = std::bit_cast<float>(std::uint32_t{value.bits} << 16);
+    } else {
+      values[i] = static_cast<Wide>(value);  // NOLINT(bugprone-signed-char-misuse): i8 is a number
+    }
+  }
+}
+
+double largest_value(DType dtype) {
+  return dtype == DType::f16 ? 65504 : dtype == DType::bf16 ? 0x1.fep127 : 0x1.fffffep127;
+}
+
+// The least value of the type that is no less than a positive `value`.
+double round_upwards(DType dtype, double value) {
+  static_assert(std::endian::native == std::endian::little);
+  std::uint32_t bits = 0;
+  store_element(dtype, &bits, value);
+  if (load_element(dtype, &bits) < value) ++bits;
+  return load_element(dtype, &bits);
+}
+
+}  // namespace
+
+int rows_within(const ConstView& weights, Corner corner) {
+  return static_cast<int>(std::min<int64_t>(Records::k, weights.rows - corner.row));
+}
+
+void write_column(const View& weights, Corner corner, const Column& column) {
+  const Records records = records_of(weights);
+  std::uint8_t* record = record_at(static_cast<std::uint8_t*>(weights.data), weights, corner);
+  const auto col = static_cast<int>(corner.col % Records::n);
+  std::uint8_t* line = record + std::ptrdiff_t{col} * Records::line_bytes;
+  if (weights.quantization.bits == 4) {
+    // Rows 8 apart share a byte.
+    for (int first = 0; first < Records::k; first += 16) {
+      for (int row = first; row < first + 8; ++row)
+        line[code_bits<4>[row] / 8] = column.codes[row] | column.codes[row + 8] << 4;
+    }
+  } else {
+    for (int row = 0; row < Records::k; ++row) line[code_bits<8>[row] / 8] = column.codes[row];
+  }
+  for (int g = 0; g < records.groups(); ++g) {
+    std::uint8_t* scale = record + records.scale_byte(g * weights.quantization.group, col);
+    store_element(weights.dtype, scale, column.scales[g]);
+    store_element(weights.dtype, scale + records.element_bytes, column.zeros[g]);
+  }
+}
+
+Column read_column(const ConstView& weights, Corner corner) {
+  const Records records = records_of(weights);
+  const auto* record = record_at(static_cast<const std::uint8_t*>(weights.data), weights, corner);
+  const auto col = static_cast<int>(corner.col % Records::n);
+  const std::uint8_t* line = record + std::ptrdiff_t{col} * Records::line_bytes;
+  const int bits = weights.quantization.bits;
+  const auto& places = bits == 4 ? code_bits<4> : code_bits<8>;
+  Column column;
+  for (int row = 0; row < Records::k; ++row)
+    column.codes[row] = line[places[row] / 8] >> places[row] % 8 & ((1 << bits) - 1);
+  for (int g = 0; g < records.groups(); ++g) {
+    const std::uint8_t* scale = record + records.scale_byte(g * weights.quantization.group, col);
+    column.scales[g] = load_element(weights.dtype, scale);
+    column.zeros[g] = load_element(weights.dtype, scale + records.element_bytes);
+  }
+  return column;
+}
+
+void dequantize_column(const ConstView& weights, Corner corner, void* values, int64_t stride) {
+  const Column column = read_column(weights, corner);
+  const int rows = rows_within(weights, corner);
+  const int group_bits = std::countr_zero<unsigned>(weights.quantization.group);
+  for (int row = 0; row < rows; ++row) {
+    const int g = row >> group_bits;
+    store_element(weights.dtype,
+                  static_cast<std::byte*>(values) + row * stride * size_of(weights.dtype),
+                  (column.codes[row] - column.zeros[g]) * column.scales[g]);
+  }
+}
+
+Column quantize_column(const ConstView& values, Corner corner, Quantization quantization) {
+  std::array<float, Records::k> x{};
+  (values.dtype == DType::f32   ? gather<float, float>
+   : values.dtype == DType::f16 ? gather<Float16, float>
+                                : gather<BFloat16, float>)(values, corner, x);
+  const int rows = rows_within(values, corner);
+  const double last_code = (1 << quantization.bits) - 1;
+  Column column;
+  for (int g = 0, first = 0; first < rows; ++g, first += quantization.group) {
+    const int end = std::min(rows, first + quantization.group);
+    float least = 0;
+    float greatest = 0;
+    for (int i = first; i < end; ++i) {
+      if (!std::isfinite(x[i])) {
+        refuse(place_of("b", values, corner.batch, corner.row + i, corner.col), " is ", x[i],
+               "; only finite weights can be quantised");
+      }
+      least = std::min(least, x[i]);
+      greatest = std::max(greatest, x[i]);
+    }
+    const double step = (double{greatest} - least) / last_code;
+    const double scale =
+        round_upwards(values.dtype, std::max<double>(step, std::numeric_limits<float>::min()));
+    const double zero = std::round(-least / scale);
+    // The outermost codes are left out where they would stand for infinity.
+    const double reach = std::floor(largest_value(values.dtype) / scale);
+    const auto lowest = static_cast<int>(std::max(0.0, zero - reach));
+    const auto highest = static_cast<int>(std::min(last_code, zero + reach));
+    const double inverse = 1 / scale;
+    for (int i = first; i < end; ++i)
+      column.codes[i] =
+          std::clamp(static_cast<int>(x[i] * inverse + (zero + 0.5)), lowest, highest);
+    column.scales[g] = scale;
+    column.zeros[g] = zero;
+  }
+  return column;
+}
+
+Column adopt_column(const ConstView& integers, const ConstView& scales,
+                    const std::optional<ConstView>& zeros, Corner corner,
+                    Quantization quantization) {
+  std::array<int, Records::k> q{};
+  (integers.dtype == DType::i8 ? gather<std::int8_t, int> : gather<std::int32_t, int>)(integers,
+                                                                                       corner, q);
+  const int rows = rows_within(integers, corner);
+  const int codes = 1 << quantization.bits;
+  Column column;
+  for (int g = 0, first = 0; first < rows; ++g, first += quantization.group) {
+    const int end = std::min(rows, first + quantization.group);
+    const int64_t group = corner.row / quantization.group + g;
+    const double scale = element(scales, corner.batch, group, corner.col);
+    if (!std::isfinite(scale)) {
+      refuse(place_of("scales", scales, corner.batch, group, corner.col), " is ", scale,
+             "; scales must be finite");
+    }
+    const double given_zero = zeros ? element(*zeros, corner.batch, group, corner.col) : 0;
+    if (given_zero != std::floor(given_zero) || given_zero < -codes / 2.0 || given_zero > codes) {
+      refuse(place_of("zeros", scales, corner.batch, group, corner.col), " is ", given_zero,
+             "; with ", quantization.bits, " bits, use integers from ", -codes / 2, " to ", codes);
+    }
+    const auto zero = static_cast<int>(given_zero);
+    const auto [least, greatest] = std::minmax_element(&q[first], q.data() + end);
+    // Signed codes move up, and their zero with them.
+    const int64_t shift = std::max<int64_t>({0, -int64_t{*least}, -zero});
+    const int* stray = *least < -codes / 2 || zero + shift > codes ? least
+                       : *greatest + shift >= codes                ? greatest
+                                                                   : nullptr;
+    if (stray != nullptr) {
+      refuse(place_of("b", integers, corner.batch, corner.row + (stray - q.data()), corner.col),
+             " is ", *stray, ", with a zero of ", zero, "; with ", quantization.bits,
+             " bits, a group and its zero must lie from 0 to ", codes - 1, " or from ", -codes / 2,
+             " to ", codes / 2 - 1);
+    }
+    for (int i = first; i < end; ++i) column.codes[i] = q[i] + shift;
+    column.scales[g] = scale;
+    column.zeros[g] = static_cast<double>(zero + shift);
+  }
+  return column;
+}
+
+}  // namespace tilemul

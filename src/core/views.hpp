@@ -1,0 +1,56 @@
+// Facts about one view, and checks of it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "tilemul/view.hpp"
+
+namespace tilemul {
+
+// "64x128", or "3x64x128" for a batch.
+std::string shape_of(const ConstView& view);
+
+inline bool has_elements(const ConstView& view) {
+  return view.rows != 0 && view.cols != 0 && view.batch != 0;
+}
+
+inline bool is_quantized(const ConstView& view) { return view.quantization.bits != 0; }
+
+inline View writable(const ConstView& view) {
+  return {view.dtype,        view.device,      const_cast<void*>(view.data),
+          view.byte_offset,  view.rows,        view.cols,
+          view.row_stride,   view.col_stride,  view.batch,
+          view.batch_stride, view.quantization};
+}
+
+// Quantised matrices at `data`, one after the other. Their strides only reveal a transposition.
+View quantized_view(DType dtype, void* data, std::int64_t batch, std::int64_t rows,
+                    std::int64_t cols, Quantization quantization);
+
+// What a view holds in memory: itself, or a row of i8 for each quantised matrix.
+ConstView storage_of(const ConstView& view);
+
+// The same shape at `data` on the host, without gaps, in the order that it nearly has.
+View dense_like(const ConstView& view, void* data);
+std::int64_t dense_bytes(const ConstView& view);
+bool is_dense(const ConstView& view);
+
+// Whether two elements share a place.
+bool overlaps_itself(const ConstView& view);
+
+// Each `name` starts the message of a refusal, as "matmul: a" does.
+
+// The sizes and strides of a view that is not quantised.
+void validate_sides(const char* name, const ConstView& view);
+
+// The same for one that may be.
+void validate_weights(const char* name, const ConstView& view);
+
+void validate_quantization(const char* name, DType dtype, int bits, int group);
+
+// Of a view that has elements.
+void validate_address(const char* name, const ConstView& view);
+void validate_output(const char* name, const ConstView& view);
+
+}  // namespace tilemul
