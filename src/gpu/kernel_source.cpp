@@ -33,13 +33,17 @@ const std::vector<SourceFile>& kernel_files() {
   return files;
 }
 
-KernelSource instantiate(std::string_view file, std::initializer_list<Constant> constants) {
-  KernelSource source{std::string("tilemul_").append(file.substr(0, file.find('.'))), ""};
+std::string define(std::initializer_list<Constant> constants) {
+  std::string text;
   for (const Constant& constant : constants) {
-    source.text.append("#define ").append(constant.name).append(" ").append(constant.value) += '\n';
+    text.append("#define ").append(constant.name).append(" ").append(constant.value) += '\n';
   }
-  source.text.append("#include \"").append(file).append("\"\n");
-  return source;
+  return text;
+}
+
+KernelSource instantiate(std::string_view file, std::initializer_list<Constant> constants) {
+  return {concat("tilemul_", file.substr(0, file.find('.'))),
+          concat(define(constants), "#include \"", file, "\"\n")};
 }
 
 }  // namespace tilemul::gpu

@@ -33,6 +33,9 @@ struct Constant {
       : name(constant), value(std::to_string(+number)) {}
 };
 
+// A `#define` for each.
+std::string define(std::initializer_list<Constant> constants);
+
 // Defines the constants as macros, then includes the file. `file` "gemv.cu" must define the entry
 // `tilemul_gemv`.
 KernelSource instantiate(std::string_view file, std::initializer_list<Constant> constants);

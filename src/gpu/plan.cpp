@@ -12,7 +12,7 @@
 namespace tilemul::gpu {
 namespace {
 
-std::array<char, 4> slot_tags;  // Only their addresses matter.
+std::array<char, slot_count> slot_tags;  // Only their addresses matter.
 
 constexpr std::array family_names{Kernel::gemv, Kernel::hopper, Kernel::portable};
 
@@ -27,10 +27,16 @@ void move_to_slot(Operand& operand, Slot slot) {
   operand.data = slot_base(slot);
 }
 
+void move_to_own_slot(Operand& operand, Slot slot) {
+  if (operand.data == nullptr) return;
+  operand.data = slot_base(slot);
+  operand.byte_offset = 0;
+}
+
 // The task with its C dense, at the start of the workspace.
 Task into_workspace(Task task) {
   Problem& p = task.problem;
-  p.c = {slot_base(Slot::workspace), 0, p.n, 1, p.batch == 1 ? 0 : p.m * p.n};
+  p.c = {slot_base(Slot::workspace), 0, p.n, 1, matrices_of_c(p) == 1 ? 0 : p.m * p.n};
   task.through_copy = false;
   return task;
 }
@@ -49,6 +55,10 @@ Task make_task(const Problem& problem, const Options& options) {
   move_to_slot(task.problem.a, Slot::a);
   move_to_slot(task.problem.b, Slot::b);
   move_to_slot(task.problem.c, Slot::c);
+  move_to_own_slot(task.problem.fusion.scale_a, Slot::scale_a);
+  move_to_own_slot(task.problem.fusion.scale_b, Slot::scale_b);
+  move_to_own_slot(task.problem.fusion.bias, Slot::bias);
+  move_to_own_slot(task.problem.offsets, Slot::offsets);
   return task;
 }
 
@@ -94,9 +104,10 @@ Plan make_plan(const Task& task, const Description& device, const Config& config
   }
   const Problem& p = task.problem;
   const Task inner = into_workspace(task);
-  plan.reserve(p.batch * p.m * p.n * size_of(p.output));
+  plan.reserve(matrices_of_c(p) * p.m * p.n * size_of(p.output));
   const auto copy = [&](const Operand& from, const Operand& to, const char* summary) {
-    add_copy(Copy{from, to, p.batch, p.m, p.n}, std::nullopt, p.output, summary, device, plan);
+    add_copy(Copy{from, to, matrices_of_c(p), p.m, p.n}, std::nullopt, p.output, summary, device,
+             plan);
   };
   if (p.beta != 0) copy(p.c, inner.problem.c, "c overlaps an input, so copy it aside");
   family_of(config.family).add_steps(inner, device, plan);

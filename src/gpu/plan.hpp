@@ -14,8 +14,10 @@ namespace tilemul::gpu {
 
 // Plans hold no addresses, so that one serves every call of its shape. In a `Task` and a `Plan`,
 // each `data` or `base` is one of these slots, and stands for an address that is a multiple of
-// `slot_alignment`.
-enum class Slot { a, b, c, workspace };
+// `slot_alignment`. Those after the workspace are read an element at a time, and stand for the
+// operand's own address.
+enum class Slot { a, b, c, workspace, scale_a, scale_b, bias, offsets };
+constexpr int slot_count = 8;
 constexpr std::int64_t slot_alignment = 128;
 void* slot_base(Slot slot);
 Slot slot_of(const void* base);

@@ -48,40 +48,57 @@ class Scratch {
   void* base_;
 };
 
+// Small numbers, each below 256, as one.
+template <class... Values>
+std::int64_t bytes_of(Values... values) {
+  static_assert(sizeof...(Values) < 8);
+  std::int64_t all = 0;
+  ((all = all << 8 | static_cast<std::int64_t>(values)), ...);
+  return all;
+}
+
 // Everything that a plan depends on.
-using Key = std::array<std::int64_t, 27>;
+using Key = std::array<std::int64_t, 33>;
 
 Key key_of(const Driver& driver, const Task& task) {
   const Problem& p = task.problem;
+  const Fusion& f = p.fusion;
   const Tile tile = task.tile.value_or(Tile{-1, -1, -1, -1});
-  const auto code = [](auto value) { return static_cast<std::int64_t>(value); };
-  return {p.m,
-          p.n,
-          p.k,
-          p.batch,
-          p.a.byte_offset,
-          p.a.row_stride,
-          p.a.col_stride,
-          p.a.batch_stride,
-          p.b.byte_offset,
-          p.b.row_stride,
-          p.b.col_stride,
-          p.b.batch_stride,
-          p.c.byte_offset,
-          p.c.row_stride,
-          p.c.col_stride,
-          p.c.batch_stride,
-          code(p.beta == 0),
-          code(p.input) << 8 | code(p.output),
-          code(task.precision),
-          code(task.kernel),
-          code(task.batch_invariant) << 1 | code(task.through_copy),
-          tile.m,
-          tile.n,
-          tile.k,
-          tile.warps,
-          reinterpret_cast<std::intptr_t>(&driver),
-          tuning_generation()};
+  return {
+      p.m,
+      p.n,
+      p.k,
+      p.batch,
+      bytes_of(p.a.byte_offset, p.b.byte_offset, p.c.byte_offset),
+      p.a.row_stride,
+      p.a.col_stride,
+      p.a.batch_stride,
+      p.b.row_stride,
+      p.b.col_stride,
+      p.b.batch_stride,
+      p.c.row_stride,
+      p.c.col_stride,
+      p.c.batch_stride,
+      bytes_of(p.a_type(), p.b_type(), p.output, p.quantization.bits, p.quantization.group),
+      bytes_of(p.beta == 0, task.precision, task.kernel, task.batch_invariant, task.through_copy),
+      bytes_of(f.scale_a.data != nullptr, f.scale_b.data != nullptr, f.bias.data != nullptr,
+               f.bias_type, f.activation, p.grouped()),
+      f.scale_a.row_stride,
+      f.scale_a.col_stride,
+      f.scale_a.batch_stride,
+      f.scale_b.row_stride,
+      f.scale_b.col_stride,
+      f.scale_b.batch_stride,
+      f.bias.row_stride,
+      f.bias.col_stride,
+      f.bias.batch_stride,
+      p.offsets.col_stride,
+      tile.m,
+      tile.n,
+      tile.k,
+      tile.warps,
+      reinterpret_cast<std::intptr_t>(&driver),
+      tuning_generation()};
 }
 
 // Each thread remembers its own plans, so a repeated call takes no lock and allocates nothing.
@@ -130,9 +147,16 @@ void Executable::run(const Problem& problem, Workspace workspace, Stream stream)
   const auto slot_for = [](const Operand& x) {
     return align_down(x.data, x.byte_offset, slot_alignment);
   };
-  const std::array slots{slot_for(problem.a), slot_for(problem.b), slot_for(problem.c),
-                         align_down(workspace.data != nullptr ? workspace.data : scratch.base(),
-                                    workspace_alignment - 1, workspace_alignment)};
+  const std::array<Pointer, slot_count> slots{
+      slot_for(problem.a),
+      slot_for(problem.b),
+      slot_for(problem.c),
+      align_down(workspace.data != nullptr ? workspace.data : scratch.base(),
+                 workspace_alignment - 1, workspace_alignment),
+      pointer_to(problem.fusion.scale_a),
+      pointer_to(problem.fusion.scale_b),
+      pointer_to(problem.fusion.bias),
+      pointer_to(problem.offsets)};
   const auto bind = [&](Pointer& pointer) {
     const Pointer& slot = slots[static_cast<int>(slot_of(pointer.base))];
     pointer = {slot.base, slot.byte_offset + pointer.byte_offset};

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "core/text.hpp"
+#include "gpu/families/family.hpp"
 #include "gpu/kernel_cache.hpp"
 #include "runtime/files.hpp"
 
@@ -22,6 +23,15 @@ namespace {
 constexpr std::string_view header = "tilemul tuning 1";
 
 std::atomic<std::int64_t> generation = 0;
+
+// What sets the product apart from a plain one of its types and shape.
+std::string kind_of(const Problem& p) {
+  const std::string fused = describe_fusion(p);
+  return concat(
+      p.mixes_fp8 ? concat(" ", to_string(p.a_type()), "*", to_string(p.b_type())) : "",
+      p.quantized() ? concat(" bits=", p.quantization.bits, "/", p.quantization.group) : "",
+      p.grouped() ? " grouped" : "", fused.empty() ? "" : concat(" (", fused, ")"));
+}
 
 std::string key_of(const Task& task) {
   const Problem& p = task.problem;
@@ -35,7 +45,7 @@ std::string key_of(const Task& task) {
       operand("a", p.a), operand("b", p.b), operand("c", p.c), " ", to_string(task.precision), " ",
       to_string(task.kernel),
       task.tile ? concat(" tile=", tile.m, ",", tile.n, ",", tile.k, ",", tile.warps) : "",
-      p.beta != 0 ? " beta" : "", task.batch_invariant ? " batch_invariant" : "");
+      p.beta != 0 ? " beta" : "", task.batch_invariant ? " batch_invariant" : "", kind_of(p));
 }
 
 // Without the byte-order mark and carriage returns that an editor may have added.

@@ -162,6 +162,8 @@ constexpr Opcode opcodes[] = {
     {"cvt.rn.f16.f32", [](const Call& call) { call.set(0, Float16::from(call.get<float>(1))); }},
     {"cvt.rn.bf16.f32", [](const Call& call) { call.set(0, BFloat16::from(call.get<float>(1))); }},
     {"cvt.rna.tf32.f32", round_to_tf32},
+    {"ex2.approx.ftz.f32", [](const Call& call) { call.set(0, std::exp2(call.get<float>(1))); }},
+    {"rcp.approx.ftz.f32", [](const Call& call) { call.set(0, 1 / call.get<float>(1)); }},
     {"griddepcontrol.wait", [](const Call&) { Block::running().thread().may_touch_memory = true; }},
     {"griddepcontrol.launch_dependents", [](const Call&) {}},
     {"prefetch.global.L2", [](const Call&) {}},

@@ -37,6 +37,27 @@ inline Strides strides_of(const Operand& x) { return {x.row_stride, x.col_stride
 
 ProductParams params_of(const Problem& problem);
 
+// The type in which products of `input` are summed.
+constexpr DType sum_type_of(DType input) {
+  return input == DType::f64 ? DType::f64 : input == DType::i8 ? DType::i32 : DType::f32;
+}
+
+// The groups of a grouped product share one.
+inline std::int64_t matrices_of_c(const Problem& p) { return p.grouped() ? 1 : p.batch; }
+
+// Gives a finished step, whose kernel follows kernels/fusion.h, what the problem fuses: constants,
+// buffers and parameters. `problem` is as the kernel sees it, and so transposed if that swaps.
+void add_fusion(const Problem& problem, Step& step);
+
+// Such as "a scale per row, a bias per col, gelu". Empty if nothing is fused.
+std::string describe_fusion(const Problem& problem);
+
+// For kernels/groups.h. Refuses a product with too many rows or groups.
+GroupParams groups_of(const Problem& problem);
+
+// The most tiles of `block_m` rows that any offsets can cut a grouped product into.
+std::int64_t most_row_tiles(const Problem& problem, int block_m);
+
 // Whether a row's elements are closer together than a column's.
 inline bool has_lines_along_rows(const Operand& x) {
   return x.col_stride == 1 ||

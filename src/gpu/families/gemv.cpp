@@ -21,6 +21,8 @@ std::string obstacle(const Task& task, const Description& /*device*/) {
   if (p.m != 1)
     return concat("the gemv kernel needs M = 1 or N = 1, but c has ", p.m, " by ", p.n,
                   " elements; leave `kernel` out");
+  if (p.fusion.any() || p.quantized() || p.grouped() || size_of(p.input) == 1)
+    return "the gemv kernel takes only plain products of 16 bits or more; leave `kernel` out";
   if (p.k == 0) return "the gemv kernel needs K > 0 and alpha other than 0; leave `kernel` out";
   if (task.batch_invariant)
     return "the gemv kernel sums in an order of its own, so it cannot be batch_invariant; leave "

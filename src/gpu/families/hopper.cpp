@@ -147,6 +147,8 @@ std::string obstacle(const Task& task, const Description& device) {
   };
   if (device.sm() != 90) return needs("sm_90, but the device is ", device.arch);
   if (p.input == DType::f64) return needs("f16, bf16 or f32, but the operands are f64");
+  if (p.fusion.any() || p.quantized() || p.grouped() || size_of(p.input) == 1)
+    return "the hopper kernel takes only plain products of 16 bits or more; leave `kernel` out";
   if (p.k == 0) return needs("K > 0 and alpha other than 0");
   if (std::max({p.m, p.n, p.k, 4 * p.batch}) > longest_side) return needs("sides of at most 2^29");
   if (p.c.col_stride != 1 || std::abs(p.c.row_stride) > longest_side) {

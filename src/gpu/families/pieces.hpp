@@ -17,7 +17,8 @@ class Pieces {
   // Elements from one piece's sums to the next one's.
   std::int64_t stride() const;
 
-  // The problem that the first kernel solves, with the first piece's sums as its C.
+  // The problem that the first kernel solves, with the first piece's sums as its C. It fuses
+  // nothing: the second pass does.
   Problem first_pass(Pointer workspace) const;
 
   void add_second_pass(Pointer workspace, Plan& plan) const;

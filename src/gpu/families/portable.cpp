@@ -67,6 +67,8 @@ std::string obstacle(const Task& task, const Description& device) {
     fail(ErrorCode::unsupported_type,
          "matmul: a and b are f64, which Metal does not have; use f32, or the device cpu");
   }
+  if (task.problem.quantized() || task.problem.grouped() || size_of(task.problem.input) == 1)
+    return "the portable kernel takes no 8-bit, quantised or grouped product";
   if (!task.tile) return "";
   const Tile& tile = *task.tile;
   const std::string limit = broken_limit(task, device, tile);

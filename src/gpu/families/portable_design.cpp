@@ -246,7 +246,9 @@ Step make_step(const Task& task, const Description& device, const Design& design
   launch.set_params(TileParams{params_of(p), static_cast<unsigned>(tiles_m),
                                static_cast<unsigned>(tiles_n), prefetches ? 1 : 0,
                                stores_vectors(p) ? 1 : 0});
-  return {make_source(p, design, marks.has_value()), std::move(launch), summarise(design)};
+  Step step{make_source(p, design, marks.has_value()), std::move(launch), summarise(design)};
+  add_fusion(p, step);
+  return step;
 }
 
 }  // namespace tilemul::gpu::portable

@@ -16,8 +16,10 @@
 //
 // Each dialect defines, beside those macros and TM_FUNCTION, TM_UNROLL and TM_NO_UNROLL:
 //   lanes                          threads per warp, wave or SIMD-group
-//   u8, u16, u32, u64, f16, bf16, f32, and f64 where there is one
 //   widen(x), narrow<T>(sum), multiply_add(a, b, c), read_scalar(scalar, value)
+//   magnitude(x), quick_exp2(x), quick_reciprocal(x)
+//                                  in f32, within 2 ulps; they may flush subnormals
+//   exact_exp(x), exact_erfc(x)    in f64, where there is one
 //   bit_cast<T>(x), and the types uint2 and uint4
 //   barrier(), warp_barrier()      order the block's, or the warp's, accesses to shared memory
 //   shuffle_xor(value, mask)       the value of lane `lane ^ mask`; all lanes must call it
@@ -29,6 +31,7 @@
 #pragma once
 
 #include "params.h"
+#include "types.h"
 
 #if defined(__METAL_VERSION__)
 #include "dialect/metal.h"
@@ -60,6 +63,19 @@ struct Place {
   }
 };
 
+TM_FUNCTION i32 widen(i8 x) { return x; }
+TM_FUNCTION i32 widen(i32 x) { return x; }
+TM_FUNCTION f32 widen(e5m2 x) { return widen(bit_cast<f16>(u16(x.bits << 8))); }
+
+// Its bits, moved to their places in an f16, stand for 1/256 of it.
+TM_FUNCTION f32 widen(e4m3 x) {
+  const int size = x.bits & 0x7f;
+  const int moved = size == 0x7f ? 0x7fff : (x.bits & 0x80) << 8 | size << 7;
+  return widen(bit_cast<f16>(u16(moved))) * 256;
+}
+
+TM_FUNCTION i32 multiply_add(i32 a, i32 b, i32 c) { return i32(u32(a) * u32(b) + u32(c)); }
+
 // The type in which products of T are summed.
 template <class T>
 using SumOf = decltype(widen(T{}));
@@ -90,6 +106,11 @@ struct Array {
 // The unsigned type that fills one access.
 template <int bytes>
 struct WordsOf;
+
+template <>
+struct WordsOf<1> {
+  using Type = u8;
+};
 
 template <>
 struct WordsOf<2> {

@@ -44,6 +44,27 @@ struct ProductParams {
   Scalar beta;
 };
 
+struct FusionParams {
+  Strides scale_a;
+  Strides scale_b;
+  Strides bias;
+};
+
+// The last member of the parameters of a kernel that can fuse. Only a fused product has it, and
+// only on the device: the host's `add_fusion` appends its bytes.
+#if defined(FUSED)
+#define TM_FUSION_PARAMS FusionParams fusion;
+#else
+#define TM_FUSION_PARAMS
+#endif
+
+// Where the groups of a grouped product end.
+struct GroupParams {
+  Index stride;  // Of the offsets.
+  unsigned count;
+  unsigned rows;  // Below 2^31.
+};
+
 // A kernel's buffer for an operand that `LineReader` reads is aligned to 16 bytes. These count
 // elements from there.
 struct Span {
@@ -69,6 +90,7 @@ struct ReduceParams {
   Index piece_stride;
   Divisor blocks_n;
   Divisor rows;
+  TM_FUSION_PARAMS
 };
 
 // One matrix, or batch, to copy.

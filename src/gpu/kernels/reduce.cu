@@ -6,11 +6,12 @@
 #include "dialect.h"
 #include "divide.h"
 #include "epilogue.h"
+#include "fusion.h"
 
 using namespace tilemul::gpu;
 
 TM_KERNEL(tilemul_reduce, OUTPUTS* GROUPS, 1, TM_BUFFER(0, const SUM, pieces),
-          TM_BUFFER(1, OUTPUT, c), TM_PARAMS(2, ReduceParams, params)) {
+          TM_BUFFER(1, OUTPUT, c), TM_FUSED_PARAMS(2, ReduceParams, params)) {
   const Place place = TM_PLACE;
   allow_next_kernel();
   const ProductParams p = params.product;
@@ -22,6 +23,10 @@ TM_KERNEL(tilemul_reduce, OUTPUTS* GROUPS, 1, TM_BUFFER(0, const SUM, pieces),
   const int group = place.thread_index / OUTPUTS;
   TM_GLOBAL const SUM* from = pieces + batch * p.a.batch + row * p.a.row + col;
   wait_for_previous_kernel();
+
+  const bool stores = group == 0 && col < p.n;
+  Terms terms = {};
+  if (stores) terms = TM_FUSION(params).from(batch, row, col).at(0, 0);
 
   constexpr int depth = 8;  // Loads in flight.
   SUM sum = 0;
@@ -39,9 +44,9 @@ TM_KERNEL(tilemul_reduce, OUTPUTS* GROUPS, 1, TM_BUFFER(0, const SUM, pieces),
   TM_SHARED SUM* partials = place.shared_as<SUM>();
   partials[place.thread_index] = sum;
   barrier();  // Every group's sum is in.
-  if (group != 0 || col >= p.n) return;
+  if (!stores) return;
   TM_UNROLL
   for (int other = 1; other < GROUPS; ++other)
     sum += partials[other * OUTPUTS + place.thread_index];
-  Epilogue<SUM, OUTPUT>(p).store(c + batch * p.c.batch + row * p.c.row + col * p.c.col, sum);
+  Epilogue<SUM, OUTPUT>(p).store(c + batch * p.c.batch + row * p.c.row + col * p.c.col, sum, terms);
 }

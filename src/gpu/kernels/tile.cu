@@ -3,6 +3,7 @@
 //
 // The planner, families/portable_design.cpp, defines the TILE_ constants.
 #include "dialect.h"
+#include "fusion.h"
 #include "tile/fma.h"
 #include "tile/loader.h"
 #include "tile/multiplier.h"
@@ -200,8 +201,8 @@ class Pipeline {
 
 // With TILE_MARKED, `marks` has a byte for each tile, and those with a zero are left alone.
 TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const Input* b,
-                              TM_GLOBAL Output* c, TM_GLOBAL const u8* marks, TileParams params,
-                              Place place) {
+                              TM_GLOBAL Output* c, TM_GLOBAL const u8* marks, Fusion fusion,
+                              TileParams params, Place place) {
   const ProductParams p = params.product;
   const int team = teams == 1 ? 0 : place.warp();
   const int thread_index = teams == 1 ? place.thread_index : place.lane();
@@ -227,7 +228,9 @@ TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const Input* b
   wait_for_previous_kernel();
   allow_next_kernel();
   pipeline.run();
-  pipeline.store(StorerC(c, params, rows_left, cols_left), thread_index);
+  pipeline.store(
+      StorerC(c, fusion.from(matrix, corner.row, corner.col), params, rows_left, cols_left),
+      thread_index);
 }
 
 }  // namespace tilemul::gpu::tile
@@ -237,7 +240,7 @@ using namespace tilemul::gpu;
 TM_KERNEL(tilemul_tile, tile::teams* tile::threads, TILE_BLOCKS_PER_UNIT,
           TM_BUFFER(0, const tile::Input, a), TM_BUFFER(1, const tile::Input, b),
           TM_BUFFER(2, tile::Output, c), TM_BUFFER(3, const u8, marks),
-          TM_PARAMS(4, TileParams, params)) {
+          TM_FUSED_PARAMS(4, TileParams, params)) {
   const Place place = TM_PLACE;
-  tile::compute_tile(a, b, c, marks, params, place);
+  tile::compute_tile(a, b, c, marks, TM_FUSION(params), params, place);
 }

@@ -9,6 +9,9 @@
 #define memcpy __builtin_memcpy
 #define __fmaf_rn __builtin_fmaf
 #define __fma_rn __builtin_fma
+#define fabsf __builtin_fabsf
+#define exp __builtin_exp
+#define erfc __builtin_erfc
 #define __uint_as_float(bits) __builtin_bit_cast(float, bits)
 #define __longlong_as_double(bits) __builtin_bit_cast(double, bits)
 #define __syncthreads tilemul::emulator::host->barrier

@@ -18,6 +18,9 @@
 #define __builtin_amdgcn_fence(order, scope)
 #define __builtin_amdgcn_s_barrier tilemul::emulator::host->barrier
 #define __builtin_amdgcn_wave_barrier tilemul::emulator::host->warp_barrier
+#define __builtin_amdgcn_rcpf(x) (1 / (x))
+#define __ocml_exp_f64 exp
+#define __ocml_erfc_f64 erfc
 
 inline int __builtin_amdgcn_ds_bpermute(int byte_address, int value) {
   tilemul::emulator::host->shuffle(&value, sizeof(value), byte_address / 4);

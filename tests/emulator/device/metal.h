@@ -112,6 +112,8 @@ inline void simdgroup_barrier(mem_flags flags) {
 }
 
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float fabs(float x) { return __builtin_fabsf(x); }
+inline float exp2(float x) { return __builtin_exp2f(x); }
 inline bool isnan(float x) { return x != x; }
 
 template <class T>

@@ -26,21 +26,6 @@ namespace tilemul::gpu {
 
 TM_CONSTANT int lanes = 32;
 
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned;
-using u64 = unsigned long long;
-using f32 = float;
-using f64 = double;
-
-struct f16 {
-  u16 bits;
-};
-
-struct bf16 {
-  u16 bits;
-};
-
 template <class To, class From>
 TM_FUNCTION To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -81,6 +66,23 @@ TM_FUNCTION bf16 narrow<bf16>(f32 x) {
 
 TM_FUNCTION f32 multiply_add(f32 a, f32 b, f32 c) { return __fmaf_rn(a, b, c); }
 TM_FUNCTION f64 multiply_add(f64 a, f64 b, f64 c) { return __fma_rn(a, b, c); }
+
+TM_FUNCTION f32 magnitude(f32 x) { return fabsf(x); }
+
+TM_FUNCTION f32 quick_exp2(f32 x) {
+  f32 power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
+}
+
+TM_FUNCTION f32 quick_reciprocal(f32 x) {
+  f32 reciprocal;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+  return reciprocal;
+}
+
+TM_FUNCTION f64 exact_exp(f64 x) { return exp(x); }
+TM_FUNCTION f64 exact_erfc(f64 x) { return erfc(x); }
 
 TM_FUNCTION void read_scalar(const Scalar& scalar, f32& value) { value = scalar.f32; }
 TM_FUNCTION void read_scalar(const Scalar& scalar, f64& value) {

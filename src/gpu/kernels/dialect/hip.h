@@ -36,6 +36,10 @@
 
 extern __shared__ __attribute__((aligned(16))) unsigned char tilemul_shared[];
 
+// From the device library, which hipRTC links.
+extern "C" __device__ double __ocml_exp_f64(double);
+extern "C" __device__ double __ocml_erfc_f64(double);
+
 namespace tilemul::gpu {
 
 #if defined(__GFX9__)
@@ -46,22 +50,8 @@ TM_CONSTANT int lanes = 32;
 #error "this compiler does not name the GPU's generation; install ROCm 6 or later"
 #endif
 
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned;
-using u64 = unsigned long long;
-using f32 = float;
-using f64 = double;
 using uint2 = u32 __attribute__((vector_size(8)));
 using uint4 = u32 __attribute__((vector_size(16)));
-
-struct f16 {
-  u16 bits;
-};
-
-struct bf16 {
-  u16 bits;
-};
 
 template <class To, class From>
 TM_FUNCTION To bit_cast(From from) {
@@ -93,6 +83,12 @@ TM_FUNCTION bf16 narrow<bf16>(f32 x) {
 
 TM_FUNCTION f32 multiply_add(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
 TM_FUNCTION f64 multiply_add(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
+
+TM_FUNCTION f32 magnitude(f32 x) { return __builtin_fabsf(x); }
+TM_FUNCTION f32 quick_exp2(f32 x) { return __builtin_exp2f(x); }
+TM_FUNCTION f32 quick_reciprocal(f32 x) { return __builtin_amdgcn_rcpf(x); }
+TM_FUNCTION f64 exact_exp(f64 x) { return __ocml_exp_f64(x); }
+TM_FUNCTION f64 exact_erfc(f64 x) { return __ocml_erfc_f64(x); }
 
 TM_FUNCTION void read_scalar(const Scalar& scalar, f32& value) { value = scalar.f32; }
 TM_FUNCTION void read_scalar(const Scalar& scalar, f64& value) {

@@ -1,8 +1,6 @@
 // The dialect layer for Apple. It has run only on the emulator.
 #pragma once
 
-#include <metal_stdlib>
-
 #define TM_FUNCTION inline __attribute__((always_inline))
 #define TM_CONSTANT static constant constexpr
 #define TM_GLOBAL device
@@ -31,18 +29,6 @@ namespace tilemul::gpu {
 
 TM_CONSTANT int lanes = 32;
 
-using u8 = uchar;
-using u16 = ushort;
-using u32 = uint;
-using u64 = ulong;
-using f16 = half;
-using f32 = float;
-
-// Metal's own `bfloat` needs macOS 14, and every product is widened anyway.
-struct bf16 {
-  u16 bits;
-};
-
 template <class To, class From>
 TM_FUNCTION To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From), "the sizes differ");
@@ -68,6 +54,10 @@ TM_FUNCTION bf16 narrow<bf16>(f32 x) {
 }
 
 TM_FUNCTION f32 multiply_add(f32 a, f32 b, f32 c) { return metal::fma(a, b, c); }
+
+TM_FUNCTION f32 magnitude(f32 x) { return metal::fabs(x); }
+TM_FUNCTION f32 quick_exp2(f32 x) { return metal::exp2(x); }
+TM_FUNCTION f32 quick_reciprocal(f32 x) { return 1 / x; }
 
 TM_FUNCTION void read_scalar(Scalar scalar, thread f32& value) { value = scalar.f32; }
 

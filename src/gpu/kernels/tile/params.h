@@ -18,6 +18,7 @@ struct TileParams {
   unsigned tiles_n;
   int prefetches;      // Asks for the first tiles while the previous kernel is still running.
   int stores_vectors;  // C's rows are dense, and aligned for `Storer::width` elements.
+  TM_FUSION_PARAMS
 };
 
 }  // namespace tilemul::gpu

@@ -4,6 +4,7 @@
 
 #include "dialect.h"
 #include "epilogue.h"
+#include "fusion.h"
 #include "tile/panel.h"
 #include "tile/params.h"
 
@@ -15,8 +16,10 @@ class Storer {
   TM_CONSTANT int width = 16 / sizeof(Sum);
 
   // `origin` is the block's first element, with `rows_left` and `cols_left` from there on.
-  TM_FUNCTION Storer(TM_GLOBAL Output* origin, TileParams params, Index rows_left, Index cols_left)
+  TM_FUNCTION Storer(TM_GLOBAL Output* origin, Fusion fusion, TileParams params, Index rows_left,
+                     Index cols_left)
       : epilogue_(params.product),
+        fusion_(fusion),
         next_(origin),
         strides_(params.product.c),
         rows_left_(int(least<Index>(rows_left, 1 << 30))),
@@ -34,6 +37,7 @@ class Storer {
       store_rows<1, false>(sums, thread_index);
     }
     next_ += rows * strides_.row;
+    fusion_ = fusion_.from(0, rows, 0);
     rows_left_ -= rows;
   }
 
@@ -45,7 +49,14 @@ class Storer {
     const Index step = count == 1 ? strides_.col : count;
     const int rows_valid = least(rows_left_, rows);
     TM_GLOBAL Output* c = next_ + share.line(0) * strides_.row + share.chunk(0) * step;
+    Array<Terms, count> col_terms[Share::chunks_each];
+    TM_UNROLL
+    for (int i = 0; i < Share::chunks_each * count; ++i) {
+      const int col = share.chunk(i / count) * count + i % count;
+      col_terms[i / count].at[i % count] = fusion_.of_col(least(col, cols_valid_ - 1));
+    }
     for (int row = share.line(0); row < rows_valid; row += Share::down) {
+      const Terms row_terms = fusion_.of_row(row);
       Vector<Output, count> values[Share::chunks_each] = {};
       TM_UNROLL
       for (int j = 0; j < Share::chunks_each; ++j) {
@@ -56,7 +67,8 @@ class Storer {
       TM_UNROLL
       for (int j = 0; j < Share::chunks_each; ++j) {
         const int col = share.chunk(j) * count;
-        values[j] = finish<count, reads_c>(load_shared<count>(sums + row * pitch + col), values[j]);
+        values[j] = finish<count, reads_c>(load_shared<count>(sums + row * pitch + col), values[j],
+                                           row_terms, col_terms[j]);
         if (col < cols_valid_) store_global(c + j * Share::across * step, values[j]);
       }
       c += Share::down * strides_.row;
@@ -64,16 +76,19 @@ class Storer {
   }
 
   template <int count, bool reads_c>
-  TM_FUNCTION Vector<Output, count> finish(Vector<Sum, count> sums, Vector<Output, count> c) const {
+  TM_FUNCTION Vector<Output, count> finish(Vector<Sum, count> sums, Vector<Output, count> c,
+                                           Terms row, Array<Terms, count> col) const {
     TM_UNROLL
     for (int i = 0; i < count; ++i) {
-      c.at[i] = narrow<Output>(reads_c ? epilogue_.finish(sums.at[i], c.at[i])
-                                       : epilogue_.finish(sums.at[i]));
+      const Terms terms = join(row, col.at[i]);
+      c.at[i] = narrow<Output>(reads_c ? epilogue_.finish(sums.at[i], c.at[i], terms)
+                                       : epilogue_.finish(sums.at[i], terms));
     }
     return c;
   }
 
   Epilogue<Sum, Output> epilogue_;
+  Fusion fusion_;
   TM_GLOBAL Output* next_;
   Strides strides_;
   int rows_left_;
