@@ -3,8 +3,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <memory>
 #include <nlohmann/json.hpp>
+#include <span>
 
 #include "cases/selection.hpp"
 #include "commands/commands.hpp"
@@ -14,6 +16,8 @@
 
 namespace tilemul::cli {
 namespace {
+
+constexpr std::size_t compiled_together = 64;  // Products.
 
 struct TuneArguments {
   CaseChoice cases;
@@ -35,6 +39,21 @@ std::string times_text(const Case& product, Precision precision,
   return text;
 }
 
+// Compiles for many products at once, since one product's new kernels are too few for all cores.
+void compile_ahead(const Tuner& tuner, std::span<const Case> cases, Device device,
+                   const Options& options) {
+  std::vector<gpu::Plan> plans;
+  for (const Case& product : cases) {
+    try {
+      const auto [a, b, c] = product.placeholders(device);
+      std::ranges::move(tuner.plans_for({a, b, c, options}), std::back_inserter(plans));
+    } catch (const Error&) {
+      // Tuning that product will say what is wrong with it.
+    }
+  }
+  tuner.compile(plans);
+}
+
 ExitCode tune_cases(const TuneArguments& arguments) {
   const Options options = arguments.options.resolve();
   const DeviceInfo device = arguments.device.resolve(arguments.cases.dtypes());
@@ -46,6 +65,7 @@ ExitCode tune_cases(const TuneArguments& arguments) {
     if (arguments.json != "-" && arguments.times != "-") write_output("-", text);
   };
 
+  Tuner tuner(device.device, static_cast<int>(arguments.candidates));
   catch_interrupts();
   Progress progress(std::vector<double>(cases.size(), 1));
   Json rows = Json::array();
@@ -54,11 +74,14 @@ ExitCode tune_cases(const TuneArguments& arguments) {
   for (std::size_t i = 0; i < cases.size() && !stop_requested(); ++i) {
     const Case& product = cases[i];
     progress.show(i, product.name());
-    const auto [a, b, c] = product.placeholders(device.device);
+    if (i % compiled_together == 0) {
+      const std::size_t count = std::min(compiled_together, cases.size() - i);
+      compile_ahead(tuner, std::span(cases).subspan(i, count), device.device, options);
+    }
     std::vector<Timing> timings;
     try {
-      const TuneResult result =
-          tune_among({a, b, c, options}, static_cast<int>(arguments.candidates), timings);
+      const auto [a, b, c] = product.placeholders(device.device);
+      const TuneResult result = tuner.tune({a, b, c, options}, timings);
       progress.hide();
       say(fmt::format("{:<28} {:>9.2f} µs {:>5.2f}x the default, of {:>3}: {}\n", product.name(),
                       result.microseconds, result.default_microseconds / result.microseconds,

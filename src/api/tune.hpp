@@ -3,8 +3,10 @@
 
 #include <vector>
 
+#include "api/stand_in.hpp"
 #include "core/call.hpp"
-#include "gpu/config.hpp"
+#include "gpu/cold_timer.hpp"
+#include "gpu/plan.hpp"
 #include "tilemul/tilemul.hpp"
 
 namespace tilemul {
@@ -16,7 +18,31 @@ struct Timing {
   double microseconds = 0;
 };
 
-// `tune`, over the cost model's best `candidates`. `timings` gets each one's time, in that order.
-TuneResult tune_among(const Call& call, int candidates, std::vector<Timing>& timings);
+// Tunes products on one GPU. It keeps its random operands from one to the next, since making them
+// takes longer than timing does.
+class Tuner {
+ public:
+  // It times the cost model's best `candidates`.
+  Tuner(Device device, int candidates);
+
+  // The plans that `tune` will time. Compiling those of many products at once keeps all cores busy.
+  std::vector<gpu::Plan> plans_for(const Call& call) const;
+  void compile(const std::vector<gpu::Plan>& plans) const;
+
+  // `timings` gets each candidate's time, in the cost model's order.
+  TuneResult tune(const Call& call, std::vector<Timing>& timings);
+
+ private:
+  class Contest;
+
+  std::vector<gpu::Candidate> best_candidates(const gpu::Task& task) const;
+
+  gpu::Driver& driver_;
+  int candidates_;
+  gpu::ColdTimer timer_;
+  std::vector<StandIn> operands_;  // As `Call::for_each_operand` has them, with C before a call.
+  Buffer output_;
+  Buffer results_;  // On the host.
+};
 
 }  // namespace tilemul
