@@ -48,7 +48,7 @@ template <class T>
   const cpu::InstructionSet* isa = shortcut_kernels.load(std::memory_order_relaxed);
   if (isa == nullptr) [[unlikely]]
     return false;
-  cpu::run_tiny(way, p, isa->by_type[static_cast<int>(dtype_of<T>())], sizeof(T));
+  cpu::run_tiny(way, p, *isa->by_type[static_cast<int>(dtype_of<T>())], sizeof(T));
   return true;
 }
 

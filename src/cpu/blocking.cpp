@@ -44,10 +44,13 @@ Blocking block_sweeps(const Plan& plan, const Problem& p, int64_t l2_bytes) {
     return {p.m, nc, kc, kc, nc, nc, p.m};
   }
   // Reading A from the L2 cache would take buffers that B's misses need.
-  const int64_t dot_k = p.m * kc <= 2 * in_l1 ? kc : even_block(kc, 3 * in_l1 / 2 / p.m, 64);
+  const int64_t dot_k = p.m * kc <= 2 * in_l1 ? kc
+                                              : even_block(kc, 3 * in_l1 / 2 / p.m,
+                                                           std::max(64, plan.kernels->k_grain));
   // A second pass, for more rows, should find B in cache.
   const int64_t columns = p.m > plan.kernels->dot_rows
-                              ? round_up(l2_bytes / 8 / (dot_k * size_of(p.input)) + 1, 12)
+                              ? round_up(l2_bytes / 8 / (dot_k * size_of(p.input)) + 1,
+                                         std::lcm(12, plan.kernels->n_grain))
                               : 5 * rows_in_common;
   const int64_t nc = std::min(columns, plan.piece_n);
   return {p.m, nc, kc, dot_k, nc, nc, p.m};
@@ -101,7 +104,8 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   const int64_t most_words =
       std::clamp<int64_t>(block_words / round_up(plan.piece_n, tiling.nr), usual_words,
                           plan.pack_a ? usual_words : 4 * usual_words);
-  b.kc = even_block(plan.part_k, most_words * depth, 16 * depth);
+  b.kc = even_block(plan.part_k, most_words * depth,
+                    std::max<int64_t>(16 * depth, plan.kernels->k_grain));
   const int64_t most_nc = std::clamp<int64_t>(block_words * depth / b.kc, tiling.nr, most_slab_n);
 
   // Each thread gets a block of its own, unless that is so narrow that A's traffic would dominate.
@@ -131,11 +135,12 @@ SumsIn place_sums(const Plan& plan, const Problem& p) {
   if (sweeps(plan.method)) {
     // Dots store their sums one by one, so any strides will do, but they have no epilogue.
     const bool finished =
-        size_of(p.output) == plan.kernels->sum_bytes && keeps_sums({p.alpha, p.beta});
+        p.output == plan.kernels->sum_type && keeps_sums({p.alpha, p.beta}) && !p.fusion.any();
     return plan.method == Method::dots && (of_parts || finished) ? SumsIn::c : SumsIn::thread;
   }
   const bool c_takes_sums =
-      of_parts || (p.c.col_stride == 1 && size_of(p.output) == plan.kernels->sum_bytes);
+      of_parts || (p.c.col_stride == 1 && size_of(p.output) == plan.kernels->sum_bytes &&
+                   (p.beta == 0 || !is_fused(p)));
   if (plan.blocking.kc >= plan.part_k) return c_takes_sums ? SumsIn::c : SumsIn::thread;
   // Streaming returns to the sums so often that they need a stride that suits the caches.
   const bool revisited = plan.method == Method::streamed;
@@ -145,7 +150,9 @@ SumsIn place_sums(const Plan& plan, const Problem& p) {
 ScratchLayout lay_out_scratch(const Plan& plan) {
   const Blocking& b = plan.blocking;
   const int64_t word_bytes = plan.kernels->sum_bytes;
-  const int64_t words = plan.method == Method::packed ? words_for(plan.tiling, b.kc) : b.kc;
+  const int64_t words = plan.method == Method::packed
+                            ? words_for(plan.tiling, b.kc)
+                            : (b.kc + plan.kernels->k_grain - 1) & -plan.kernels->k_grain;
   ScratchLayout layout;
   if (plan.pack_a) {
     layout.a_row_stride = padded_stride(words * word_bytes);

@@ -11,6 +11,9 @@ namespace tilemul::cpu {
 // Whole tiles of 6 and 8 rows, whole transposed squares, and whole groups of 3 and 4 dots.
 inline constexpr std::int64_t rows_in_common = 48;
 
+// No plan needs more for each of its threads.
+inline constexpr std::int64_t most_scratch_bytes = 32 << 20;
+
 // Given the method and the pieces, fills in `prefetch`, `blocking`, `sums_in` and `nest`.
 // `matrix_bytes` is the size of one A, B and C together.
 void fit_to_caches(Plan& plan, const Problem& problem, std::int64_t l2_bytes, double matrix_bytes);

@@ -22,6 +22,9 @@ constexpr int64_t most_resident_rows = 256;
 // since their fewer loads leave more buffers for the misses.
 constexpr int64_t most_dot_rows = 12;
 
+// Dots decode a quantised B again for every four rows, and tiles once.
+constexpr int64_t most_decoding_rows = 8;
+
 // Longer sides choose as this one does, and no estimate can overflow.
 constexpr int64_t longest_side = 1 << 19;
 
@@ -29,7 +32,7 @@ class Chooser {
  public:
   Chooser(const Problem& problem, const Machine& machine, bool batch_invariant)
       : p_(problem),
-        kernels_(machine.kernels(problem.input)),
+        kernels_(machine.kernels(problem)),
         m_(std::min(problem.m, longest_side)),
         n_(std::min(problem.n, longest_side)),
         k_(std::min(problem.k, longest_side)),
@@ -38,6 +41,7 @@ class Chooser {
 
   Choice best() const {
     if (in_order_) return by_tiles();
+    if (p_.quantized()) return m_ <= most_decoding_rows ? by_dots() : by_tiles();
     if (rows_suit()) return by_rows();
     const bool from_memory = k_ * n_ > 2 * cached_elements_ * l2s_in_last_cache;
     if (m_ > (from_memory ? most_dot_rows / 2 : most_dot_rows) || p_.b.row_stride != 1) {
@@ -73,10 +77,12 @@ class Chooser {
     const int64_t most_rows = elements > 4 * cached_elements_ ? max_scaled_rows
                               : elements > cached_elements_   ? 2
                                                               : 1;
-    return p_.b.col_stride == 1 && m_ <= most_rows && n_ >= m_ * m_ * kernels_.lanes;
+    return p_.b.col_stride == 1 && m_ <= std::min<int64_t>(most_rows, kernels_.scaled_rows) &&
+           n_ >= m_ * m_ * kernels_.lanes;
   }
 
   Method tile_method() const {
+    if (kernels_.in_place.vectors == 0) return Method::packed;
     // Words of several elements are summed in another way than single ones.
     const bool same_sums = kernels_.packed.depth == 1;
     if (p_.b.col_stride != 1 || (in_order_ && !same_sums)) return Method::packed;
@@ -96,6 +102,8 @@ class Chooser {
 
   Tiling tiling_for(Method method, const TileKernels& tiles) const {
     const Tiling widest = choose_tiling(kernels_, tiles, n_);
+    if (widest.nr < n_ && (widest.nr & (kernels_.n_grain - 1)) != 0)
+      return tiling_of(kernels_, tiles, tiles.vectors);
     if (method != Method::streamed || widest.vectors <= 2 || n_ <= 4 * int64_t{widest.nr}) {
       return widest;
     }
@@ -125,7 +133,7 @@ class Chooser {
     int64_t cycles = steps * std::max(products, count * 9) / 2 + products + count * 20;
     if (pack_a) cycles += pack_a_cycles();
     if (method == Method::packed) cycles += pack_b_cycles();
-    if (p_.c.col_stride != 1 || size_of(p_.output) != kernels_.sum_bytes) cycles += finish_cycles();
+    if (p_.c.col_stride != 1 || p_.output != kernels_.sum_type) cycles += finish_cycles();
     return {method, false, pack_a, tiling_for(method, tiles), cycles};
   }
 
@@ -155,8 +163,9 @@ class Chooser {
 
 [[gnu::flatten]] Choice choose(const Problem& p, const Machine& machine, bool batch_invariant) {
   if (p.k == 0) return {};
+  if (p.quantized()) return Chooser(p, machine, batch_invariant).best();
   const Kernels& kernels = machine.kernels(p.input);
-  if (const Tiny way = classify_tiny(p, batch_invariant); way != Tiny::no) {
+  if (const Tiny way = classify_tiny(p, batch_invariant); way != Tiny::no && !p.fusion.any()) {
     return {.method = Method::tiny,
             .cycles = 40 + p.m * vectors_for(kernels, p.n) * p.k / 2,
             .tiny = way};

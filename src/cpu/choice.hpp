@@ -23,6 +23,11 @@ enum class Method {
 // These read B once and use no tiles. Their sums are not in the order of k.
 constexpr bool sweeps(Method method) { return method == Method::dots || method == Method::rows; }
 
+// Whether the sums go through the long epilogue, which also turns integers into floats.
+inline bool is_fused(const Problem& p) {
+  return p.fusion.any() || (p.input == DType::i8 && p.output != DType::i32);
+}
+
 struct Choice {
   Method method = Method::scale;
   bool transposed = false;  // The rest, and any plan, describes C' = B' A'.

@@ -1,5 +1,6 @@
 #include "cpu/cpu.hpp"
 
+#include "cpu/groups.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/plan.hpp"
 #include "cpu/run.hpp"
@@ -11,33 +12,49 @@
 namespace tilemul::cpu {
 namespace {
 
-Plan plan_for(const Problem& problem, const Options& options, const Machine& machine) {
-  const int threads = options.threads != 0 ? options.threads : default_threads();
-  return make_plan(problem, machine, threads, options.batch_invariant);
+int threads_for(const Options& options) {
+  return options.threads != 0 ? options.threads : default_threads();
 }
 
-std::size_t workspace_for(const Plan& plan) {
-  return Scratch::workspace_for(static_cast<std::size_t>(plan.scratch_bytes));
-}
+// What will be done, as far as is known without reading an element.
+struct Forecast {
+  Forecast(const Problem& call, const Options& options)
+      : problem(call.grouped() ? typical_groups(call) : call),
+        plan(make_plan(problem, Host::machine(), threads_for(options), options.batch_invariant)),
+        workspace_bytes(
+            call.grouped() ? workspace_for_groups(plan.threads)
+                           : Scratch::workspace_for(static_cast<std::size_t>(plan.scratch_bytes))) {
+  }
+
+  Problem problem;
+  Plan plan;
+  std::size_t workspace_bytes;
+};
 
 }  // namespace
 
 void matmul(const Problem& problem, const Options& options) {
-  run(plan_for(problem, options, Host::machine()), problem, options.workspace);
+  const Machine machine = Host::machine();
+  const int threads = threads_for(options);
+  if (problem.grouped())
+    return run_groups(problem, machine, threads, options.batch_invariant, options.workspace);
+  run(make_plan(problem, machine, threads, options.batch_invariant), problem, options.workspace);
 }
 
 std::size_t workspace_size(const Problem& problem, const Options& options) {
-  return workspace_for(plan_for(problem, options, Host::machine()));
+  return Forecast(problem, options).workspace_bytes;
 }
 
 Explanation explain(const Problem& problem, const Options& options) {
-  const Machine machine = Host::machine();
-  const Plan plan = plan_for(problem, options, machine);
-  return {Device::cpu(), kernel_name(plan, machine), describe(plan, problem), workspace_for(plan)};
+  const Forecast forecast(problem, options);
+  const char* groups =
+      problem.grouped() ? "each group gets a plan of its own; for groups of equal size:\n" : "";
+  return {Device::cpu(), kernel_name(forecast.plan, Host::machine()),
+          groups + describe(forecast.plan, forecast.problem), forecast.workspace_bytes};
 }
 
 void prepare(const Problem& problem, const Options& options) {
-  start_threads(plan_for(problem, options, Host::machine()).threads);
+  start_threads(Forecast(problem, options).plan.threads);
 }
 
 DeviceInfo device_info() {

@@ -49,8 +49,16 @@ std::string describe(const Plan& plan, const Problem& problem) {
     text = "the transpose is computed, with b' as a and a' as b\n";
   text += concat(text_of(plan.method).reason, plan.pack_a ? "; a is packed" : "", "\n");
   if (const Tiling& tiling = plan.tiling; tiling.kernels != nullptr) {
-    text += concat("tiles of ", tiling.mr, "x", tiling.nr,
-                   tiling.kernels->depth > 1 ? ", by the bf16 dot-product instruction" : "", "\n");
+    text += concat("tiles of ", tiling.mr, "x", tiling.nr);
+    if (const int depth = tiling.kernels->depth; depth > 1) {
+      text += concat(", by the ", to_string(problem.input), " dot-product instruction of ", depth,
+                     " terms");
+    }
+    text += "\n";
+  }
+  if (problem.quantized()) {
+    text += concat("b's ", problem.quantization.bits, "-bit codes are decoded ",
+                   sweeps(plan.method) ? "in registers" : "as it is packed", "\n");
   }
   if (const Blocking& b = plan.blocking; b.kc != 0) {
     text += concat("blocks: mc ", b.mc, ", nc ", b.nc, ", kc ", b.kc, "\n");

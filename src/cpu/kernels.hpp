@@ -7,16 +7,22 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "tilemul/dtype.hpp"
+#include "tilemul/options.hpp"
+
 namespace tilemul::cpu {
 
 inline constexpr int cache_line_bytes = 64;
 inline constexpr int max_tile_rows = 8;  // Every instruction set has a tile of these by one vector.
 inline constexpr int max_tile_vectors = 4;
 inline constexpr int max_scaled_rows = 4;
+inline constexpr int dtype_count = static_cast<int>(DType::i32) + 1;
 
 // A strip prefetches once in this many steps of k. Longer bursts stall it.
 inline constexpr int steps_per_prefetch = 8;
 
+// In a quantised B, the stride along k is from record to record, and the other is a column's share
+// of the records.
 struct Matrix {
   std::byte* data;
   std::int64_t row_stride;
@@ -71,6 +77,7 @@ struct Sweep {
   Matrix sums;  // For `rows`, it has room for whole vectors.
   bool accumulate;
   bool prefetch;  // B comes from afar, and the processor will not fetch it soon enough.
+  int group = 0;  // Of a quantised B.
 };
 
 inline constexpr std::int64_t one_panel = -1;
@@ -85,6 +92,7 @@ struct Packing {
   std::int64_t line_stride;
   std::int64_t panel_words;  // In a line. A multiple of the lanes, or `one_panel`.
   std::int64_t panel_stride;
+  int group = 0;  // Of a quantised B.
 };
 
 // c = epilogue(the sum of `parts` matrices of sums), in any type and with any strides.
@@ -98,18 +106,28 @@ struct Finishing {
   Epilogue epilogue;
 };
 
+// The same with the long epilogue, which `Fusion` describes. All but the sums are f32, or f64 with
+// sums of f64, and have room for whole vectors. C is dense and aligned, and is updated in place.
+struct Fusing : Finishing {
+  Matrix scale_a;  // Both scales or neither have data. A column stride is 0 or one element.
+  Matrix scale_b;
+  Matrix bias;
+  Activation activation;
+};
+
 using TileKernel = void (*)(const Tile&);
 using StripKernel = void (*)(const Strip&);
 using SweepKernel = void (*)(const Sweep&);
 using PackKernel = void (*)(const Packing&);
 using FinishKernel = void (*)(const Finishing&);
+using FuseKernel = void (*)(const Fusing&);
 
 // One way to multiply tiles. A word is as large as a sum, and is what one lane multiplies in one
 // step: an element, perhaps widened, or several neighbours in k.
 struct TileKernels {
   int depth;                                           // Elements in a word.
   bool a_is_words;                                     // A may be read where it lies.
-  int vectors;                                         // In the widest tile.
+  int vectors;                                         // In the widest tile. 0 if there are none.
   int rows[max_tile_vectors];                          // In the tallest tile, by vectors - 1.
   StripKernel strip[max_tile_vectors][max_tile_rows];  // By vectors - 1 and rows - 1.
   TileKernel tile[max_tile_vectors][max_tile_rows];    // The same, where nothing is narrow.
@@ -122,24 +140,36 @@ struct Kernels {
   int lanes;
   int log2_lanes;
   int sum_bytes;
+  DType sum_type;
   TileKernels packed;    // These read B from `pack_b`.
-  TileKernels in_place;  // These read B where it lies. Their depth is 1, as the sweeps' is.
+  TileKernels in_place;  // These read B where it lies. The sweeps share their `pack_a`.
   int dot_rows;
+  int scaled_rows;
   SweepKernel dots[max_tile_rows];    // For A and B that run along k, by rows - 1.
   SweepKernel rows[max_scaled_rows];  // For a B that runs along n, by rows - 1.
-  FinishKernel finish_as_input;
-  FinishKernel finish_as_sum;
+  FinishKernel finish[dtype_count];   // By C's type. Integer sums reach a float through `fuse`.
+  FuseKernel fuse;
+  PackKernel widen[dtype_count];  // As `pack_a`, for the inputs of `fuse`, by their type.
+  int k_grain = 1;                // B can be cut only at multiples of these powers of two.
+  int n_grain = 1;
 };
 
 struct InstructionSet {
   const char* name;
-  Kernels by_type[4];  // In the order of `DType`: f64, f32, f16, bf16.
+  const Kernels* by_type[dtype_count];       // By B's type.
+  const Kernels* quantized[2][dtype_count];  // For 4 and 8 bits, by the type of the values.
 };
+
+// AVX-512 without VNNI borrows these, which spares a build thirty kernels.
+extern const Kernels avx2_integer_kernels;
 
 extern const InstructionSet generic_kernels;
 extern const InstructionSet avx2_kernels;
+extern const InstructionSet avx2_vnni_kernels;
 extern const InstructionSet avx512_kernels;
-extern const InstructionSet avx512_bf16_kernels;
+extern const InstructionSet avx512_vnni_kernels;
+extern const InstructionSet avx512_bf16_kernels;  // With VNNI.
+extern const InstructionSet neon_dot_kernels;
 extern const InstructionSet neon_kernels;
 
 }  // namespace tilemul::cpu

@@ -12,10 +12,13 @@ std::vector<const InstructionSet*> supported_instruction_sets() {
   [[maybe_unused]] const ProcessorFeatures has = processor_features();
   std::vector<const InstructionSet*> sets;
 #if defined(__x86_64__)
-  if (has.avx512_bf16) sets.push_back(&avx512_bf16_kernels);
+  if (has.avx512_vnni && has.avx512_bf16) sets.push_back(&avx512_bf16_kernels);
+  if (has.avx512_vnni) sets.push_back(&avx512_vnni_kernels);
   if (has.avx512) sets.push_back(&avx512_kernels);
+  if (has.avx_vnni) sets.push_back(&avx2_vnni_kernels);
   if (has.avx2) sets.push_back(&avx2_kernels);
 #elif defined(__aarch64__)
+  if (has.neon_dot) sets.push_back(&neon_dot_kernels);
   if (has.neon) sets.push_back(&neon_kernels);
 #endif
   sets.push_back(&generic_kernels);

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/problem.hpp"
 #include "cpu/kernels.hpp"
 #include "tilemul/dtype.hpp"
 
@@ -19,10 +20,15 @@ struct Machine {
   const InstructionSet* isa = nullptr;
   std::int64_t l2_bytes = 0;  // Of one core.
 
-  const Kernels& kernels(DType input) const { return isa->by_type[static_cast<int>(input)]; }
+  const Kernels& kernels(DType input) const { return *isa->by_type[static_cast<int>(input)]; }
+
+  const Kernels& kernels(const Problem& p) const {
+    if (!p.quantized()) return kernels(p.b_type());
+    return *isa->quantized[p.quantization.bits / 8][static_cast<int>(p.input)];
+  }
 };
 
-// Those that this processor runs, best first. Two may share a name.
+// Those that this processor runs, best first. Several may share a name.
 std::vector<const InstructionSet*> supported_instruction_sets();
 
 // The best one of that name, or of all for an empty name. Throws if the processor has none.

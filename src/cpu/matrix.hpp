@@ -3,9 +3,16 @@
 
 #include <cstdint>
 
+#include "core/problem.hpp"
 #include "cpu/kernels.hpp"
 
 namespace tilemul::cpu {
+
+// One matrix of an operand whose elements have this many bytes.
+inline Matrix matrix_of(const Operand& x, std::int64_t batch, std::int64_t bytes) {
+  return {static_cast<std::byte*>(x.address()) + batch * x.batch_stride * bytes,
+          x.row_stride * bytes, x.col_stride * bytes};
+}
 
 // The matrix from this row and column on.
 inline Matrix from(const Matrix& x, std::int64_t row, std::int64_t col) {

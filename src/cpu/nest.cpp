@@ -117,15 +117,15 @@ class TileNest {
     constexpr int64_t task_rows = 64;
     parallel_for(stage.rows.blocks(task_rows), team_, [&](int64_t task, int /*thread*/) {
       const Range rows = stage.rows.block(task, task_rows);
-      pack_a(tiling_.kernels->pack_a, from(piece_.a, rows.begin, stage.k.begin), rows.size,
-             stage.k.size, packed_a(stage, rows.begin));
+      pack_a(plan_.a_packer, from(piece_.a, rows.begin, stage.k.begin), rows.size, stage.k.size,
+             packed_a(stage, rows.begin));
     });
   }
 
   // A task reads long runs of B: a stretch of a block's rows, or all of one panel's columns.
   void pack_group(const Stage& stage) const {
     const bool alone = team_.threads == 1;
-    const bool along_k = piece_.b.row_stride < piece_.b.col_stride;
+    const bool along_k = piece_.b.row_stride < piece_.b.col_stride || piece_.group != 0;
     const int64_t task_n = along_k && !alone ? tiling_.nr : blocking_.nc;
     const int64_t task_k = along_k || alone ? blocking_.kc : 128;
     const int64_t stretches = stage.k.blocks(task_k);
@@ -134,9 +134,9 @@ class TileNest {
       const Range cols = stage.cols.block(task / stretches, task_n);
       const Range k = stage.k.block(task % stretches, task_k);
       tiling_.kernels->pack_b(
-          {transposed(from(piece_.b, k.begin, cols.begin)), cols.size, k.size,
+          {transposed(b_from(*plan_.kernels, piece_, k.begin, cols.begin)), cols.size, k.size,
            packed_b(stage, cols.begin) + words(k.begin - stage.k.begin) * line_bytes, line_bytes,
-           tiling_.nr, words(stage.k.size) * line_bytes});
+           tiling_.nr, words(stage.k.size) * line_bytes, piece_.group});
     });
   }
 
@@ -159,7 +159,8 @@ class TileNest {
 
   void multiply(const Stage& stage, Range rows, Range cols, int thread) const {
     const bool complete = stage.k.end() == piece_.k;
-    const bool to_c = complete && piece_.c_has_sum_type && piece_.c.col_stride == word_bytes_;
+    const bool to_c = complete && piece_.output == plan_.kernels->sum_type &&
+                      piece_.fusion == nullptr && piece_.c.col_stride == word_bytes_;
     const Matrix c = from(piece_.c, rows.begin, cols.begin);
     const Matrix sums = sums_of(stage, rows, cols, thread);
 
@@ -183,7 +184,7 @@ class TileNest {
     if (wide < cols.size) run(wide, short_panel, vectors_for(*plan_.kernels, short_panel));
 
     if (complete && !to_c) {
-      finisher(*plan_.kernels, piece_)({rows.size, cols.size, sums, 1, 0, c, piece_.epilogue});
+      finish(*plan_.kernels, piece_, {rows.begin, cols.begin, rows.size, cols.size, sums});
     }
   }
 
@@ -193,7 +194,7 @@ class TileNest {
     Matrix a = from(piece_.a, rows.begin, stage.k.begin);
     a.col_stride *= tiling_.kernels->depth;
     if (plan_.pack_a) a = packed_a(stage, rows.begin);
-    Matrix b = from(piece_.b, stage.k.begin, cols.begin);
+    Matrix b = b_from(*plan_.kernels, piece_, stage.k.begin, cols.begin);
     if (plan_.method == Method::packed) {
       b = {packed_b(stage, cols.begin), tiling_.nr * word_bytes_, steps * word_bytes_};
     }
@@ -237,13 +238,11 @@ void run_sweeps(const Plan& plan, const Piece& piece, std::byte* scratch) {
                                 ? piece.m
                                 : ceil_div(piece.m, ceil_div(piece.m, kernels.dot_rows));
   for_blocks({0, piece.n}, plan.blocking.nc, [&](Range cols) {
-    const Matrix c = from(piece.c, 0, cols.begin);
-    const Matrix sums = in_c ? c : buffer;
+    const Matrix sums = in_c ? from(piece.c, 0, cols.begin) : buffer;
     for_blocks({0, piece.k}, plan.blocking.kc, [&](Range k) {
       const Matrix a = from(piece.a, 0, k.begin);
       const bool packed_already = cols.begin > 0 && k.size == piece.k;
-      if (plan.pack_a && !packed_already)
-        pack_a(kernels.in_place.pack_a, a, piece.m, k.size, packed);
+      if (plan.pack_a && !packed_already) pack_a(plan.a_packer, a, piece.m, k.size, packed);
       for_blocks({0, k.size}, plan.blocking.dot_k, [&](Range stretch) {
         const int64_t first = k.begin + stretch.begin;
         for_blocks({0, piece.m}, pass_rows, [&](Range rows) {
@@ -251,21 +250,21 @@ void run_sweeps(const Plan& plan, const Piece& piece, std::byte* scratch) {
               (plan.method == Method::dots ? kernels.dots : kernels.rows)[rows.size - 1];
           kernel({cols.size, stretch.size,
                   from(plan.pack_a ? packed : a, rows.begin, stretch.begin),
-                  from(piece.b, first, cols.begin), from(sums, rows.begin, 0), first > 0,
-                  plan.prefetch});
+                  b_from(kernels, piece, first, cols.begin), from(sums, rows.begin, 0), first > 0,
+                  plan.prefetch, piece.group});
         });
       });
     });
-    if (!in_c) finisher(kernels, piece)({piece.m, cols.size, sums, 1, 0, c, piece.epilogue});
+    if (!in_c) finish(kernels, piece, {0, cols.begin, piece.m, cols.size, sums});
   });
 }
 
 // Every element of C gets the same empty sum.
-void scale(const Plan& plan, const Piece& piece) {
+void scale(const Plan& plan, Piece piece) {
   alignas(cache_line_bytes) std::array<std::byte, cache_line_bytes> zeros{};
   // The sum is multiplied by -0, since only adding that leaves every beta * C as it is.
-  const Epilogue epilogue{piece.epilogue.beta == 0 ? 0.0 : -0.0, piece.epilogue.beta};
-  finisher(*plan.kernels, piece)({piece.m, piece.n, {zeros.data(), 0, 0}, 1, 0, piece.c, epilogue});
+  piece.epilogue.alpha = piece.epilogue.beta == 0 ? 0.0 : -0.0;
+  finish(*plan.kernels, piece, {0, 0, piece.m, piece.n, {zeros.data(), 0, 0}});
 }
 
 }  // namespace

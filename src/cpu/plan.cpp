@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "core/arithmetic.hpp"
 #include "cpu/blocking.hpp"
@@ -40,7 +41,8 @@ void split_k(Plan& plan, const Problem& p) {
   const int64_t shortest = std::max(long_enough, least_products / (p.m * p.n));
   const auto most = static_cast<std::uint64_t>(std::min(wanted_pieces / pieces, p.k / shortest));
   if (most < 2) return;
-  plan.part_k = round_up(ceil_div(p.k, static_cast<int64_t>(std::bit_floor(most))), 32);
+  plan.part_k = round_up(ceil_div(p.k, static_cast<int64_t>(std::bit_floor(most))),
+                         std::max(32, plan.kernels->k_grain));
   plan.k_parts = ceil_div(p.k, plan.part_k);
   plan.parts_bytes = plan.k_parts * p.m * round_up(p.n * plan.kernels->sum_bytes, cache_line_bytes);
 }
@@ -58,8 +60,8 @@ bool cuts_columns(const Plan& plan, const Problem& p, int64_t cuts) {
 void cut_pieces(Plan& plan, const Problem& p, int64_t cuts) {
   if (plan.method == Method::dots) {
     // Long products lose nothing by more pieces, which even out the threads.
-    plan.piece_n =
-        std::min(p.n, round_up(ceil_div(p.n, plan.brief ? cuts : 8 * cuts), p.n < 96 ? 4 : 12));
+    const int64_t step = std::lcm(p.n < 96 ? 4 : 12, plan.kernels->n_grain);
+    plan.piece_n = std::min(p.n, round_up(ceil_div(p.n, plan.brief ? cuts : 8 * cuts), step));
   } else if (cuts_columns(plan, p, cuts)) {
     const int64_t step = sweeps(plan.method) ? 32 : plan.tiling.nr;
     plan.piece_n = std::min(p.n, round_up(ceil_div(p.n, cuts), step));
@@ -102,6 +104,7 @@ void share_work(Plan& plan, const Problem& p, double cycles, int most_threads) {
 // Fills in all that follows from the choice.
 void complete(Plan& plan, const Problem& p, const Machine& machine, int threads,
               bool batch_invariant) {
+  plan.kernels = &machine.kernels(p);
   const auto m = static_cast<double>(p.m);
   const auto n = static_cast<double>(p.n);
   const double bytes =
@@ -116,6 +119,8 @@ void complete(Plan& plan, const Problem& p, const Machine& machine, int threads,
   share_work(plan, p, cycles * static_cast<double>(p.batch), threads);
   if (!nested) return;
 
+  const Kernels& of_a = p.mixes_fp8 ? machine.kernels(p.a_type()) : *plan.kernels;
+  plan.a_packer = (plan.method == Method::packed ? of_a.packed : of_a.in_place).pack_a;
   fit_to_caches(plan, p, machine.l2_bytes, bytes);
   plan.scratch_bytes = plan.parts_bytes + plan.nest.bytes * (plan.as_team ? 1 : plan.threads);
 }
@@ -123,7 +128,7 @@ void complete(Plan& plan, const Problem& p, const Machine& machine, int threads,
 }  // namespace
 
 Plan make_plan(const Problem& problem, const Machine& machine, int threads, bool batch_invariant) {
-  Plan plan{choose(problem, machine, batch_invariant), &machine.kernels(problem.input)};
+  Plan plan{choose(problem, machine, batch_invariant)};
   if (plan.transposed) {
     complete(plan, problem.transposed(), machine, threads, batch_invariant);
   } else {

@@ -44,7 +44,8 @@ struct ScratchLayout {
 
 struct Plan : Choice {
   const Kernels* kernels = nullptr;
-  bool prefetch = false;  // The operands are too large to be in cache.
+  PackKernel a_packer = nullptr;  // A may be the other fp8 than the kernels' B.
+  bool prefetch = false;          // The operands are too large to be in cache.
 
   SumsIn sums_in = SumsIn::c;
 

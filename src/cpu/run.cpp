@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/arithmetic.hpp"
+#include "core/records.hpp"
 #include "cpu/nest.hpp"
 #include "cpu/scratch.hpp"
 #include "cpu/tiny.hpp"
@@ -12,9 +13,9 @@ namespace {
 
 using std::int64_t;
 
-Matrix matrix_of(const Operand& x, int64_t batch, int64_t bytes) {
-  return {static_cast<std::byte*>(x.address()) + batch * x.batch_stride * bytes,
-          x.row_stride * bytes, x.col_stride * bytes};
+Matrix records_of(const Problem& p, int64_t batch) {
+  const Records records{p.quantization, size_of(p.input)};
+  return {matrix_of(p.b, batch, 1).data, records.bytes(), records.panel_bytes(p.k) / Records::n};
 }
 
 class Runner {
@@ -48,15 +49,17 @@ class Runner {
  private:
   Piece whole(int64_t batch) const {
     const int input_bytes = size_of(p_.input);
-    const int output_bytes = size_of(p_.output);
     return {p_.m,
             p_.n,
             p_.k,
             matrix_of(p_.a, batch, input_bytes),
-            matrix_of(p_.b, batch, input_bytes),
-            matrix_of(p_.c, batch, output_bytes),
+            p_.quantized() ? records_of(p_, batch) : matrix_of(p_.b, batch, input_bytes),
+            matrix_of(p_.c, batch, size_of(p_.output)),
             {p_.alpha, p_.beta},
-            output_bytes == plan_.kernels->sum_bytes};
+            p_.output,
+            p_.quantization.group,
+            is_fused(p_) ? &p_.fusion : nullptr,
+            {.batch = batch}};
   }
 
   // The parts' sums lie one below the other.
@@ -72,10 +75,11 @@ class Runner {
             p_.n,
             std::min(plan_.part_k, p_.k - first),
             from(all.a, 0, first),
-            from(all.b, first, 0),
+            b_from(*plan_.kernels, all, first, 0),
             part_sums(index),
             keep_sums,
-            true};
+            plan_.kernels->sum_type,
+            all.group};
   }
 
   Piece cut(Piece piece, int64_t row, int64_t col) const {
@@ -84,6 +88,8 @@ class Runner {
     piece.a = from(piece.a, row, 0);
     piece.b = from(piece.b, 0, col);
     piece.c = from(piece.c, row, col);
+    piece.origin.row = row;
+    piece.origin.col = col;
     return piece;
   }
 
@@ -98,9 +104,9 @@ class Runner {
     parallel_for(ceil_div(p_.m, task_m) * col_tasks, team, [&](int64_t task, int /*thread*/) {
       const int64_t row = task / col_tasks * task_m;
       const int64_t col = task % col_tasks * task_n;
-      finisher(*plan_.kernels, all)({std::min(task_m, p_.m - row), std::min(task_n, p_.n - col),
-                                     from(sums, row, col), plan_.k_parts, p_.m * sums.row_stride,
-                                     from(all.c, row, col), all.epilogue});
+      finish(*plan_.kernels, all,
+             {row, col, std::min(task_m, p_.m - row), std::min(task_n, p_.n - col),
+              from(sums, row, col), plan_.k_parts, p_.m * sums.row_stride});
     });
   }
 

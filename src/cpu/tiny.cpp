@@ -58,9 +58,8 @@ using std::int64_t;
 }
 
 // The shorter side of C makes the rows, since a kernel takes any number of columns.
-void run_dots(const Kernels& kernels, const Tile& whole, int64_t m, int64_t b_col_stride,
+void run_dots(const Kernels& kernels, const Tile& whole, int64_t m, const Matrix& b,
               const Matrix& sums) {
-  const Matrix b{const_cast<std::byte*>(whole.b), whole.b_row_stride, b_col_stride};
   Sweep sweep =
       m <= whole.n ? Sweep{whole.n, whole.steps, whole.a, b, sums, false, false}
                    : Sweep{m,     whole.steps, transposed(b), transposed(whole.a), transposed(sums),
@@ -77,15 +76,38 @@ void run_dots(const Kernels& kernels, const Tile& whole, int64_t m, int64_t b_co
   kernels.dots[left - 1](sweep);
 }
 
+void finish(const Kernels& kernels, const Tile& whole, int64_t m, const Matrix& sums) {
+  const Matrix c{whole.c, whole.c_row_stride, kernels.sum_bytes};
+  kernels.finish[static_cast<int>(kernels.sum_type)]({m, whole.n, sums, 1, 0, c, whole.epilogue});
+}
+
 }  // namespace
 
 void run_tiny_dots(const Kernels& kernels, const Tile& whole, int64_t m, int64_t b_col_stride) {
-  const Matrix c{whole.c, whole.c_row_stride, kernels.sum_bytes};
-  if (keeps_sums(whole.epilogue)) return run_dots(kernels, whole, m, b_col_stride, c);
   alignas(cache_line_bytes) std::array<std::byte, tiny_buffer_bytes> buffer;
-  const Matrix sums{buffer.data(), whole.n * c.col_stride, c.col_stride};
-  run_dots(kernels, whole, m, b_col_stride, sums);
-  kernels.finish_as_sum({m, whole.n, sums, 1, 0, c, whole.epilogue});
+  const int64_t bytes = kernels.sum_bytes;
+  std::byte* unused = buffer.data();
+  Matrix b{const_cast<std::byte*>(whole.b), whole.b_row_stride, b_col_stride};
+  if (b.row_stride != bytes) {
+    const int64_t line_stride = (whole.steps * bytes + cache_line_bytes - 1) & -cache_line_bytes;
+    kernels.in_place.pack_a(
+        {transposed(b), whole.n, whole.steps, unused, line_stride, one_panel, 0});
+    b = {unused, bytes, line_stride};
+    unused += whole.n * line_stride;
+  }
+  if (keeps_sums(whole.epilogue))
+    return run_dots(kernels, whole, m, b, {whole.c, whole.c_row_stride, bytes});
+  const Matrix sums{unused, whole.n * bytes, bytes};
+  run_dots(kernels, whole, m, b, sums);
+  finish(kernels, whole, m, sums);
+}
+
+void run_tiny_row(const Kernels& kernels, const Tile& whole) {
+  alignas(cache_line_bytes) std::array<std::byte, tiny_buffer_bytes> buffer;
+  const Matrix sums{buffer.data(), 0, kernels.sum_bytes};
+  const Matrix b{const_cast<std::byte*>(whole.b), whole.b_row_stride, kernels.sum_bytes};
+  kernels.rows[0]({whole.n, whole.steps, whole.a, b, sums, false, false});
+  finish(kernels, whole, 1, sums);
 }
 
 void run_tiny_tiles(const Kernels& kernels, Tile& whole, int64_t m, int64_t b_col_stride) {

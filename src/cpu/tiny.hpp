@@ -13,7 +13,7 @@ namespace tilemul::cpu {
 // On the stack, for a transposed B or for sums.
 inline constexpr std::int64_t tiny_buffer_bytes = 16 << 10;
 
-enum class Tiny { no, by_tiles, by_dots };
+enum class Tiny { no, by_tiles, by_dots, by_rows };
 
 // Estimates in cycles, for vectors of 16. Tiles would first have to transpose B.
 [[gnu::always_inline]] inline bool dots_suit(const Problem& p) {
@@ -31,7 +31,23 @@ enum class Tiny { no, by_tiles, by_dots };
   return sides < 32 || (sides < 64 && m >= 8 && n >= 8);
 }
 
-// Whether each matrix is tiny, and suits one of these two methods as well as any other.
+// Sweeps take a matrix that is too small for a second thread, times one vector or a few.
+[[gnu::always_inline]] inline Tiny classify_thin(const Problem& p) {
+  constexpr std::int64_t most_bytes = 128 << 10;
+  const std::int64_t line_bytes = p.k * size_of(p.input);
+  if (p.k < 32) return Tiny::no;
+  if (p.m == 1 && p.n * line_bytes <= 2 * most_bytes) {
+    if (p.b.col_stride == 1) return p.n >= 16 ? Tiny::by_rows : Tiny::no;
+    return p.a.col_stride == 1 && p.b.row_stride == 1 ? Tiny::by_dots : Tiny::no;
+  }
+  // B's columns are copied into rows, and the buffer also holds the sums.
+  const bool fits =
+      p.n * (line_bytes + p.m * size_of(p.input) + cache_line_bytes) <= tiny_buffer_bytes;
+  const bool narrow = p.n <= 4 && p.m >= 4 && p.a.col_stride == 1 && p.b.col_stride == 1;
+  return narrow && fits && p.m * line_bytes <= most_bytes ? Tiny::by_dots : Tiny::no;
+}
+
+// Whether each matrix is tiny, and suits one of these methods as well as any other.
 [[gnu::always_inline]] inline Tiny classify_tiny(const Problem& p, bool batch_invariant) {
   constexpr std::uint64_t longest_side = 2048;
   constexpr std::int64_t store_steps = 8;  // Storing a tile takes about as long as this many steps.
@@ -40,7 +56,10 @@ enum class Tiny { no, by_tiles, by_dots };
   if (p.b.col_stride == 1 && is_surely_tiny(p.m, p.n, p.k)) return Tiny::by_tiles;
   if (static_cast<std::uint64_t>((p.m - 1) | (p.n - 1) | (p.k - 1)) >= longest_side)
     return Tiny::no;
-  if (p.b.col_stride != 1 && !batch_invariant && dots_suit(p)) return Tiny::by_dots;
+  if (!batch_invariant) {
+    if (p.b.col_stride != 1 && dots_suit(p)) return Tiny::by_dots;
+    if (const Tiny way = classify_thin(p); way != Tiny::no) return way;
+  }
 
   const std::int64_t m = p.m < 8 ? 8 : p.m;  // Fewer rows or columns are no faster.
   const std::int64_t n = p.n < 16 ? 16 : p.n;
@@ -55,6 +74,7 @@ enum class Tiny { no, by_tiles, by_dots };
 void run_tiny_tiles(const Kernels& kernels, Tile& whole, std::int64_t m, std::int64_t b_col_stride);
 void run_tiny_dots(const Kernels& kernels, const Tile& whole, std::int64_t m,
                    std::int64_t b_col_stride);
+void run_tiny_row(const Kernels& kernels, const Tile& whole);
 
 // One matrix, whose elements have this many bytes.
 [[gnu::always_inline]] inline void run_tiny(Tiny way, const Problem& p, const Kernels& kernels,
@@ -69,6 +89,7 @@ void run_tiny_dots(const Kernels& kernels, const Tile& whole, std::int64_t m,
       p.c.row_stride * bytes,
       {p.alpha, p.beta}};
   if (way == Tiny::by_dots) return run_tiny_dots(kernels, whole, p.m, p.b.col_stride * bytes);
+  if (way == Tiny::by_rows) return run_tiny_row(kernels, whole);
 
   if (p.b.col_stride == 1 && p.m <= max_tile_rows && p.n <= kernels.lanes) {
     return kernels.in_place.tile[0][p.m - 1](whole);

@@ -1,13 +1,9 @@
 // What a result promises, on every instruction set.
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <bit>
 #include <cfenv>
 #include <cmath>
 #include <set>
 
-#include "core/arithmetic.hpp"
 #include "cpu/support.hpp"
 #include "verify/accuracy.hpp"
 
@@ -18,38 +14,8 @@ using std::int64_t;
 using verify::Case;
 using verify::Trial;
 
-class Products : public EachIsa {
- protected:
-  static std::string result_of(const Case& test) {
-    const Trial trial(test);
-    multiply(machine(small_l2_bytes), trial);
-    return bits_of(trial.c().view());
-  }
-};
+class Products : public EachIsa {};
 INSTANTIATE_TEST_SUITE_P(Cpu, Products, testing::ValuesIn(supported_instruction_sets()), isa_name);
-
-// Address space that holds memory only where it is touched, between two unreadable pages.
-class Pages {
- public:
-  explicit Pages(int64_t bytes) : bytes_(round_up(bytes, page_)) {
-    void* all = mmap(nullptr, bytes_ + 2 * page_, PROT_NONE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (all == MAP_FAILED) throw std::bad_alloc();
-    begin_ = static_cast<char*>(all) + page_;
-    mprotect(begin_, bytes_, PROT_READ | PROT_WRITE);
-  }
-  ~Pages() { munmap(begin_ - page_, bytes_ + 2 * page_); }
-  Pages(const Pages&) = delete;
-  Pages& operator=(const Pages&) = delete;
-
-  char* begin() const { return begin_; }
-  char* end() const { return begin_ + bytes_; }
-
- private:
-  int64_t page_ = sysconf(_SC_PAGESIZE);
-  int64_t bytes_;
-  char* begin_;
-};
 
 TEST_P(Products, RandomCasesAreRight) {
   RandomCases cases(1);

@@ -2,16 +2,21 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "core/arithmetic.hpp"
 #include "core/elements.hpp"
 #include "core/problem.hpp"
+#include "cpu/groups.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/plan.hpp"
 #include "cpu/run.hpp"
@@ -31,17 +36,47 @@ inline int sample_size(int quick) {
 }
 
 // The product on another instruction set or cache than the host's.
+inline void multiply(const Machine& machine, const Call& call) {
+  const Problem problem = make_problem(call);
+  const Options& options = call.options;
+  const int threads = std::max(options.threads, 1);
+  if (problem.empty()) return;
+  if (problem.grouped())
+    return run_groups(problem, machine, threads, options.batch_invariant, options.workspace);
+  run(make_plan(problem, machine, threads, options.batch_invariant), problem, options.workspace);
+}
+
 inline void multiply(const Machine& machine, const ConstView& a, const ConstView& b, const View& c,
                      const Options& options) {
-  const Problem problem = make_problem(a, b, c, options);
-  if (problem.empty()) return;
-  run(make_plan(problem, machine, std::max(options.threads, 1), options.batch_invariant), problem,
-      options.workspace);
+  multiply(machine, Call{a, b, c, options});
 }
 
 inline void multiply(const Machine& machine, const verify::Trial& trial) {
-  multiply(machine, trial.a().view(), trial.b().view(), trial.c().view(), trial.test().options);
+  multiply(machine, trial.call());
 }
+
+// Address space that holds memory only where it is touched, between two unreadable pages.
+class Pages {
+ public:
+  explicit Pages(std::int64_t bytes) : bytes_(round_up(bytes, page_)) {
+    void* all = mmap(nullptr, bytes_ + 2 * page_, PROT_NONE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (all == MAP_FAILED) throw std::bad_alloc();
+    begin_ = static_cast<char*>(all) + page_;
+    mprotect(begin_, bytes_, PROT_READ | PROT_WRITE);
+  }
+  ~Pages() { munmap(begin_ - page_, bytes_ + 2 * page_); }
+  Pages(const Pages&) = delete;
+  Pages& operator=(const Pages&) = delete;
+
+  char* begin() const { return begin_; }
+  char* end() const { return begin_ + bytes_; }
+
+ private:
+  std::int64_t page_ = sysconf(_SC_PAGESIZE);
+  std::int64_t bytes_;
+  char* begin_;
+};
 
 // A view's elements, dense and row-major, to compare bit for bit.
 inline std::string bits_of(const ConstView& view) {
@@ -104,6 +139,38 @@ class RandomCases {
     return test;
   }
 
+  // The same, with 8-bit types, quantised weights, groups and the long epilogue.
+  verify::Case next_layer(std::int64_t products) {
+    constexpr std::array floats{DType::f32, DType::f16, DType::bf16};
+    constexpr std::array fp8{DType::e4m3, DType::e5m2};
+    verify::Case test = next(products);
+    if (const int kind = below(5); kind < 2) {
+      test.input = kind == 0 ? DType::i8 : fp8[below(2)];
+      if (kind == 1) test.b_input = fp8[below(2)];
+      test.output = kind == 0 && below(2) == 0 ? DType::i32 : floats[below(3)];
+    } else if (kind < 4) {
+      test.input = floats[below(3)];
+      test.bits = 4 << below(2);
+      test.group = 32 << below(3);
+    }
+    if (test.batch > 1 && below(2) == 0) {
+      test.groups = static_cast<int>(std::exchange(test.batch, 1)) << below(3);
+      test.ends = static_cast<verify::Ends>(below(3));
+    }
+    if (test.output == DType::i32) {
+      test.options.alpha = 1;
+      test.options.beta = below(2);
+    } else if (below(3) != 0) {
+      if (below(2) == 0) test.bias = below(2) == 0 ? DType::f32 : test.output_type();
+      const int scales = test.input == DType::f64 ? 1 : 3;
+      test.scale_a = static_cast<verify::Scale>(below(scales));
+      test.scale_b = static_cast<verify::Scale>(below(scales));
+      test.options.activation = static_cast<Activation>(below(5));
+      test.vectors = storage(false);
+    }
+    return test;
+  }
+
  private:
   std::int64_t side() { return 1 + below(2 << below(12)); }
 
@@ -121,8 +188,9 @@ class RandomCases {
 };
 
 inline std::string isa_name(const testing::TestParamInfo<const InstructionSet*>& info) {
-  const bool pairs = Machine{info.param}.kernels(DType::bf16).packed.depth > 1;
-  return std::string(info.param->name) + (pairs ? "_bf16" : "");
+  const auto depth = [&](DType type) { return Machine{info.param}.kernels(type).packed.depth; };
+  const char* extension = depth(DType::bf16) > 1 ? "_bf16" : depth(DType::i8) == 4 ? "_dot" : "";
+  return std::string(info.param->name) + extension;
 }
 
 // Runs a test once for each instruction set that this processor has.
@@ -130,6 +198,12 @@ class EachIsa : public testing::TestWithParam<const InstructionSet*> {
  protected:
   // With a small cache, small products already have several blocks.
   static Machine machine(std::int64_t l2_bytes = 1 << 20) { return {GetParam(), l2_bytes}; }
+
+  static std::string result_of(const verify::Case& test) {
+    const verify::Trial trial(test);
+    multiply(machine(small_l2_bytes), trial);
+    return bits_of(trial.c().view());
+  }
 };
 
 }  // namespace tilemul::cpu

@@ -1,4 +1,4 @@
-// AVX2 with FMA and F16C.
+// AVX2 with FMA and F16C, with or without AVX-VNNI.
 #if defined(__x86_64__)
 
 #include <immintrin.h>
@@ -40,20 +40,35 @@ struct Avx2 {
     return _mm256_cvtph_ps(load_halves(from, count));
   }
   TILEMUL_INLINE static __m256 load(const BFloat16* from, int count) {
-    return _mm256_castsi256_ps(
-        _mm256_slli_epi32(_mm256_cvtepu16_epi32(load_halves(from, count)), 16));
+    // The load fills both halves of the vector, so one shuffle within them places every element.
+    const auto sources = (VectorOf<int, 8>::Type{0, 1, 2, 3, 4, 5, 6, 7} * 0x02020000) + 0x01008080;
+    return _mm256_castsi256_ps(_mm256_shuffle_epi8(
+        _mm256_broadcastsi128_si256(load_halves(from, count)), reinterpret_cast<__m256i>(sources)));
   }
 
-  TILEMUL_INLINE static void store(float* to, __m256 vector, int count) {
-    if (count == 8) return _mm256_storeu_ps(to, vector);
-    _mm256_maskstore_ps(to, first(count), vector);
+  template <int most, int width>
+  TILEMUL_INLINE static auto load_bytes(const std::byte* from, int count) {
+    const auto bytes = Unmasked<Avx2>::load_bytes<most>(from, count);
+    if constexpr (most == 32) {
+      return bytes;
+    } else if constexpr (most == 16) {
+      return _mm256_cvtepi8_epi16(reinterpret_cast<__m128i>(bytes));
+    } else if constexpr (width == 2) {
+      return _mm_cvtepi8_epi16(_mm_cvtsi64_si128(reinterpret_cast<int64_t>(bytes)));
+    } else {
+      return _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(reinterpret_cast<int64_t>(bytes)));
+    }
   }
-  TILEMUL_INLINE static void store(double* to, __m256d vector, int count) {
-    if (count == 4) return _mm256_storeu_pd(to, vector);
-    _mm256_maskstore_pd(to, first(2 * count), vector);
+  TILEMUL_INLINE static __m256 widen_f16(Halves halves) {
+    return _mm256_cvtph_ps(reinterpret_cast<__m128i>(halves));
   }
-  TILEMUL_INLINE static void store(std::uint16_t* to, Halves halves, int count) {
-    Unmasked<Avx2>::store(to, halves, count);
+  TILEMUL_INLINE static __m256 repeat_four(const float* from) {
+    return _mm256_broadcast_ps(reinterpret_cast<const __m128*>(from));
+  }
+
+  template <class T, class Vector>
+  TILEMUL_INLINE static void store(T* to, Vector vector, int count) {
+    Unmasked<Avx2>::store(to, vector, count);
   }
   TILEMUL_INLINE static void store(Float16* to, __m256 vector, int count) {
     store(&to->bits, reinterpret_cast<Halves>(_mm256_cvtps_ph(vector, _MM_FROUND_TO_NEAREST_INT)),
@@ -61,9 +76,31 @@ struct Avx2 {
   }
 };
 
+// `vpmaddubsw` would take four bytes, but it saturates.
+struct IntegerPairs : IntegerWords<Avx2, 2> {
+  TILEMUL_INLINE static Vector multiply_add(Vector a, Vector b, Vector sum) {
+    sum += reinterpret_cast<Vector>(
+        _mm256_madd_epi16(reinterpret_cast<__m256i>(a), reinterpret_cast<__m256i>(b)));
+    asm("" : "+x"(sum));  // One product at a time: there is one register to spare.
+    return sum;
+  }
+};
+
+// Assembly, because the flag for the intrinsic would apply to this whole file.
+struct VnniQuads : OffsetQuads<Avx2> {
+  TILEMUL_INLINE static Vector multiply_add(Vector a, Vector b, Vector sum) {
+    asm("%{vex%} vpdpbusd %1, %2, %0" : "+x"(sum) : "x"(a), "x"(b));
+    return sum;
+  }
+};
+
+constexpr Kernels vnni = Table<Avx2>::kernels<VnniQuads>();
+
 }  // namespace
 
-constinit const InstructionSet avx2_kernels = Table<Avx2>::make("avx2");
+constinit const Kernels avx2_integer_kernels = Table<Avx2>::kernels<IntegerPairs>();
+constinit const InstructionSet avx2_kernels = Table<Avx2>::make("avx2", avx2_integer_kernels);
+constinit const InstructionSet avx2_vnni_kernels = Table<Avx2>::make("avx2", vnni);
 
 }  // namespace tilemul::cpu
 

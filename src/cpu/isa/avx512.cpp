@@ -1,4 +1,4 @@
-// AVX-512 F, BW, DQ and VL, with or without the BF16 extension.
+// AVX-512 F, BW, DQ and VL, with or without the VNNI and BF16 extensions.
 #if defined(__x86_64__)
 
 #include <immintrin.h>
@@ -55,6 +55,28 @@ struct Avx512 {
     return _mm512_castsi512_ps(
         _mm512_maskz_permutexvar_epi16(upper_halves, reinterpret_cast<__m512i>(sources),
                                        _mm512_castsi256_si512(load_halves(from, count))));
+  }
+
+  template <int most, int width>
+  TILEMUL_INLINE static auto load_bytes(const std::byte* from, int count) {
+    if constexpr (most == 64) {
+      return _mm512_maskz_loadu_epi8(count == 64 ? ~0ULL : (1ULL << count) - 1, from);
+    } else {
+      const __m128i bytes = whole(count, 16)
+                                ? _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))
+                                : _mm_maskz_loadu_epi8(first(count), from);
+      if constexpr (width == 2) {
+        return _mm256_cvtepi8_epi16(bytes);
+      } else {
+        return _mm512_maskz_cvtepi8_epi32(first(16), bytes);
+      }
+    }
+  }
+  TILEMUL_INLINE static __m512 widen_f16(Halves halves) {
+    return _mm512_maskz_cvtph_ps(first(16), reinterpret_cast<__m256i>(halves));
+  }
+  TILEMUL_INLINE static __m512 repeat_four(const float* from) {
+    return _mm512_maskz_broadcast_f32x4(first(16), _mm_loadu_ps(from));
   }
 
   TILEMUL_INLINE static void store(float* to, __m512 vector, int count) {
@@ -115,10 +137,20 @@ struct Bf16Pairs {
   }
 };
 
+struct VnniQuads : OffsetQuads<Avx512> {
+  TILEMUL_INLINE static Vector multiply_add(Vector a, Vector b, Vector sum) {
+    asm("vpdpbusd %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+  }
+};
+
+constexpr Kernels vnni = Table<Avx512>::kernels<VnniQuads>();
+
 }  // namespace
 
-constinit const InstructionSet avx512_kernels = Table<Avx512>::make("avx512");
-constinit const InstructionSet avx512_bf16_kernels = Table<Avx512>::make<Bf16Pairs>("avx512");
+constinit const InstructionSet avx512_kernels = Table<Avx512>::make("avx512", avx2_integer_kernels);
+constinit const InstructionSet avx512_vnni_kernels = Table<Avx512>::make("avx512", vnni);
+constinit const InstructionSet avx512_bf16_kernels = Table<Avx512>::make<Bf16Pairs>("avx512", vnni);
 
 }  // namespace tilemul::cpu
 

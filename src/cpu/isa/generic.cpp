@@ -28,7 +28,16 @@ struct Generic {
     return reinterpret_cast<Floats>(load_zero_extended(&from->bits, count) << 16);
   }
   static Floats load(const Float16* from, int count) {
-    const Bits half = load_zero_extended(&from->bits, count);
+    return widen_f16(Memory::load<4>(&from->bits, count));
+  }
+  template <int most, int width>
+  static auto load_bytes(const std::byte* from, int count) {
+    using Wide = typename VectorOf<std::conditional_t<width == 2, std::int16_t, int>, most>::Type;
+    return __builtin_convertvector(Memory::load_bytes<most>(from, count), Wide);
+  }
+  TILEMUL_INLINE static Floats repeat_four(const float* from) { return load(from, 4); }
+  static Floats widen_f16(VectorOf<std::uint16_t, 4>::Type halves) {
+    const Bits half = __builtin_convertvector(halves, Bits);
     const Bits magnitude = half & 0x7fff;
     const Floats subnormal = __builtin_convertvector(magnitude, Floats) * 0x1p-24F;
     const Bits normal = (magnitude << 13) + ((127 - 15) << 23);
@@ -46,8 +55,10 @@ struct Generic {
   }
 };
 
+constexpr Kernels integers = Table<Generic>::kernels<Widened<Generic, std::int8_t>>();
+
 }  // namespace
 
-constinit const InstructionSet generic_kernels = Table<Generic>::make("generic");
+constinit const InstructionSet generic_kernels = Table<Generic>::make("generic", integers);
 
 }  // namespace tilemul::cpu

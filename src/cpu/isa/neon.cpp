@@ -34,6 +34,26 @@ struct Neon {
     return vreinterpretq_f32_u32(vshll_n_u16(Memory::load<4>(&from->bits, count), 16));
   }
 
+  template <int most, int width>
+  TILEMUL_INLINE static auto load_bytes(const std::byte* from, int count) {
+    const auto bytes = Memory::load_bytes<most>(from, count);
+    if constexpr (width == 1) {
+      return bytes;
+    } else {
+      const int32x2_t word = vdup_n_s32(__builtin_bit_cast(std::int32_t, bytes));
+      const int16x4_t halves = vget_low_s16(vmovl_s8(vreinterpret_s8_s32(word)));
+      if constexpr (width == 2) {
+        return halves;
+      } else {
+        return vmovl_s16(halves);
+      }
+    }
+  }
+  TILEMUL_INLINE static float32x4_t widen_f16(uint16x4_t halves) {
+    return vcvt_f32_f16(vreinterpret_f16_u16(halves));
+  }
+  TILEMUL_INLINE static float32x4_t repeat_four(const float* from) { return vld1q_f32(from); }
+
   template <class T, class Vector>
   TILEMUL_INLINE static void store(T* to, Vector vector, int count) {
     Memory::store(to, vector, count);
@@ -44,9 +64,21 @@ struct Neon {
   }
 };
 
+// Assembly, because the flag for the intrinsic would apply to this whole file.
+struct DotQuads : IntegerWords<Neon, 4> {
+  TILEMUL_INLINE static Vector multiply_add(Vector a, Vector b, Vector sum) {
+    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
+  }
+};
+
+constexpr Kernels widened = Table<Neon>::kernels<Widened<Neon, std::int8_t>>();
+constexpr Kernels dot = Table<Neon>::kernels<DotQuads>();
+
 }  // namespace
 
-constinit const InstructionSet neon_kernels = Table<Neon>::make("neon");
+constinit const InstructionSet neon_kernels = Table<Neon>::make("neon", widened);
+constinit const InstructionSet neon_dot_kernels = Table<Neon>::make("neon", dot);
 
 }  // namespace tilemul::cpu
 

@@ -1,4 +1,5 @@
-// The one epilogue, and the kernel that applies it where a tile cannot be stored straight to C.
+// The epilogue of alpha and beta, and the kernel that applies it where a tile cannot be stored
+// straight to C.
 #pragma once
 
 #include "cpu/kernels/simd.hpp"
@@ -12,6 +13,20 @@ TILEMUL_INLINE void store_short_rows(typename S::Vector (&tile)[rows][1], std::b
                                      int64_t row_stride, int count) {
   TILEMUL_UNROLL for (int i = 0; i < rows; ++i, c += row_stride)
       S::template store_low<fraction>(c, tile[i][0], count);
+}
+
+// Without free masks, the rows' last vectors are stored together.
+template <class S, int rows, int vectors>
+TILEMUL_INLINE void store_ragged_rows(typename S::Vector (&tile)[rows][vectors], std::byte* c,
+                                      int64_t row_stride, int last) {
+  typename S::Vector edges[rows];
+  std::byte* row = c;
+  TILEMUL_UNROLL for (int i = 0; i < rows; ++i, row += row_stride) {
+    TILEMUL_UNROLL for (int v = 0; v + 1 < vectors; ++v)
+        S::store(row + v * sizeof edges[0], tile[i][v]);
+    edges[i] = tile[i][vectors - 1];
+  }
+  S::store_in_parts(edges, c + (vectors - 1) * sizeof edges[0], row_stride, last);
 }
 
 // Turns a tile of complete sums into elements of C, still in the type of the sums.
@@ -51,12 +66,24 @@ TILEMUL_INLINE void store_tile(typename S::Vector (&tile)[rows][vectors], const 
     if (last <= S::lanes / 4) return store_short_rows<S, 4>(tile, c, row_stride, last);
     if (last <= S::lanes / 2) return store_short_rows<S, 2>(tile, c, row_stride, last);
   }
+  if constexpr (!S::free_masks && sizeof(Output) == sizeof(Sum)) {
+    if (last < S::lanes) return store_ragged_rows<S>(tile, c, row_stride, last);
+    last = S::lanes;
+  }
   TILEMUL_UNROLL for (int i = 0; i < rows; ++i, c += row_stride) {
     TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
       S::template store<Output>(c + v * vector_stride, tile[i][v],
                                 v + 1 < vectors ? S::lanes : last);
     }
   }
+}
+
+template <class S>
+TILEMUL_INLINE typename S::Vector add_parts(const Finishing& f, int64_t i, int64_t j, int count) {
+  const std::byte* part = f.sums.data + i * f.sums.row_stride + j * f.sums.col_stride;
+  auto sums = S::load(part, count);
+  for (int64_t p = 1; p < f.parts; ++p) sums += S::load(part + p * f.part_stride, count);
+  return sums;
 }
 
 template <class S, class Output>
@@ -72,13 +99,6 @@ class Finisher {
  private:
   using Vector = typename S::Vector;
 
-  TILEMUL_INLINE static Vector total(const Finishing& f, int64_t i, int64_t j, int count) {
-    const std::byte* part = f.sums.data + i * f.sums.row_stride + j * f.sums.col_stride;
-    Vector sums = S::load(part, count);
-    for (int64_t p = 1; p < f.parts; ++p) sums += S::load(part + p * f.part_stride, count);
-    return sums;
-  }
-
   TILEMUL_INLINE static void store(const Finishing& f, Vector sums, std::byte* to, int count) {
     Vector tile[1][1] = {{sums}};
     store_tile<S, Output>(tile, f.epilogue, to, 0, count);
@@ -92,9 +112,10 @@ class Finisher {
     for (int64_t i = 0; i < f.m; ++i) {
       int64_t j = 0;
       for (; j + S::lanes <= f.n; j += S::lanes) {
-        store(f, total(f, i, j, S::lanes), element(f, i, j), S::lanes);
+        store(f, add_parts<S>(f, i, j, S::lanes), element(f, i, j), S::lanes);
       }
-      if (const int rest = S::fit(f.n - j)) store(f, total(f, i, j, rest), element(f, i, j), rest);
+      if (const int rest = S::fit(f.n - j))
+        store(f, add_parts<S>(f, i, j, rest), element(f, i, j), rest);
     }
   }
 
@@ -105,7 +126,7 @@ class Finisher {
         const int rows = S::fit(f.m - i);
         Vector square[S::lanes];
         TILEMUL_UNROLL for (int r = 0; r < S::lanes; ++r) {
-          square[r] = r < rows ? total(f, i + r, j, cols) : Vector{};
+          square[r] = r < rows ? add_parts<S>(f, i + r, j, cols) : Vector{};
         }
         S::transpose(square);
         for (int col = 0; col < cols; ++col) store(f, square[col], element(f, i, j + col), rows);
@@ -121,7 +142,7 @@ class Finisher {
         for (int e = 0; e < count && f.epilogue.beta != 0; ++e) {
           __builtin_memcpy(&line[e], element(f, i, j + e), sizeof(Output));
         }
-        store(f, total(f, i, j, count), reinterpret_cast<std::byte*>(line), S::lanes);
+        store(f, add_parts<S>(f, i, j, count), reinterpret_cast<std::byte*>(line), S::lanes);
         for (int e = 0; e < count; ++e) {
           __builtin_memcpy(element(f, i, j + e), &line[e], sizeof(Output));
         }

@@ -5,6 +5,7 @@
 //   | a10 a11 a12 0 |            | b10 b11 b12 b13 |   | b14 b15 0 0 |
 #pragma once
 
+#include "cpu/kernels/integers.hpp"
 #include "cpu/kernels/simd.hpp"
 
 namespace tilemul::cpu {
@@ -21,6 +22,13 @@ class Packer {
     const int64_t place_stride = lines_along_k ? p.from.col_stride : p.from.row_stride;
     const int64_t line_stride = lines_along_k ? p.from.row_stride : p.from.col_stride;
     if (place_stride == sizeof(Input)) return copy<false>(p, lines, places);
+    if constexpr (lines_along_k && std::is_same_v<Input, typename S::Sum>) {
+      if (line_stride == sizeof(Input) && place_stride == lines * line_stride) {
+        if (lines == 2) return separate(p, std::make_integer_sequence<int, 2>{});
+        if (lines == 3) return separate(p, std::make_integer_sequence<int, 3>{});
+        if (lines == 4) return separate(p, std::make_integer_sequence<int, 4>{});
+      }
+    }
     if (line_stride == sizeof(Input) && lines > 1) return transpose(p, lines, places);
     copy<true>(p, lines, places);
   }
@@ -36,6 +44,11 @@ class Packer {
 
   TILEMUL_INLINE static const std::byte* source(const Packing& p, int64_t row, int64_t word) {
     return p.from.data + row * p.from.row_stride + word * depth * p.from.col_stride;
+  }
+
+  TILEMUL_INLINE static void store(std::byte* to, Vector words) {
+    if constexpr (!lines_along_k && offsets_b<Words>) words ^= Words::b_offset;
+    S::store(to, words);
   }
 
   // The vector that starts at this row and word, where its elements are neighbours in memory.
@@ -76,9 +89,9 @@ class Packer {
         const int64_t row = lines_along_k ? line : place;
         const int64_t word = lines_along_k ? place : line;
         if (!scattered && line + lines_ahead < lines) prefetch_later_line(p, row, word);
-        S::store(panel + inside * sizeof(typename S::Sum),
-                 scattered ? gather(p, row, word)
-                           : load<lines_along_k>(p, source(p, row, word), row, word));
+        store(panel + inside * sizeof(typename S::Sum),
+              scattered ? gather(p, row, word)
+                        : load<lines_along_k>(p, source(p, row, word), row, word));
       }
     }
   }
@@ -88,6 +101,23 @@ class Packer {
     for (int i = 0; i < depth; ++i) {
       __builtin_prefetch(source(p, row, word + lines_ahead) + i * p.from.col_stride, 0, 2);
     }
+  }
+
+  // A few rows that take turns, element by element, are read in whole vectors.
+  template <int... row>
+  TILEMUL_INLINE static void separate(const Packing& p,
+                                      std::integer_sequence<int, row...> /*all*/) {
+    constexpr int rows = sizeof...(row);
+    const auto separate_from = [&](int64_t k, int count) __attribute__((always_inline)) {
+      const Vector mixed[rows] = {
+          S::load(p.from.data + (k * rows + row * S::lanes) * sizeof(Input),
+                  count * rows > row * S::lanes ? S::fit(count * rows - row * S::lanes) : 0)...};
+      (S::store(p.to + row * p.line_stride + k * sizeof(Input), S::template every<row>(mixed)),
+       ...);
+    };
+    int64_t k = 0;
+    for (; k + S::lanes <= p.k; k += S::lanes) separate_from(k, S::lanes);
+    if (k < p.k) separate_from(k, static_cast<int>(p.k - k));
   }
 
   TILEMUL_INLINE static void transpose(const Packing& p, int64_t lines, int64_t places) {
@@ -127,7 +157,7 @@ class Packer {
     to += line * p.line_stride;
     TILEMUL_UNROLL for (int i = 0; i < most_height; ++i) {
       if (i == height) return;
-      S::store(to, square[i]);
+      store(to, square[i]);
       S::advance(to, p.line_stride);
     }
   }

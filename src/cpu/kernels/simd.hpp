@@ -9,6 +9,10 @@
 //   multiply_add(a, b, sum)     for vectors of float and of double
 //   load(from, count)           `count` elements and then zeros; widens Float16 and BFloat16
 //   store(to, vector, count)    `count` elements; rounds to Float16, and stores 16-bit integers
+//   load_bytes<most, width>(from, count)
+//                               `count` of `most` signed bytes, each extended to `width` bytes
+//   widen_f16(halves)           a vector of float from as many 16-bit integers
+//   repeat_four(from)           four floats, as often as they fit
 //   store_low<fraction>(...)    with free masks only: the same, from a vector's low half or quarter
 #pragma once
 
@@ -34,12 +38,19 @@ struct VectorOf {
   typedef T Type __attribute__((vector_size(count * sizeof(T))));
 };
 
+enum class E4m3 : std::uint8_t {};
+enum class E5m2 : std::uint8_t {};
+
+// T is double, float, or for integers, whose sums may wrap, `std::uint32_t`.
 template <class Isa, class T>
 struct Simd {
   using Sum = T;
+  static constexpr bool integers = std::is_integral_v<T>;
   static constexpr int lanes = Isa::vector_bytes / sizeof(T);
   static constexpr bool free_masks = Isa::free_masks;
   using Vector = typename VectorOf<T, lanes>::Type;
+  using Real = std::conditional_t<integers, float, T>;  // Integers are moved as these.
+  using Reals = typename VectorOf<Real, lanes>::Type;
   using Lanes = std::make_integer_sequence<int, lanes>;
 
   // How many of `remaining` elements fit in `room`.
@@ -72,12 +83,32 @@ struct Simd {
   }
 
   TILEMUL_INLINE static Vector multiply_add(Vector a, Vector b, Vector sum) {
-    return Isa::multiply_add(a, b, sum);
+    if constexpr (integers) {
+      return a * b + sum;
+    } else {
+      return Isa::multiply_add(a, b, sum);
+    }
+  }
+
+  TILEMUL_INLINE static Reals to_real(Vector vector) {
+    if constexpr (integers) {
+      using Signed = typename VectorOf<std::int32_t, lanes>::Type;
+      return __builtin_convertvector(reinterpret_cast<Signed>(vector), Reals);
+    } else {
+      return vector;
+    }
   }
 
   template <class Element = T>
   TILEMUL_INLINE static Vector load(const std::byte* from, int count = lanes) {
-    return Isa::load(reinterpret_cast<const Element*>(from), count);
+    if constexpr (std::is_same_v<Element, std::int8_t>) {
+      return reinterpret_cast<Vector>(Isa::template load_bytes<lanes, 4>(from, count));
+    } else if constexpr (sizeof(Element) == 1) {
+      return load_fp8<Element>(from, count);
+    } else {
+      using Loaded = std::conditional_t<integers, Real, Element>;
+      return reinterpret_cast<Vector>(Isa::load(reinterpret_cast<const Loaded*>(from), count));
+    }
   }
 
   template <class Element = T>
@@ -85,27 +116,57 @@ struct Simd {
     if constexpr (std::is_same_v<Element, BFloat16>) {
       Isa::store(reinterpret_cast<std::uint16_t*>(to), round_to_bf16(vector), count);
     } else {
-      Isa::store(reinterpret_cast<Element*>(to), vector, count);
+      using Stored = std::conditional_t<integers, Real, Element>;
+      Isa::store(reinterpret_cast<Stored*>(to), reinterpret_cast<Reals>(vector), count);
     }
   }
 
   template <int fraction>
   TILEMUL_INLINE static void store_low(std::byte* to, Vector vector, int count) {
-    Isa::template store_low<fraction>(reinterpret_cast<T*>(to), vector, count);
+    Isa::template store_low<fraction>(reinterpret_cast<Real*>(to), reinterpret_cast<Reals>(vector),
+                                      count);
+  }
+
+  // Stores the first `count` < lanes elements of each vector in a row of its own: half a vector, a
+  // quarter and so on. AVX2 has a masked store, but it takes Zen 3 a dozen cycles.
+  template <int rows, int width = lanes / 2>
+  TILEMUL_INLINE static void store_in_parts(Vector (&edges)[rows], std::byte* to,
+                                            int64_t row_stride, int count) {
+    if ((count & width) != 0) {
+      std::byte* row = to;
+      TILEMUL_UNROLL for (Vector& edge : edges) {
+        __builtin_memcpy(row, &edge, width * sizeof(T));
+        edge = exchange<width>(edge, Lanes{});
+        advance(row, row_stride);
+      }
+      to += width * sizeof(T);
+    }
+    if constexpr (width > 1) store_in_parts<rows, width / 2>(edges, to, row_stride, count);
+  }
+
+  // Element e of the result is element `first + e * count` of the vectors, taken as one.
+  template <int first, int count, int next = count - 1>
+  TILEMUL_INLINE static Vector every(const Vector (&vectors)[count]) {
+    if constexpr (next == 0) {
+      return vectors[0];
+    } else {
+      return gather_from<first, count, next>(every<first, count, next - 1>(vectors), vectors[next],
+                                             Lanes{});
+    }
   }
 
   // Exchanges ever smaller blocks across the diagonal. In that order, most of the work falls away
-  // where only the first few rows are used.
-  template <int block = lanes / 2>
-  TILEMUL_INLINE static void transpose(Vector (&rows)[lanes]) {
+  // where only the first few rows are used. Fewer rows than lanes are squares side by side.
+  template <int count, int block = count / 2>
+  TILEMUL_INLINE static void transpose(Vector (&rows)[count]) {
     if constexpr (block > 0) {
-      TILEMUL_UNROLL for (int i = 0; i < lanes; ++i) {
+      TILEMUL_UNROLL for (int i = 0; i < count; ++i) {
         if ((i & block) != 0) continue;
         const Vector upper = rows[i];
         rows[i] = blocks<block, 0>(upper, rows[i + block]);
         rows[i + block] = blocks<block, 1>(upper, rows[i + block]);
       }
-      transpose<block / 2>(rows);
+      transpose<count, block / 2>(rows);
     }
   }
 
@@ -124,6 +185,38 @@ struct Simd {
   template <int... lane>
   TILEMUL_INLINE static Vector repeat(T value, std::integer_sequence<int, lane...> /*all*/) {
     return Vector{(static_cast<void>(lane), value)...};
+  }
+
+  template <int width, int... lane>
+  TILEMUL_INLINE static Vector exchange(Vector a, std::integer_sequence<int, lane...> /*all*/) {
+    return __builtin_shufflevector(a, a, (lane ^ width)...);
+  }
+
+  // Adds the elements of vector `index` to those of the vectors before it. The first is still
+  // whole.
+  template <int first, int count, int index, int... lane>
+  TILEMUL_INLINE static Vector gather_from(Vector earlier, Vector vector,
+                                           std::integer_sequence<int, lane...> /*all*/) {
+    return __builtin_shufflevector(
+        earlier, vector,
+        ((first + lane * count) / lanes == index ? lanes + (first + lane * count) % lanes
+         : index == 1                            ? (first + lane * count) % lanes
+                                                 : lane)...);
+  }
+
+  // By way of f16, whose subnormals no floating-point mode flushes. e5m2 is its upper byte, and
+  // e4m3, a bit lower, is 256 times too small.
+  template <class Element>
+  TILEMUL_INLINE static Vector load_fp8(const std::byte* from, int count) {
+    using Halves = typename VectorOf<std::uint16_t, lanes>::Type;
+    auto halves = reinterpret_cast<Halves>(Isa::template load_bytes<lanes, 2>(from, count));
+    if constexpr (std::is_same_v<Element, E5m2>) {
+      return Isa::widen_f16(halves << 8);
+    } else {
+      // Only a NaN's seven ones carry into the exponent's top bit.
+      halves = halves << 7 & 0xbfff;
+      return Isa::widen_f16(halves | ((halves + 0x80) & 0x4000)) * 256;
+    }
   }
 
   // The even or the odd blocks of `a`, alternating with the same blocks of `b`.
@@ -186,6 +279,19 @@ struct Unmasked {
     }
   }
 
+  // An edge of bytes is too long to load one by one.
+  template <int lanes>
+  TILEMUL_INLINE static auto load_bytes(const std::byte* from, int count) {
+    typename VectorOf<std::int8_t, lanes>::Type vector;
+    if (count != lanes) [[unlikely]] {
+      decltype(vector) some{};
+      __builtin_memcpy(&some, from, count);
+      return some;
+    }
+    __builtin_memcpy(&vector, from, sizeof vector);
+    return vector;
+  }
+
  private:
   template <class Vector, class T>
   TILEMUL_INLINE static Vector load_some(const T* from, int count) {
@@ -208,7 +314,8 @@ struct Unmasked {
 template <class Isa, class Element>
 struct Widened {
   using Input = Element;
-  using S = Simd<Isa, std::conditional_t<sizeof(Element) == 8, double, float>>;
+  using Real = std::conditional_t<sizeof(Element) == 8, double, float>;
+  using S = Simd<Isa, std::conditional_t<std::is_integral_v<Element>, std::uint32_t, Real>>;
   using Vector = typename S::Vector;
   static constexpr int depth = 1;
 

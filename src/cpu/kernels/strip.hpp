@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/finish.hpp"
+#include "cpu/kernels/integers.hpp"
 #include "cpu/kernels/simd.hpp"
 
 namespace tilemul::cpu {
@@ -13,12 +14,14 @@ class StripOf {
   static void run(const Strip& strip) {
     const std::byte* b = strip.b;
     Cursor ahead{strip.ahead.data, 0, strip.ahead.rows};
+    Sum excess[rows];
+    if constexpr (offsets_b<Words>) find_excess(strip, excess);
     for (int64_t j = 0; j < strip.n; j += nr, b += strip.b_panel_stride) {
       const int last = S::fit(strip.n - j - (nr - S::lanes));
       if (S::free_masks || last < S::lanes) {
-        run_tile(strip, b, j * sizeof(Sum), last, ahead);
+        run_tile(strip, b, j * sizeof(Sum), last, ahead, excess);
       } else {
-        run_tile(strip, b, j * sizeof(Sum), S::lanes, ahead);
+        run_tile(strip, b, j * sizeof(Sum), S::lanes, ahead, excess);
       }
     }
   }
@@ -51,9 +54,14 @@ class StripOf {
   }
 
   TILEMUL_INLINE static void run_tile(const Strip& strip, const std::byte* b, int64_t offset,
-                                      int last, Cursor& ahead) {
+                                      int last, Cursor& ahead, const Sum (&excess)[rows]) {
     Sums tile;
     start(tile, strip, offset, last);
+    if constexpr (offsets_b<Words>) {
+      TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+        TILEMUL_UNROLL for (auto& sums : tile[i]) sums -= excess[i];
+      }
+    }
     if (strip.prefetch_sums) prefetch_sums(strip, offset);
     const std::byte* a = strip.a.data;
     for (int64_t left = strip.steps, steps = 0; left > 0; left -= steps) {
@@ -65,6 +73,21 @@ class StripOf {
       add_steps(tile, strip, a, b, steps, last);
     }
     store_tile<S, Sum>(tile, strip.epilogue, strip.c + offset, strip.c_row_stride, last);
+  }
+
+  // What B's offset adds to each row's sums. A's words are neighbours.
+  TILEMUL_INLINE static void find_excess(const Strip& strip, Sum (&excess)[rows]) {
+    Vector sums[max_tile_rows] = {};
+    for (int64_t p = 0; p < strip.steps; p += S::lanes) {
+      TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+        const Vector of_a = S::load(strip.a.data + i * strip.a.row_stride + p * sizeof(Sum),
+                                    S::fit(strip.steps - p));
+        sums[i] = Words::multiply_add(of_a, S::broadcast(Words::b_offset), sums[i]);
+      }
+    }
+    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+      excess[i] = S::sum_lanes(&sums[i - i % S::sums_at_once])[i % S::sums_at_once];
+    }
   }
 
   TILEMUL_INLINE static void clear(Sums& tile) {

@@ -3,7 +3,10 @@
 
 #include "cpu/kernels/dots.hpp"
 #include "cpu/kernels/finish.hpp"
+#include "cpu/kernels/fuse.hpp"
+#include "cpu/kernels/integers.hpp"
 #include "cpu/kernels/pack.hpp"
+#include "cpu/kernels/quantized.hpp"
 #include "cpu/kernels/rows.hpp"
 #include "cpu/kernels/strip.hpp"
 
@@ -12,12 +15,33 @@ namespace tilemul::cpu {
 template <class Isa>
 class Table {
  public:
+  // `Words` is what the packed tiles multiply.
+  template <class Words>
+  static constexpr Kernels kernels() {
+    using S = typename Words::S;
+    using Input = typename Words::Input;
+    Kernels all = for_sums<S>();
+    all.packed = tile_kernels<Words, typename S::Sum>();
+    // 8-bit types are spared most of the kernels that widen as they go: each costs time to compile.
+    if constexpr (sizeof(Input) > 1) all.in_place = tile_kernels<Widened<Isa, Input>, Input>();
+    all.in_place.pack_a = Packer<Widened<Isa, Input>, true>::run;
+    constexpr int most_rows = sizeof(Input) > 1 ? dot_rows : 3;
+    all.dot_rows = most_rows;
+    all.scaled_rows = sizeof(Input) > 1 ? max_scaled_rows : 1;
+    add_dots<S, Input, most_rows>(all);
+    add_rows<S, Input, (sizeof(Input) > 1 ? max_scaled_rows : 1)>(all);
+    return all;
+  }
+
   // `Bf16Words` may bring an instruction that multiplies bf16 without widening it.
   template <class Bf16Words = Widened<Isa, BFloat16>>
-  static constexpr InstructionSet make(const char* name) {
-    return {name,
-            {kernels<Widened<Isa, double>>(), kernels<Widened<Isa, float>>(),
-             kernels<Widened<Isa, Float16>>(), kernels<Bf16Words>()}};
+  static constexpr InstructionSet make(const char* name, const Kernels& integers) {
+    return {
+        name,
+        {&plain<Widened<Isa, double>>, &plain<Widened<Isa, float>>, &plain<Widened<Isa, Float16>>,
+         &plain<Bf16Words>, &plain<Widened<Isa, E4m3>>, &plain<Widened<Isa, E5m2>>, &integers},
+        {{nullptr, &quantized<float, 4>, &quantized<Float16, 4>, &quantized<BFloat16, 4>},
+         {nullptr, &quantized<float, 8>, &quantized<Float16, 8>, &quantized<BFloat16, 8>}}};
   }
 
  private:
@@ -32,6 +56,7 @@ class Table {
   // Three quarters of the registers hold sums: 6 x 4 or 8 x 3 of 32, and 3 x 4 or 4 x 3 of 16.
   static constexpr int dot_rows = Isa::registers / 4;
   static constexpr int dot_cols(int rows) { return rows * 4 <= dot_rows * 3 ? 4 : 3; }
+  static constexpr int record_rows = 4;
 
   // Each stream of B takes a register for each row. On Zen 5, 2 streams read memory at 20 GB/s,
   // 4 at 28, 8 at 31 and 16 at 25.
@@ -42,12 +67,14 @@ class Table {
 
   template <class Words, class BElement, int vectors = tile_vectors, int rows = max_tile_rows>
   static constexpr void add_strips(TileKernels& tiles) {
-    constexpr bool widening = sizeof(BElement) < sizeof(typename Words::S::Sum);
+    using Sum = typename Words::S::Sum;
+    constexpr bool widening = sizeof(BElement) < sizeof(Sum);
     constexpr int tallest = widening ? widening_rows : tile_rows(vectors);
+    tiles.vectors = tile_vectors;
     tiles.rows[vectors - 1] = tallest;
     if constexpr (rows <= tallest) {
       tiles.strip[vectors - 1][rows - 1] = StripOf<Words, BElement, rows, vectors>::run;
-      if constexpr (!widening && Words::depth == 1) {
+      if constexpr (!widening && Words::depth == 1 && std::is_floating_point_v<Sum>) {
         tiles.tile[vectors - 1][rows - 1] = StripOf<Words, BElement, rows, vectors>::run_one;
       }
     }
@@ -58,45 +85,87 @@ class Table {
     }
   }
 
+  // All but `pack_b`.
   template <class Words, class BElement>
-  static constexpr TileKernels tile_kernels() {
+  static constexpr TileKernels tiles_for_any_b() {
     using Sum = typename Words::S::Sum;
     TileKernels tiles{};
     tiles.depth = Words::depth;
     tiles.a_is_words = Words::depth * sizeof(typename Words::Input) == sizeof(Sum);
-    tiles.vectors = tile_vectors;
     tiles.pack_a = Packer<Words, true>::run;
-    tiles.pack_b = Packer<Words, false>::run;
     // Once widened, every type is multiplied by the kernels of its sums' type.
     add_strips<std::conditional_t<Words::depth == 1, Widened<Isa, Sum>, Words>, BElement>(tiles);
     return tiles;
   }
 
-  template <class S, class Input, int rows = dot_rows>
-  static constexpr void add_sweeps(Kernels& all) {
-    all.dots[rows - 1] = DotsOf<S, Input, rows, dot_cols(rows)>::run;
-    if constexpr (rows <= max_scaled_rows)
-      all.rows[rows - 1] = RowsOf<S, Input, rows, streams(rows)>::run;
-    if constexpr (rows > 1) add_sweeps<S, Input, rows - 1>(all);
+  template <class Words, class BElement>
+  static constexpr TileKernels tile_kernels() {
+    TileKernels tiles = tiles_for_any_b<Words, BElement>();
+    tiles.pack_b = Packer<Words, false>::run;
+    return tiles;
   }
 
-  template <class Words>
-  static constexpr Kernels kernels() {
-    using S = typename Words::S;
-    using Input = typename Words::Input;
+  template <class S, class Input, int rows>
+  static constexpr void add_dots(Kernels& all) {
+    all.dots[rows - 1] = DotsOf<S, Input, rows, dot_cols(rows)>::run;
+    if constexpr (rows > 1) add_dots<S, Input, rows - 1>(all);
+  }
+
+  template <class S, class Input, int rows>
+  static constexpr void add_rows(Kernels& all) {
+    all.rows[rows - 1] = RowsOf<S, Input, rows, streams(rows)>::run;
+    if constexpr (rows > 1) add_rows<S, Input, rows - 1>(all);
+  }
+
+  template <class Element, int bits, int rows>
+  static constexpr void add_record_dots(Kernels& all) {
+    all.dots[rows - 1] = RecordDots<Isa, Element, bits, rows>::run;
+    if constexpr (rows > 1) add_record_dots<Element, bits, rows - 1>(all);
+  }
+
+  // What depends on the type of the sums alone.
+  template <class S>
+  static constexpr Kernels for_sums() {
+    using Sum = typename S::Sum;
+    using Reals = Simd<Isa, std::conditional_t<S::integers, float, Sum>>;
     Kernels all{};
     all.lanes = S::lanes;
     all.log2_lanes = __builtin_ctz(S::lanes);
-    all.sum_bytes = sizeof(typename S::Sum);
-    all.packed = tile_kernels<Words, typename S::Sum>();
-    all.in_place = tile_kernels<Widened<Isa, Input>, Input>();
-    all.dot_rows = dot_rows;
-    add_sweeps<S, Input>(all);
-
-    all.finish_as_input = Finisher<S, Input>::run;
-    all.finish_as_sum = Finisher<S, typename S::Sum>::run;
+    all.sum_bytes = sizeof(Sum);
+    all.sum_type = S::integers ? DType::i32 : sizeof(Sum) == 8 ? DType::f64 : DType::f32;
+    all.fuse = Fuser<S, Reals>::run;
+    all.finish[static_cast<int>(all.sum_type)] = Finisher<S, Sum>::run;
+    if constexpr (sizeof(Sum) == 4) {
+      all.finish[static_cast<int>(DType::f32)] = Finisher<Reals, float>::run;
+      all.finish[static_cast<int>(DType::f16)] = Finisher<Reals, Float16>::run;
+      all.finish[static_cast<int>(DType::bf16)] = Finisher<Reals, BFloat16>::run;
+      all.widen[static_cast<int>(DType::f32)] = Packer<Widened<Isa, float>, true>::run;
+      all.widen[static_cast<int>(DType::f16)] = Packer<Widened<Isa, Float16>, true>::run;
+      all.widen[static_cast<int>(DType::bf16)] = Packer<Widened<Isa, BFloat16>, true>::run;
+    } else {
+      all.widen[static_cast<int>(DType::f64)] = Packer<Widened<Isa, double>, true>::run;
+    }
     return all;
   }
+
+  template <class Element, int bits>
+  static constexpr Kernels record_kernels() {
+    Kernels all = for_sums<Simd<Isa, float>>();
+    all.packed = tiles_for_any_b<Widened<Isa, Element>, float>();
+    all.packed.pack_b = RecordPacker<Isa, Element, bits>::run;
+    all.in_place.pack_a = pack_in_record_order<Isa, Element, bits>;
+    all.dot_rows = record_rows;
+    add_record_dots<Element, bits, record_rows>(all);
+    all.k_grain = Records::k;
+    all.n_grain = Records::n;
+    return all;
+  }
+
+  template <class Words>
+  static constexpr Kernels plain = kernels<Words>();
+
+  template <class Element, int bits>
+  static constexpr Kernels quantized = record_kernels<Element, bits>();
 };
 
 }  // namespace tilemul::cpu

@@ -1,0 +1,66 @@
+// The long epilogue, with scales, bias and activation. It also turns integer sums into f32.
+#pragma once
+
+#include "cpu/kernels/activation.hpp"
+#include "cpu/kernels/finish.hpp"
+#include "cpu/kernels/simd.hpp"
+
+namespace tilemul::cpu {
+
+// `Sums` and `S` are the vectors before and after.
+template <class Sums, class S>
+class Fuser {
+ public:
+  static void run(const Fusing& arguments) {
+    const Fusing f = arguments;  // Stores cannot change a copy.
+    auto* const first = reinterpret_cast<Vector*>(f.c.data);
+    Vector* end = first;
+    for (int64_t i = 0; i < f.m; ++i) {
+      int64_t j = 0;
+      for (; j + S::lanes <= f.n; j += S::lanes, ++end) *end = linear_part(f, i, j, S::lanes, end);
+      if (const int rest = S::fit(f.n - j)) {
+        *end = linear_part(f, i, j, rest, end);
+        ++end;
+      }
+    }
+    switch (f.activation) {
+      case Activation::none:
+        return;
+      case Activation::relu:
+        return activate<Activation::relu>(first, end);
+      case Activation::gelu:
+        return activate<Activation::gelu>(first, end);
+      case Activation::gelu_tanh:
+        return activate<Activation::gelu_tanh>(first, end);
+      case Activation::silu:
+        return activate<Activation::silu>(first, end);
+    }
+  }
+
+ private:
+  using Vector = typename S::Vector;
+  using Real = typename S::Sum;
+
+  TILEMUL_INLINE static Vector term(const Matrix& x, int64_t i, int64_t j) {
+    const std::byte* row = x.data + i * x.row_stride;
+    return x.col_stride == 0 ? S::broadcast(row) : S::load(row + j * sizeof(Real));
+  }
+
+  TILEMUL_INLINE static Vector linear_part(const Fusing& f, int64_t i, int64_t j, int count,
+                                           const Vector* old_c) {
+    Vector x = Sums::to_real(add_parts<Sums>(f, i, j, count));
+    if (f.scale_a.data != nullptr) x *= term(f.scale_a, i, j) * term(f.scale_b, i, j);
+    Vector tile[1][1] = {{x}};
+    apply_epilogue<S, Real>(tile, f.epilogue, reinterpret_cast<const std::byte*>(old_c), 0,
+                            S::lanes);
+    return f.bias.data != nullptr ? tile[0][0] + term(f.bias, i, j) : tile[0][0];
+  }
+
+  // A loop of its own has room in the registers for its constants, and overlaps its long chains.
+  template <Activation activation>
+  TILEMUL_INLINE static void activate(Vector* x, const Vector* end) {
+    for (; x != end; ++x) *x = Activations<S>::template apply<activation>(*x);
+  }
+};
+
+}  // namespace tilemul::cpu

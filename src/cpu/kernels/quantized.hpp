@@ -1,0 +1,308 @@
+// Kernels that read a quantised B in the records of core/records.hpp: dot products that decode it
+// in registers, and a packer that decodes it for the tiles of f32.
+#pragma once
+
+#include "core/records.hpp"
+#include "cpu/kernels/pack.hpp"
+#include "cpu/kernels/simd.hpp"
+
+namespace tilemul::cpu {
+
+// Turns words of codes into the values that they stand for, one place of each word at a time.
+template <class Isa, class Element, int bits>
+class Decoder {
+ public:
+  using S = Simd<Isa, float>;
+  using Words = Simd<Isa, std::uint32_t>;
+  using Vector = typename S::Vector;
+  using Bits = typename Words::Vector;
+
+  static constexpr int places = 32 / bits;  // In a word.
+  static constexpr int line_words = Records::line_bytes / 4;
+  static constexpr int line_k = line_words * places;
+  static constexpr int lines = Records::k / line_k;  // Of a column, in a record.
+  static constexpr int line_stride = Records::n * Records::line_bytes;
+  static constexpr int code_bytes = lines * line_stride;    // The scales come next,
+  static constexpr int column_bytes = 2 * sizeof(Element);  // each with its zero.
+  static constexpr int group_bytes = Records::n * column_bytes;
+
+  // The k, within a line, of each place of each word.
+  struct Order {
+    std::uint8_t k[line_words][places];
+  };
+  static constexpr Order order = [] {
+    Order all{};
+    for (int k = 0; k < line_k; ++k) {
+      const int bit = Records{{bits, Records::k}, sizeof(Element)}.code_bit(k, 0);
+      all.k[bit / 32][bit % 32 / bits] = k;
+    }
+    return all;
+  }();
+
+  // The scale and zero of the first column, in the group that holds this k of the record.
+  TILEMUL_INLINE static int scales_at(int k, int group) {
+    return code_bytes + (k >> __builtin_ctz(group)) * group_bytes;
+  }
+
+  // Each lane has its own scale and zero.
+  TILEMUL_INLINE Decoder(Vector scale, Vector zero) : scale_(scale) {
+    asm("" : "+r"(exponent_));  // Or the compiler sets it anew for each place.
+    TILEMUL_UNROLL for (int i = 0; i < half; ++i) zeros_[i] = zero + power(i);
+  }
+
+  // q - zero, exactly. Under the exponent of `power`, a code's bits count units where they lie, so
+  // one mask makes a float of power + q, with no shift and no conversion.
+  TILEMUL_INLINE Vector centered(Bits words, int place) const {
+    const int i = place % half;
+    const Bits marked = (place < half ? words : words >> 16) | exponent_;
+    const std::uint32_t mask = __builtin_bit_cast(std::uint32_t, power(i)) | ((1U << bits) - 1)
+                                                                                 << bits * i;
+    return reinterpret_cast<Vector>(marked & mask) - zeros_[i];
+  }
+
+  // (q - zero) * scale, rounded to `Element`. The product is exact in f32, and has so few bits that
+  // adding a shifted copy of it rounds it to nearest even; the copy then comes off exactly.
+  TILEMUL_INLINE Vector value(Bits words, int place) const {
+    const Vector units = centered(words, place);
+    if constexpr (std::is_same_v<Element, float>) {
+      return units * scale_;
+    } else {
+      constexpr float shift = std::is_same_v<Element, Float16> ? 0x1p13F : 0x1p16F;
+      return S::multiply_add(units, scale_ * -shift, units * (scale_ * (shift + 1)));
+    }
+  }
+
+ private:
+  static constexpr int half = places / 2;
+
+  TILEMUL_INLINE static float power(int i) { return static_cast<float>(1 << (23 - bits * i)); }
+
+  std::uint32_t exponent_ = 0x7f800000;
+  Vector scale_;
+  Vector zeros_[half];
+};
+
+// Packs rows of A for `RecordDots`: whole records of f32, by line, then place, then word.
+template <class Isa, class Element, int bits>
+void pack_in_record_order(const Packing& p) {
+  using D = Decoder<Isa, Element, bits>;
+  Packer<Widened<Isa, Element>, true>::run(p);
+  for (int64_t row = 0; row < p.rows; ++row) {
+    auto* line = reinterpret_cast<float*>(p.to + row * p.line_stride);
+    const int64_t length = (p.k + Records::k - 1) & -Records::k;
+    __builtin_memset(line + p.k, 0, (length - p.k) * sizeof(float));
+    for (const float* end = line + length; line != end; line += D::line_k) {
+      float plain[D::line_k];
+      __builtin_memcpy(plain, line, sizeof plain);
+      for (int word = 0; word < D::line_words; ++word) {
+        const float* first = plain + D::order.k[word][0];
+        TILEMUL_UNROLL for (int place = 0; place < D::places; ++place) {
+          line[place * D::line_words + word] = first[D::order.k[0][place]];
+        }
+      }
+    }
+  }
+}
+
+// As `DotsOf`. Each lane keeps the sum of its own words.
+template <class Isa, class Element, int bits, int rows>
+class RecordDots {
+ public:
+  static void run(const Sweep& arguments) {
+    const Sweep dots = arguments;  // Stores of sums cannot change a copy.
+    const int64_t record_bytes = dots.b.row_stride;
+    const int64_t records = (dots.k + Records::k - 1) / Records::k;
+    for (int64_t j = 0; j < dots.n; j += Records::n) {
+      Sums sums = {};
+      const std::byte* record = dots.b.data + j * dots.b.col_stride;
+      const std::byte* a = dots.a.data;
+      for (int64_t r = 0; r < records; ++r, record += record_bytes) {
+        const std::byte* ahead = record + records_ahead * record_bytes;
+        if (r + records_ahead >= records)
+          ahead += Records::n * dots.b.col_stride - records * record_bytes;
+        for (int at = D::code_bytes; at < record_bytes; at += cache_line_bytes) {
+          __builtin_prefetch(ahead + at);
+        }
+        for (int line = 0; line < D::lines; ++line, a += D::line_k * sizeof(float)) {
+          Quads quads;
+          spread_scales(quads, record, line, dots.group);
+          for (int64_t col = 0; col < Records::n; ++col) {
+            const int64_t at = line * D::line_stride + col * Records::line_bytes;
+            __builtin_prefetch(ahead + at);
+            add_line(sums, col, a, dots.a.row_stride, record + at, quads);
+          }
+        }
+      }
+      store(sums, dots, j);
+    }
+  }
+
+ private:
+  using D = Decoder<Isa, Element, bits>;
+  using S = typename D::S;
+  using Vector = typename S::Vector;
+  using Sums = Vector[rows][Records::n];
+
+  static constexpr int records_ahead = 4;
+
+  // One row of f32 scales its sums, which is a quarter less work than scaling the weights.
+  static constexpr bool scales_sums = rows == 1 && std::is_same_v<Element, float>;
+
+  // Word 4t + j lies in the j-th quarter of its line, so each four lanes want the same four scales,
+  // and four zeros. Number e of a group's 16 is spread to the four lanes at [e % 4][e / 4].
+  static constexpr int numbers = 2 * Records::n;
+  using Quads = float[4][numbers / 4][4];
+
+  TILEMUL_INLINE static void spread_scales(Quads& quads, const std::byte* record, int line,
+                                           int group) {
+    TILEMUL_UNROLL for (int e = 0; e < numbers; e += S::lanes) {
+      Vector quarters[4];
+      TILEMUL_UNROLL for (int j = 0; j < 4; ++j) {
+        const int at = D::scales_at(line * D::line_k + j * D::line_k / 4, group);
+        quarters[j] = S::template load<Element>(record + at + e * sizeof(Element));
+      }
+      S::transpose(quarters);
+      TILEMUL_UNROLL for (int i = 0; i < 4; ++i) {
+        S::store(reinterpret_cast<std::byte*>(quads[i][e / 4]), quarters[i]);
+      }
+    }
+  }
+
+  TILEMUL_INLINE static void add_line(Sums& sums, int64_t col, const std::byte* a,
+                                      int64_t a_row_stride, const std::byte* line,
+                                      const Quads& quads) {
+    // A comes from memory each time. The compiler would rather copy it all to the stack.
+    S::advance(a, 0);
+    const auto* pair = &quads[(col & 1) * 2];
+    const Vector scale = Isa::repeat_four(pair[0][col >> 1]);
+    const D decoder(scale, Isa::repeat_four(pair[1][col >> 1]));
+    constexpr int chains = rows <= 2 ? 2 : 1;
+    Vector terms[rows][chains];
+    TILEMUL_UNROLL for (int word = 0; word < D::line_words; word += S::lanes) {
+      const auto words = D::Words::load(line + word * 4);
+      TILEMUL_UNROLL for (int place = 0; place < D::places; ++place) {
+        const Vector of_b =
+            scales_sums ? decoder.centered(words, place) : decoder.value(words, place);
+        TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+          const Vector of_a =
+              S::load(a + i * a_row_stride + (place * D::line_words + word) * sizeof(float));
+          Vector& term = terms[i][place % chains];
+          term = word == 0 && place < chains ? of_a * of_b : S::multiply_add(of_a, of_b, term);
+        }
+      }
+    }
+    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+      const Vector term = chains == 1 ? terms[i][0] : terms[i][0] + terms[i][chains - 1];
+      sums[i][col] = scales_sums ? S::multiply_add(term, scale, sums[i][col]) : sums[i][col] + term;
+    }
+  }
+
+  TILEMUL_INLINE static void store(const Sums& sums, const Sweep& dots, int64_t j) {
+    for (int i = 0; i < rows; ++i) {
+      for (int first = 0; first < Records::n; first += S::sums_at_once) {
+        const Vector totals = S::sum_lanes(&sums[i][first]);
+        TILEMUL_UNROLL for (int c = 0; c < S::sums_at_once; ++c) {
+          const int64_t col = j + first + c;
+          if (col >= dots.n) break;
+          auto& sum = *reinterpret_cast<float*>(dots.sums.data + i * dots.sums.row_stride +
+                                                col * dots.sums.col_stride);
+          sum = dots.accumulate ? sum + totals[c] : totals[c];
+        }
+      }
+    }
+  }
+};
+
+// As `Packer` for B. It transposes the words before it decodes them, while they are still few.
+template <class Isa, class Element, int bits>
+class RecordPacker {
+ public:
+  static void run(const Packing& arguments) {
+    const Packing p = arguments;  // Stores of words cannot change a copy.
+    std::byte* panel = p.to;
+    for (int64_t j = 0, inside = 0; j < p.rows; j += S::lanes, inside += S::lanes) {
+      if (inside == p.panel_words) {
+        inside = 0;
+        panel += p.panel_stride;
+      }
+      Half halves[2] = {half_at(p, j), half_at(p, j + half_lanes < p.rows ? j + half_lanes : j)};
+      for (int64_t k = 0; k < p.k; k += Records::k) {
+        prefetch(p, halves);
+        std::byte* to = panel + inside * sizeof(float) + k * p.line_stride;
+        if (p.k - k >= Records::k) {
+          decode_record(p, halves, to, Records::k);
+        } else {
+          decode_record(p, halves, to, static_cast<int>(p.k - k));
+        }
+        for (Half& half : halves) half.record += p.from.col_stride;
+      }
+    }
+  }
+
+ private:
+  using D = Decoder<Isa, Element, bits>;
+  using S = typename D::S;
+  using Vector = typename S::Vector;
+
+  // The columns of half a vector lie in one record.
+  static constexpr int half_lanes = S::lanes / 2;
+  struct Half {
+    const std::byte* record;
+    int64_t first_col;
+  };
+
+  TILEMUL_INLINE static Half half_at(const Packing& p, int64_t col) {
+    return {p.from.data + (col & -Records::n) * p.from.row_stride, col % Records::n};
+  }
+
+  // The same k of the next columns.
+  TILEMUL_INLINE static void prefetch(const Packing& p, const Half (&halves)[2]) {
+    constexpr int records = S::lanes > Records::n ? 2 : 1;
+    for (int i = 0; i < records; ++i) {
+      const std::byte* ahead = halves[i].record + records * Records::n * p.from.row_stride;
+      for (int at = 0; at < p.from.col_stride; at += cache_line_bytes) {
+        __builtin_prefetch(ahead + at, 0, 2);
+      }
+    }
+  }
+
+  TILEMUL_INLINE static D decoder_at(const Packing& p, const Half (&halves)[2], int k) {
+    const auto numbers = [&](const Half& half) __attribute__((always_inline)) {
+      return S::template load<Element>(half.record + D::scales_at(k, p.group) +
+                                       half.first_col * D::column_bytes);
+    };
+    const Vector pairs[2] = {numbers(halves[0]), numbers(halves[1])};
+    return D(S::template every<0>(pairs), S::template every<1>(pairs));
+  }
+
+  TILEMUL_INLINE static void decode_record(const Packing& p, const Half (&halves)[2], std::byte* to,
+                                           int count) {
+    for (int line = 0; line < D::lines; ++line) {
+      typename D::Bits words[D::line_words];
+      for (int word = 0; word < D::line_words; word += S::lanes) {
+        typename D::Bits square[S::lanes];
+        TILEMUL_UNROLL for (int c = 0; c < S::lanes; ++c) {
+          const Half& half = halves[c / half_lanes];
+          square[c] = D::Words::load(half.record + line * D::line_stride + word * 4 +
+                                     (half.first_col + c % half_lanes) * Records::line_bytes);
+        }
+        D::Words::transpose(square);
+        TILEMUL_UNROLL for (int c = 0; c < S::lanes; ++c) words[word + c] = square[c];
+      }
+      for (int quarter = 0; quarter < 4; ++quarter) {
+        const D decoder = decoder_at(p, halves, line * D::line_k + quarter * D::line_k / 4);
+        for (int word = quarter; word < D::line_words; word += 4) {
+          const int first = line * D::line_k + D::order.k[word][0];
+          const auto codes = words[word];
+          TILEMUL_UNROLL for (int place = 0; place < D::places; ++place) {
+            const int k = first + D::order.k[0][place];
+            if (count == Records::k || k < count)
+              S::store(to + k * p.line_stride, decoder.value(codes, place));
+          }
+        }
+      }
+    }
+  }
+};
+
+}  // namespace tilemul::cpu
