@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 
 #include "bench/parallel.hpp"
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "gpu/driver.hpp"
 #include "host_memory.hpp"
-#include "peers/peer.hpp"
 #include "strings.hpp"
 #include "verify/random.hpp"
 
@@ -40,8 +40,9 @@ struct Walk {
   int64_t offset(int64_t call) const { return call % slots * slot_bytes; }
 };
 
+// Packed weights have a walk of their own, but keep their place in this one for the peers.
 Walk input_walk(const Case& product, int64_t cache_bytes) {
-  return {padded(product.a_bytes()) + padded(product.b_bytes()), cache_bytes};
+  return {padded(product.a_bytes()) + padded(product.for_peers().b_bytes()), cache_bytes};
 }
 
 Walk output_walk(const Case& product, int64_t cache_bytes) {
@@ -77,7 +78,8 @@ void require_bytes(double needed, const DeviceInfo& device) {
 }  // namespace
 
 void Arena::require_room(const Case& product, const DeviceInfo& device) {
-  require_bytes(product.bytes(), device);
+  const bool packed = product.variant.quantization.bits != 0;
+  require_bytes(product.for_peers().bytes() + (packed ? product.b_bytes() : 0), device);
 }
 
 Arena::Arena(const DeviceInfo& device, std::span<const Case> cases)
@@ -103,13 +105,30 @@ bool Arena::serves(const Case& product) const {
          output_walk(product, cache_bytes_).bytes() <= output_bytes_;
 }
 
+void Arena::load(const Case& product) {
+  vectors_ = std::make_shared<Vectors>(product, device_);
+  const Quantization quantization = product.variant.quantization;
+  if (quantization.bits == 0 || (weights_ && weights_->serves(product.placeholders(device_).b)))
+    return;
+  weights_.reset();
+  weights_ = std::make_shared<PackedWeights>(operands(product.for_peers(), 0, Device::cpu()).b,
+                                             quantization, device_,
+                                             Walk(padded(product.b_bytes()), cache_bytes_).slots);
+}
+
 Operands Arena::operands(const Case& product, int64_t call) const {
-  const bool on_host = device_.backend == Backend::cpu;
-  Operands x = product.operands(device_, on_host ? host_inputs_.get() : device_inputs_.data());
+  return operands(product, call, device_);
+}
+
+Operands Arena::operands(const Case& product, int64_t call, Device where) const {
+  const bool on_host = where.backend == Backend::cpu;
+  Operands x = product.operands(where, on_host ? host_inputs_.get() : device_inputs_.data());
   x.a.byte_offset = input_walk(product, cache_bytes_).offset(call);
   x.b.byte_offset = x.a.byte_offset + padded(product.a_bytes());
+  if (product.variant.quantization.bits != 0) x.b = weights_->view(where, call);
   x.c.data = on_host ? host_outputs_.get() : device_outputs_.data();
   x.c.byte_offset = output_walk(product, cache_bytes_).offset(call);
+  vectors_->bind(x, where);
   return x;
 }
 
@@ -133,18 +152,17 @@ void Arena::poison(const Case& product, int64_t call) {
 }
 
 std::future<verify::Accuracy> Arena::judge(const Case& product, int64_t call, Precision precision) {
-  Operands x = operands(product, call);
+  Operands x = operands(product, call, Device::cpu());
   HostMemory result = host_outputs_;
   if (device_.backend != Backend::cpu) {
     const auto bytes = static_cast<int64_t>(product.c_bytes());
     result = allocate_host_memory(bytes);
     device_outputs_.read(result.get(), bytes, x.c.byte_offset);
   }
-  x.a.data = x.b.data = host_inputs_.get();
   x.c = product.operands(Device::cpu(), result.get()).c;
-  auto verdict = std::async([x, precision, result, inputs = host_inputs_] {
-    return verify::measure_accuracy(
-        {.a = x.a, .b = x.b, .c = x.c, .options = {.precision = precision}}, accuracy_budget);
+  auto verdict = std::async([finished = x.call({.precision = precision}),
+                             kept = std::tuple(result, host_inputs_, vectors_, weights_)] {
+    return verify::measure_accuracy(finished, accuracy_budget);
   });
   if (device_.backend == Backend::cpu) verdict.wait();
   return verdict;

@@ -8,6 +8,7 @@
 #include <memory>
 #include <span>
 
+#include "bench/fixtures.hpp"
 #include "cases/case.hpp"
 #include "tilemul/tilemul.hpp"
 #include "verify/accuracy.hpp"
@@ -19,10 +20,13 @@ class Arena {
   // Throws `out_of_memory`, with both sizes, if the case cannot be measured on the device.
   static void require_room(const Case& product, const DeviceInfo& device);
 
-  // For cases of one type. Inputs are standard normal.
+  // For cases of one type. Inputs are standard normal, or any i8.
   Arena(const DeviceInfo& device, std::span<const Case> cases);
 
   bool serves(const Case& product) const;
+
+  // Makes what else the case needs. The rest then serves it, and its `for_peers`.
+  void load(const Case& product);
 
   // Those of a turn's `call`th call. On a GPU successive calls walk through memory, and come back
   // to a place only after it has left the cache. On a CPU every call has the same, warm ones.
@@ -37,6 +41,8 @@ class Arena {
  private:
   using HostMemory = std::shared_ptr<void>;
 
+  Operands operands(const Case& product, std::int64_t call, Device where) const;
+
   Device device_;
   DType dtype_;
   std::int64_t cache_bytes_;
@@ -46,6 +52,8 @@ class Arena {
   HostMemory host_outputs_;  // Only on a CPU.
   Buffer device_inputs_;     // These two only on a GPU.
   Buffer device_outputs_;
+  std::shared_ptr<const Vectors> vectors_;
+  std::shared_ptr<const PackedWeights> weights_;
 };
 
 }  // namespace tilemul::cli

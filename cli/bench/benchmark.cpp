@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 
+#include "api/calls.hpp"
 #include "bench/parallel.hpp"
 #include "core/text.hpp"
 #include "gpu/driver.hpp"
@@ -94,8 +95,7 @@ class Run {
     in_parallel(std::ssize(plan_.cases), [&](std::int64_t i) {
       try {
         Arena::require_room(plan_.cases[i], plan_.device);
-        const auto [a, b, c] = plan_.cases[i].placeholders(device_);
-        prepare(a, b, c, plan_.rules.options);
+        prepare(plan_.cases[i].placeholders(device_).call(plan_.rules.options));
       } catch (const Error& error) {
         obstacles_[i] = error;
       }

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "core/text.hpp"
 #include "peers/own.hpp"
 #include "progress.hpp"
 
@@ -25,6 +26,7 @@ constexpr double hopeless = 1.5;
 // One routine of one library.
 struct Runner {
   Timing* timing;  // Its library's.
+  const Case* product;
   Routine routine;
   Turn turn{};
   int64_t calls = 1;
@@ -49,7 +51,13 @@ struct Runner {
 class Race {
  public:
   Race(const Case& product, const Rules& rules, Arena& arena, Stopwatch& stopwatch)
-      : row_{product}, rules_(rules), arena_(arena), stopwatch_(stopwatch) {}
+      : row_{product},
+        for_peers_(product.for_peers()),
+        rules_(rules),
+        arena_(arena),
+        stopwatch_(stopwatch) {
+    arena.load(product);
+  }
 
   // A peer's routine that was fast but wrong may have knocked out a right one, so the race is run
   // again without it.
@@ -70,7 +78,7 @@ class Race {
     runners_.clear();
     entries_.clear();
     row_ = {row_.product};
-    enter(row_.ours, own_routine(operands(0), rules_.options));
+    enter(row_.ours, row_.product, own_routine(arena_.operands(row_.product, 0), rules_.options));
     row_.peers.reserve(peers.size());  // Runners point into it.
     for (const auto& peer : peers) enter(*peer);
     run_heats();
@@ -80,8 +88,6 @@ class Race {
     }
   }
 
-  Operands operands(int64_t call) const { return arena_.operands(row_.product, call); }
-
   // Sizes the runner's turns by its best time so far.
   void stage(Runner& runner, double turn_seconds, int64_t most_calls) {
     const double fitting = runner.seconds.empty() ? 1 : turn_seconds / runner.best();
@@ -90,15 +96,16 @@ class Race {
     if (runner.turn && calls == runner.calls) return;
     runner.calls = calls;
     runner.turn = stopwatch_.stage(
-        runner.routine.call, [this](int64_t call) { return operands(call); }, calls);
+        runner.routine.call,
+        [this, &runner](int64_t call) { return arena_.operands(*runner.product, call); }, calls);
     runner.seconds.clear();
   }
 
   // A library may load code or allocate in its first call, which must not happen in a recording.
-  void enter(Timing& timing, const Routine& routine) {
+  void enter(Timing& timing, const Case& product, const Routine& routine) {
     std::list<Runner> entry;
-    Runner& runner = entry.emplace_back(Runner{&timing, routine});
-    const Operands x = operands(0);
+    Runner& runner = entry.emplace_back(Runner{&timing, &product, routine});
+    const Operands x = arena_.operands(product, 0);
     if (x.c.device.backend != Backend::cpu) routine.call(x, nullptr);
     synchronize(x.c.device);
     stage(runner, 0, 1);
@@ -117,10 +124,17 @@ class Race {
       }
     };
     std::vector<Routine> routines;
-    attempt([&] { routines = peer.routines(row_.product, rules_.options.precision); });
+    attempt([&] {
+      if (for_peers_.variant.groups != 0) refuse("no routine for groups of unequal sizes");
+      if (!for_peers_.is_plain() && !peer.goes_beyond_blas())
+        refuse("no routine for ", for_peers_.variant.name().empty()
+                                      ? concat(to_string(for_peers_.dtype))
+                                      : for_peers_.variant.name());
+      routines = peer.routines(for_peers_, rules_.options.precision);
+    });
     for (const Routine& routine : routines) {
       if (disqualified_.contains({timing.library, routine.name})) continue;
-      attempt([&] { enter(timing, routine); });
+      attempt([&] { enter(timing, for_peers_, routine); });
     }
   }
 
@@ -179,9 +193,9 @@ class Race {
     for (Runner& runner : runners_) {
       if (stop_requested()) return;
       stage(runner, rules_.turn_seconds, stopwatch_.most_calls());
-      arena_.poison(row_.product, runner.calls - 1);
+      arena_.poison(*runner.product, runner.calls - 1);
       runner.turn();  // Also the warm-up.
-      runner.accuracy = arena_.judge(row_.product, runner.calls - 1, rules_.options.precision);
+      runner.accuracy = arena_.judge(*runner.product, runner.calls - 1, rules_.options.precision);
       runner.seconds.clear();
     }
     const auto is_peer = [&](const Runner& runner) { return runner.timing != &row_.ours; };
@@ -207,6 +221,7 @@ class Race {
   }
 
   Row row_;
+  Case for_peers_;
   const Rules& rules_;
   Arena& arena_;
   Stopwatch& stopwatch_;

@@ -2,7 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+
+#include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "core/views.hpp"
 #include "strings.hpp"
 
 namespace tilemul::cli {
@@ -15,26 +19,95 @@ double product(std::int64_t w, std::int64_t x, std::int64_t y, std::int64_t z) {
 
 }  // namespace
 
+tilemul::Call Operands::call(const Options& options) const {
+  tilemul::Call result{a, b, c, options, offsets};
+  result.options.bias = bias;
+  result.options.scale_a = scale_a;
+  result.options.scale_b = scale_b;
+  result.options.activation = activation;
+  return result;
+}
+
+DType Case::out_dtype() const {
+  const DType of_bytes = dtype == DType::i8 && !variant.is_fused() ? DType::i32 : DType::bf16;
+  return variant.out_dtype.value_or(size_of(dtype) == 1 ? of_bytes : dtype);
+}
+
+bool Case::is_plain() const {
+  return out_dtype() == dtype && !variant.is_fused() && variant.groups == 0 &&
+         variant.quantization.bits == 0;
+}
+
+Case Case::for_peers() const {
+  Case plain = *this;
+  plain.variant.quantization.bits = 0;
+  if (variant.groups != 0 && m % variant.groups == 0) {
+    plain.batch = variant.groups;
+    plain.m = m / variant.groups;
+    plain.variant.groups = 0;
+  }
+  return plain;
+}
+
 double Case::flops() const { return 2 * product(batch, m, n, k); }
 double Case::a_bytes() const { return product(batch, m, k, size_of(dtype)); }
-double Case::b_bytes() const { return product(batch, k, n, size_of(dtype)); }
-double Case::c_bytes() const { return product(batch, m, n, size_of(dtype)); }
+double Case::c_bytes() const { return product(batch, m, n, size_of(out_dtype())); }
+
+double Case::b_bytes() const {
+  const auto [bits, group] = variant.quantization;
+  const double each = bits == 0 ? size_of(dtype) : bits / 8.0 + 2.0 * size_of(dtype) / group;
+  return product(batch, k, n, std::max<std::int64_t>(variant.groups, 1)) * each;
+}
+
+std::int64_t Case::vector_bytes() const {
+  const Operands x = operands(Device::cpu(), nullptr);
+  std::int64_t end = 0;
+  for (const auto& vector : {x.bias, x.scale_a, x.scale_b, x.offsets}) {
+    if (vector) end = vector->byte_offset + dense_bytes(*vector);
+  }
+  return end;
+}
 
 std::string Case::shape() const {
   return fmt::format("{}{}x{}x{}", batch == 1 ? "" : fmt::format("{}x", batch), m, n, k);
 }
 
-std::string Case::name() const {
+std::string Case::short_name() const {
   return fmt::format("{} {} {}", to_string(dtype), layout, shape());
 }
 
+std::string Case::name() const { return trim(short_name() + " " + variant.name()); }
+
 Operands Case::operands(Device device, void* base) const {
-  const auto matrix = [&](char letter, std::int64_t rows, std::int64_t cols) {
+  const auto matrices = [&](DType type, char letter, std::int64_t depth, std::int64_t rows,
+                            std::int64_t cols) {
     const View view =
-        letter == 'T' ? col_major(dtype, base, rows, cols) : row_major(dtype, base, rows, cols);
-    return view.batched(batch).on(device);
+        letter == 'T' ? col_major(type, base, rows, cols) : row_major(type, base, rows, cols);
+    return view.batched(depth).on(device);
   };
-  return {matrix(layout[0], m, k), matrix(layout[1], k, n), matrix('N', m, n)};
+  const std::int64_t weights = variant.groups != 0 ? variant.groups : batch;
+  Operands x{.a = matrices(dtype, layout[0], batch, m, k),
+             .b = matrices(dtype, layout[1], weights, k, n),
+             .c = matrices(out_dtype(), 'N', batch, m, n),
+             .activation = variant.activation};
+  if (variant.quantization.bits != 0)
+    x.b = quantized_view(dtype, base, weights, k, n, variant.quantization).on(device);
+
+  std::int64_t next = 0;
+  const auto vector = [&](DType type, std::int64_t depth, std::int64_t rows, std::int64_t cols) {
+    View view = matrices(type, 'N', depth, rows, cols);
+    view.byte_offset = next;
+    next += round_up(dense_bytes(view), operand_alignment);
+    return view;
+  };
+  if (variant.bias) x.bias = vector(out_dtype(), 1, 1, n);
+  if (variant.scales != verify::Scale::none) {
+    const bool one = variant.scales == verify::Scale::tensor;
+    x.scale_a = vector(DType::f32, one ? 1 : batch, one ? 1 : m, 1);
+    x.scale_b = vector(DType::f32, 1, 1, one ? 1 : n);
+  }
+  if (variant.groups != 0) x.offsets = vector(DType::i32, 1, 1, variant.groups);
+  return x;
 }
 
 Operands Case::placeholders(Device device) const {
@@ -44,8 +117,9 @@ Operands Case::placeholders(Device device) const {
   }
   alignas(256) static char anchor;
   Operands result = operands(device, &anchor);
-  result.b.byte_offset = apart;
-  result.c.byte_offset = 2 * apart;
+  result.a.byte_offset = apart;
+  result.b.byte_offset = 2 * apart;
+  result.c.byte_offset = 3 * apart;
   return result;
 }
 

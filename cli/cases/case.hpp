@@ -1,20 +1,31 @@
-// One product to measure, tune or compile for. Its operands are dense.
+// One product to measure, tune or compile for. Its operands are dense, or packed.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
 
-#include "tilemul/view.hpp"
+#include "cases/variant.hpp"
+#include "core/call.hpp"
 
 namespace tilemul::cli {
+
+constexpr int operand_alignment = 256;  // What a GPU's allocator gives.
 
 struct Operands {
   ConstView a;
   ConstView b;
   View c;
+  std::optional<ConstView> bias{};
+  std::optional<ConstView> scale_a{};
+  std::optional<ConstView> scale_b{};
+  std::optional<ConstView> offsets{};
+  Activation activation = Activation::none;
+
+  tilemul::Call call(const Options& options = {}) const;
 };
 
 struct Case {
@@ -27,6 +38,17 @@ struct Case {
   std::int64_t batch = 1;
   std::int64_t count = 0;  // How often a user's workload makes this call; 0 outside one.
   std::string label{};     // The model's layers that have this shape.
+  Variant variant{};
+
+  // By default `dtype`. For the 8-bit types bf16, but i32 for i8 with nothing fused.
+  DType out_dtype() const;
+
+  // Whether it is C = A B in one type, as in BLAS.
+  bool is_plain() const;
+
+  // The same work for a library that has no packed weights and no groups: on the weights as they
+  // were before packing, and with groups of one size as a batch.
+  Case for_peers() const;
 
   // Doubles, since a typed shape may overflow any integer.
   double flops() const;
@@ -34,11 +56,14 @@ struct Case {
   double b_bytes() const;
   double c_bytes() const;
   double bytes() const { return a_bytes() + b_bytes() + c_bytes(); }
+  std::int64_t vector_bytes() const;  // That the bias, the scales and the offsets span.
 
-  std::string shape() const;  // "MxNxK" or "BxMxNxK".
-  std::string name() const;   // "f16 NT MxNxK", which identifies the product.
+  std::string shape() const;       // "MxNxK" or "BxMxNxK".
+  std::string short_name() const;  // "f16 NT MxNxK".
+  std::string name() const;        // With its variant, which identifies the product.
 
-  // Operands that all start at `base`, for the caller to move.
+  // A, B and C all start at `base`, for the caller to move. The vectors follow one another from
+  // there.
   Operands operands(Device device, void* base) const;
 
   // Aligned operands that exist nowhere: enough for `explain` and `prepare`.

@@ -3,9 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-
 #include <limits>
+#include <utility>
 
+#include "api/calls.hpp"
 #include "cases/model.hpp"
 #include "cases/shapes_file.hpp"
 #include "cases/suites.hpp"
@@ -34,6 +35,7 @@ std::vector<std::int64_t> parse_sizes(const std::string& text, char separator, s
   return sizes;
 }
 
+// Its layout is left open.
 Case parse_shape(const std::string& text, DType dtype) {
   const std::string plain = replace_all(lower_case(text), "×", "x");
   std::vector<std::int64_t> s = parse_sizes(plain, 'x', std::numeric_limits<std::int64_t>::max());
@@ -42,14 +44,23 @@ Case parse_shape(const std::string& text, DType dtype) {
     refuse(quote(text), " is neither a suite nor a shape; use MxNxK or BxMxNxK with sides from 1, ",
            "or one of ", join(suite_names(), ", "));
   }
-  return {"shapes", dtype, "NN", s[1], s[2], s[3], s[0]};
+  return {"shapes", dtype, "", s[1], s[2], s[3], s[0]};
+}
+
+// 8-bit and packed weights are those of linear layers, and peers take fp8 in no other layout.
+std::string usual_layout(DType dtype, bool packed) {
+  return packed || size_of(dtype) == 1 ? "NT" : "NN";
+}
+
+void validate(const Case& product) {
+  if (product.variant.groups != 0 && product.batch != 1)
+    refuse(product.name(), " has both a batch and groups; use MxNxK, with the rows of all groups");
 }
 
 // Compiles a small kernel, which shows that the compiler is there too.
 bool works(Device device, const std::vector<DType>& dtypes) try {
   for (const DType dtype : dtypes.empty() ? std::vector{DType::f32} : dtypes) {
-    const auto [a, b, c] = Case{"", dtype, "NT", 1, 64, 64}.placeholders(device);
-    prepare(a, b, c);
+    prepare(Case{"", dtype, "NT", 1, 64, 64}.placeholders(device).call());
   }
   return true;
 } catch (const Error& error) {
@@ -97,6 +108,18 @@ void CaseChoice::declare(Command& command) {
   command.add("--layout", layouts_, "Of NN,NT,TN,TT; T is stored transposed, so NT is x @ w.T")
       .placeholder("L")
       .comma_separated();
+  const auto add_field = [&](const char* field, const char* placeholder, const char* help) {
+    command.add("--" + replace_all(field, "_", "-"), variants_[field], help)
+        .placeholder(placeholder)
+        .comma_separated();
+  };
+  add_field("out_dtype", "T", "C's type; default: A's, but bf16 for fp8 and i32 for i8");
+  add_field("bits", "B", "Pack B with 4 or 8 bits; 0 leaves it as it is");
+  add_field("group", "G", "With --bits, the rows that share a scale: 32, 64 or 128 (the default)");
+  add_field("groups", "G", "A grouped product: this many matrices of B share the M rows evenly");
+  add_field("scales", "S", "Scale A and B: none, tensor, or vector for each row and column");
+  command.add("--bias", bias_, "Add a bias to each row");
+  add_field("activation", "F", "none, relu, gelu, gelu_tanh or silu");
   command.add("--seed", seed_, 0, std::numeric_limits<std::int64_t>::max(),
               "Draws the shapes of the random suites");
   command.add("--list", list_, "Print the cases, one a line, and stop");
@@ -108,16 +131,37 @@ std::vector<DType> CaseChoice::dtypes() const {
   return parsed;
 }
 
+std::vector<Variant> CaseChoice::variants_of(const Variant& own) const {
+  std::vector<Variant> all{own};
+  all.front().bias |= bias_;
+  for (const auto& [field, values] : variants_) {
+    if (values.empty()) continue;
+    for (Variant variant : std::exchange(all, {})) {
+      for (const std::string& value : values) {
+        variant.set(field, value);
+        all.push_back(variant);
+      }
+    }
+  }
+  return all;
+}
+
 void CaseChoice::add_variants(const std::vector<Case>& cases, CaseList& list) const {
   const std::vector<DType> types = dtypes();
   std::vector<std::string> layouts;
   for (const std::string& name : layouts_) append_if_new(layouts, parse_layout(trim(name)));
+  const bool asks_for_bits = variants_.contains("bits") && !variants_.at("bits").empty();
   for (std::size_t t = 0; t < std::max<std::size_t>(types.size(), 1); ++t) {
-    for (Case each : cases) {
+    for (const Case& original : cases) {
+      Case each = original;
       if (!types.empty()) each.dtype = types[t];
-      for (const std::string& layout : layouts.empty() ? std::vector{each.layout} : layouts) {
-        each.layout = layout;
-        list.add(each);
+      for (const std::string& layout : layouts.empty() ? std::vector{original.layout} : layouts) {
+        for (const Variant& variant : variants_of(original.variant)) {
+          each.variant = variant;
+          each.layout = layout.empty() ? usual_layout(each.dtype, asks_for_bits) : layout;
+          validate(each);
+          list.add(each);
+        }
       }
     }
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -26,7 +27,8 @@ class DeviceChoice {
   std::string name_;
 };
 
-// Suites, shapes, `--shapes`, `--model`, `--tokens`, `--dtype`, `--layout`, `--seed` and `--list`.
+// Suites, shapes, `--shapes`, `--model`, `--tokens`, `--dtype`, `--layout`, `--seed`, `--list`, and
+// an option for each field of a `Variant`.
 class CaseChoice {
  public:
   void declare(Command& command);
@@ -44,8 +46,9 @@ class CaseChoice {
   std::int64_t seed() const { return seed_; }
 
  private:
-  // In each type and layout that was asked for, else as they are.
+  // In each type, layout and variant that was asked for, else as they are.
   void add_variants(const std::vector<Case>& cases, CaseList& list) const;
+  std::vector<Variant> variants_of(const Variant& own) const;
   std::vector<std::int64_t> tokens() const;
 
   std::vector<std::string> names_;
@@ -54,6 +57,8 @@ class CaseChoice {
   std::string tokens_ = "1,512";
   std::vector<std::string> dtypes_;
   std::vector<std::string> layouts_;
+  std::map<std::string, std::vector<std::string>> variants_;  // By field.
+  bool bias_ = false;
   std::int64_t seed_ = 1;
   bool list_ = false;
 };

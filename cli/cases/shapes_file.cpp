@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 
 #include "core/text.hpp"
 #include "formats/csv.hpp"
@@ -13,8 +14,9 @@ namespace {
 
 // A misspelt optional column would otherwise change the cases in silence.
 void note_unused_columns(const CsvReader& table) {
-  const std::vector<std::string> known{"m",     "n",     "k",      "dtype",  "layout",
-                                       "batch", "count", "device", "kernel", ""};
+  std::vector<std::string> known{"m",     "n",     "k",      "dtype",  "layout",
+                                 "batch", "count", "device", "kernel", ""};
+  known.insert(known.end(), Variant::fields.begin(), Variant::fields.end());
   std::vector<std::string> unused;
   for (const std::string& column : table.columns()) {
     if (std::find(known.begin(), known.end(), column) == known.end())
@@ -44,9 +46,14 @@ Case read_case(const CsvReader& table, DType usual) {
                .count = optional_number("count")};
   const std::string dtype = table.cell("dtype");
   const std::string layout = table.cell("layout");
+  std::map<std::string, std::string> variant;
+  for (const char* field : Variant::fields) {
+    if (const std::string text = table.cell(field); !text.empty()) variant[field] = text;
+  }
   try {
     if (!dtype.empty()) product.dtype = parse_type(dtype);
     if (!layout.empty()) product.layout = parse_layout(layout);
+    for (const auto& [field, text] : variant) product.variant.set(field, text);
   } catch (const Error& error) {
     refuse(table.place(), error.what());
   }

@@ -111,7 +111,9 @@ void gemv(Suite& s) {
 
 void dtypes(Suite& s) {
   for (const DType dtype : {f64, f32, f16, bf16, e4m3, e5m2, i8}) {
-    s.add(dtype, {"NN"}, s.gpu ? cubes({1024, 2048, 4096}) : cubes({1024, 2048}));
+    // Peers take fp8 only as `x @ w.T`, and are fastest so with i8.
+    s.add(dtype, {size_of(dtype) == 1 ? "NT" : "NN"},
+          s.gpu ? cubes({1024, 2048, 4096}) : cubes({1024, 2048}));
   }
 }
 

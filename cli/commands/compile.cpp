@@ -28,8 +28,7 @@ std::vector<gpu::Plan> plans_of(const std::vector<Case>& cases, const Options& o
                                 const gpu::Description& target, std::size_t candidates) {
   std::vector<gpu::Plan> plans;
   for (const Case& product : cases) {
-    const auto [a, b, c] = product.placeholders({target.backend, 0});
-    const Problem problem = make_problem(a, b, c, options);
+    const Problem problem = make_problem(product.placeholders({target.backend, 0}).call(options));
     if (problem.empty()) continue;
     const gpu::Task task = gpu::make_task(problem, options);
     const std::vector<gpu::Candidate> ranked = gpu::candidates(task, target);

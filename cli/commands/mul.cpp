@@ -24,6 +24,8 @@ struct MulArguments {
   std::string output;
   std::string dtype;
   std::string out_dtype;
+  std::string bias;
+  std::string activation = "none";
   std::string replay_arch;
   DeviceChoice device;
   OptionsChoice options;
@@ -54,6 +56,8 @@ Method choose_method(const MulArguments& arguments, Options options, DType dtype
   if (arguments.device.names_gpu() || options.tile || options.kernel != Kernel::automatic) {
     refuse("--replay runs on the CPU, so leave out --device, --tile and --kernel");
   }
+  if (options.bias || options.activation != Activation::none)
+    refuse("--replay gives a product's own bits, so leave out --bias and --activation");
   if (options.threads != 0) set_num_threads(options.threads);
   return {concat("with the bits of ", mma::replayed_instruction(arch, dtype).name, " on ", arch),
           [arch](auto& a, auto& b, auto& c) { mma::replay(arch, a, b, c); }};
@@ -67,8 +71,31 @@ void multiply(const Array& a, const Array& b, const Array& c, const Method& meth
   for (int64_t i = 0; i < calls.count(); ++i) calls.with(i, method.multiply);
 }
 
+// As NumPy promotes, where it has both types.
+DType common_type(DType a, DType b) {
+  if (a != b && size_of(a) == size_of(b)) return DType::f32;
+  return size_of(a) >= size_of(b) ? a : b;
+}
+
+DType usual_output(DType dtype, bool fused) {
+  if (size_of(dtype) != 1) return dtype;
+  return dtype == DType::i8 && !fused ? DType::i32 : DType::f32;
+}
+
+// In f32, unless the product is f64.
+Array read_bias(const std::string& path, const Array& b, DType dtype) {
+  Array bias = read_npy(path, dtype == DType::f64 ? DType::f64 : DType::f32);
+  const int64_t columns = b.shape.size() == 1 ? 1 : b.shape.back();
+  if (bias.shape != std::vector{columns}) {
+    refuse("--bias ", path, " has shape ", to_string(bias.shape), "; save one of shape (", columns,
+           ",), with an element for each column");
+  }
+  return bias;
+}
+
 ExitCode mul(const MulArguments& arguments) {
-  const Options options = arguments.options.resolve();
+  Options options = arguments.options.resolve();
+  options.activation = parse_activation(arguments.activation);
   const std::optional<DType> as = optional_type(arguments.dtype);
   const std::optional<DType> out_dtype = optional_type(arguments.out_dtype);
   if (arguments.output.empty()) refuse("--output is empty; name a file");
@@ -77,12 +104,17 @@ ExitCode mul(const MulArguments& arguments) {
   Array b = read_npy(arguments.b, as);
   const ResultShape result = result_shape(a, b, arguments);
   const Shape shape = result.shape();
-  const DType dtype = size_of(a.dtype) >= size_of(b.dtype) ? a.dtype : b.dtype;  // As NumPy does.
+  const DType dtype = common_type(a.dtype, b.dtype);
+  const Array bias = arguments.bias.empty() ? Array{} : read_bias(arguments.bias, b, dtype);
+  if (!arguments.bias.empty())
+    options.bias = row_major(bias.dtype, bias.data.get(), 1, bias.elements());
+  const bool fused = options.bias || options.activation != Activation::none;
   const Method method = choose_method(arguments, options, dtype);
   a = convert(a, dtype);
   b = convert(b, dtype);
 
-  const Array c = Array::allocate(out_dtype.value_or(dtype), {shape.begin(), shape.end()});
+  const Array c =
+      Array::allocate(out_dtype.value_or(usual_output(dtype, fused)), {shape.begin(), shape.end()});
   if (c.elements() != 0) multiply(a, b, c, method);
   write_npy(arguments.output, c);
   if (arguments.output != "-") {
@@ -102,10 +134,17 @@ void add_mul(Command& program) {
   command.add("-o,--output", arguments->output, "The product; - is standard output")
       .placeholder("FILE")
       .required();
-  command.add("--dtype", arguments->dtype, "Convert both inputs to f64, f32, f16 or bf16 first")
+  command
+      .add("--dtype", arguments->dtype,
+           "Convert both inputs to f64, f32, f16, bf16, e4m3, e5m2 or i8 first")
       .placeholder("T");
-  command.add("--out-dtype", arguments->out_dtype, "f32, to keep the sums of f16 or bf16 inputs")
+  command
+      .add("--out-dtype", arguments->out_dtype,
+           "The product's type; default: the inputs', but f32 for fp8 and i32 for i8")
       .placeholder("T");
+  command.add("--bias", arguments->bias, "A vector to add to each row").placeholder("FILE");
+  command.add("--activation", arguments->activation, "Applied last: relu, gelu, gelu_tanh or silu")
+      .placeholder("F");
   command
       .add("--replay", arguments->replay_arch,
            "Compute on the CPU the bits that a GPU such as sm_90 gives with --batch-invariant")

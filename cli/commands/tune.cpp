@@ -45,8 +45,8 @@ void compile_ahead(const Tuner& tuner, std::span<const Case> cases, Device devic
   std::vector<gpu::Plan> plans;
   for (const Case& product : cases) {
     try {
-      const auto [a, b, c] = product.placeholders(device);
-      std::ranges::move(tuner.plans_for({a, b, c, options}), std::back_inserter(plans));
+      std::ranges::move(tuner.plans_for(product.placeholders(device).call(options)),
+                        std::back_inserter(plans));
     } catch (const Error&) {
       // Tuning that product will say what is wrong with it.
     }
@@ -80,8 +80,8 @@ ExitCode tune_cases(const TuneArguments& arguments) {
     }
     std::vector<Timing> timings;
     try {
-      const auto [a, b, c] = product.placeholders(device.device);
-      const TuneResult result = tuner.tune({a, b, c, options}, timings);
+      const TuneResult result =
+          tuner.tune(product.placeholders(device.device).call(options), timings);
       progress.hide();
       say(fmt::format("{:<28} {:>9.2f} µs {:>5.2f}x the default, of {:>3}: {}\n", product.name(),
                       result.microseconds, result.default_microseconds / result.microseconds,

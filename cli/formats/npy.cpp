@@ -39,10 +39,13 @@ constexpr ElementType element_types[] = {
     {"f4", DType::f32},
     {"f2", DType::f16},
     {"V2", DType::bf16},
+    {"V1", DType::e4m3},
+    {"V1", DType::e5m2},
+    {"f1", DType::e5m2},  // As ml_dtypes saves it.
     {"b1", {}, load<std::uint8_t>},
-    {"i1", {}, load<std::int8_t>},
+    {"i1", DType::i8},
     {"i2", {}, load<std::int16_t>},
-    {"i4", {}, load<std::int32_t>},
+    {"i4", DType::i32},
     {"i8", {}, load<std::int64_t>},
     {"u1", {}, load<std::uint8_t>},
     {"u2", {}, load<std::uint16_t>},
@@ -51,11 +54,7 @@ constexpr ElementType element_types[] = {
 };
 
 const ElementType& element_type(DType dtype) {
-  for (const ElementType& type : element_types) {
-    if (type.dtype == dtype) return type;
-  }
-  fail(ErrorCode::unsupported_type, "arrays cannot be of type ", to_string(dtype),
-       "; use f64, f32, f16 or bf16");
+  return *std::ranges::find(element_types, dtype, &ElementType::dtype);
 }
 
 const char* kind_in_words(std::string_view code) {
@@ -79,10 +78,11 @@ const ElementType& element_type(const std::string& descr, const std::string& pat
   const char* cure = "save it as float16, float32 or float64";
   for (const ElementType& type : element_types) {
     if (type.code != code) continue;
-    const bool is_void = type.dtype == DType::bf16;
-    if (is_void ? as == DType::bf16 : type.dtype || as) return type;
-    cure = is_void ? "if they are bfloat16, say so with --dtype bf16"
-                   : "convert them with --dtype f64, or save them as floats";
+    const bool is_void = code.starts_with('V');
+    if (is_void ? as == type.dtype : as || (type.dtype && type.dtype != DType::i32)) return type;
+    cure = !is_void            ? "convert them with --dtype f64, or save them as floats or int8"
+           : type.bytes() == 2 ? "if they are bfloat16, say so with --dtype bf16"
+                               : "if they are fp8, say so with --dtype e4m3 or e5m2";
   }
   fail(ErrorCode::unsupported_type, path, " holds ", kind_in_words(code), " (", quote(descr), "); ",
        cure);
@@ -137,8 +137,11 @@ Array convert(const Array& from, const ElementType& type, DType dtype) {
   const int64_t count = from.elements();
   for (int64_t i = 0; i < count; ++i) {
     const void* source = static_cast<const char*>(from.data.get()) + i * type.bytes();
-    store_element(dtype, static_cast<char*>(to.data.get()) + i * size_of(dtype),
-                  type.dtype ? load_element(*type.dtype, source) : type.load_integer(source));
+    const double value = type.dtype ? load_element(*type.dtype, source) : type.load_integer(source);
+    void* target = static_cast<char*>(to.data.get()) + i * size_of(dtype);
+    store_element(dtype, target, value);
+    if (dtype == DType::i8 && load_element(dtype, target) != value)
+      refuse("an element is ", value, ", which i8 cannot hold; use a float type");
   }
   return to;
 }

@@ -25,11 +25,12 @@ struct Array {
   std::vector<std::int64_t> strides() const;  // In elements.
 };
 
-// Without `as`, the file must hold float16, float32 or float64. With it, those, integers and
-// booleans are converted, and if it is bf16, two-byte void elements are taken to be bf16.
+// Without `as`, the file must hold floats or int8. With it, those, integers and booleans are
+// converted, and if it is bf16 or fp8, void elements of that size are taken to be of that type.
 Array read_npy(const std::string& path, std::optional<DType> as = std::nullopt);
 
-// Rounds each element once. Shares the data if the type is the same.
+// Rounds each element once, but refuses one that i8 cannot hold. Shares the data if the type is the
+// same.
 Array convert(const Array& array, DType dtype);
 
 // bf16 is written as two-byte void elements, as ml_dtypes does.

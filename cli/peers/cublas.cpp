@@ -30,32 +30,37 @@ void check(Status status, const char* function) {
 
 // A case's types in NVIDIA's numbering.
 struct Types {
-  int data;     // cudaDataType
+  int input;    // cudaDataType
+  int output;   // cudaDataType
   int scale;    // cudaDataType
   int compute;  // cublasComputeType_t
   In one;
   In zero;
 };
 
-Types types_of(DType dtype, Precision precision) {
-  enum : int { r_32f = 0, r_64f = 1, r_16f = 2, r_16bf = 14 };
-  enum : int { compute_32f = 68, compute_64f = 70, compute_tf32 = 77 };
+int type_code(DType dtype) {
+  constexpr std::array codes{1, 0, 2, 14, 28, 29, 3, 10};  // In the order of `DType`.
+  return codes.at(static_cast<int>(dtype));
+}
+
+Types types_of(const Case& product, Precision precision) {
+  enum : int { compute_32f = 68, compute_64f = 70, compute_32i = 72, compute_tf32 = 77 };
   static constexpr double one64 = 1;
   static constexpr float one32 = 1;
-  static constexpr double zero = 0;  // Its bytes are also a float's.
-  switch (dtype) {
-    case DType::f64:
-      return {r_64f, r_64f, compute_64f, &one64, &zero};
-    case DType::f32:
-      return {r_32f, r_32f, precision == Precision::tf32 ? compute_tf32 : compute_32f, &one32,
-              &zero};
-    case DType::f16:
-      return {r_16f, r_32f, compute_32f, &one32, &zero};
-    case DType::bf16:
-      return {r_16bf, r_32f, compute_32f, &one32, &zero};
-    default:
-      fail(ErrorCode::unsupported_type, "no routine for ", to_string(dtype));
-  }
+  static constexpr std::int32_t one_integer = 1;
+  static constexpr double zero = 0;  // Its bytes are also a float's and an integer's.
+  const auto with = [&](DType scale, int compute, In one) {
+    return Types{type_code(product.dtype),
+                 type_code(product.out_dtype()),
+                 type_code(scale),
+                 compute,
+                 one,
+                 &zero};
+  };
+  if (product.dtype == DType::f64) return with(DType::f64, compute_64f, &one64);
+  if (product.out_dtype() == DType::i32) return with(DType::i32, compute_32i, &one_integer);
+  const bool tf32 = product.dtype == DType::f32 && precision == Precision::tf32;
+  return with(DType::f32, tf32 ? compute_tf32 : compute_32f, &one32);
 }
 
 int operation(const BlasMatrix& matrix) { return matrix.transposed ? 1 : 0; }
@@ -107,14 +112,17 @@ class Cublas final : public Peer {
   }
 
   std::vector<Routine> routines(const Case& product, Precision precision) override {
+    if (product.variant.is_fused()) fail(ErrorCode::unsupported_type, "no fused epilogue");
     const BlasShape shape(product);
-    const Types types = types_of(product.dtype, precision);
+    const Types types = types_of(product, precision);
     std::vector<Routine> all{{"gemm", gemm(shape, types)}};
-    if (const auto vector = shape.as_gemv()) {
+    if (const auto vector = shape.as_gemv(); vector && product.is_plain()) {
       all.push_back({"gemv", gemv(*vector, shape.batch, product.dtype, types)});
     }
     return all;
   }
+
+  bool goes_beyond_blas() const override { return true; }
 
  private:
   using Gemv = Status(Handle, int op, int rows, int cols, In alpha, In a, int lda, In x, int incx,
@@ -133,17 +141,17 @@ class Cublas final : public Peer {
     return [this, s, t](const Operands& x, Stream stream) {
       constexpr int default_algorithm = -1;
       use(stream);
-      check(
-          s.batch == 1
-              ? gemm_(handle_, operation(s.first), operation(s.second), s.m, s.n, s.k, t.one,
-                      address_of(x.b), t.data, s.first.rows, address_of(x.a), t.data, s.second.rows,
-                      t.zero, address_of(x.c), t.data, s.m, t.compute, default_algorithm)
-              : batched_gemm_(handle_, operation(s.first), operation(s.second), s.m, s.n, s.k,
-                              t.one, address_of(x.b), t.data, s.first.rows, s.first.elements(),
-                              address_of(x.a), t.data, s.second.rows, s.second.elements(), t.zero,
-                              address_of(x.c), t.data, s.m, s.result.elements(), s.batch, t.compute,
-                              default_algorithm),
-          "cublasGemmEx");
+      check(s.batch == 1
+                ? gemm_(handle_, operation(s.first), operation(s.second), s.m, s.n, s.k, t.one,
+                        address_of(x.b), t.input, s.first.rows, address_of(x.a), t.input,
+                        s.second.rows, t.zero, address_of(x.c), t.output, s.m, t.compute,
+                        default_algorithm)
+                : batched_gemm_(handle_, operation(s.first), operation(s.second), s.m, s.n, s.k,
+                                t.one, address_of(x.b), t.input, s.first.rows, s.first.elements(),
+                                address_of(x.a), t.input, s.second.rows, s.second.elements(),
+                                t.zero, address_of(x.c), t.output, s.m, s.result.elements(),
+                                s.batch, t.compute, default_algorithm),
+            "cublasGemmEx");
     };
   }
 
@@ -201,25 +209,26 @@ class CublasLt final : public Peer {
   std::vector<Routine> routines(const Case& product, Precision precision) override {
     enum : int { transpose_a = 3, transpose_b = 4 };
     const BlasShape s(product);
-    const Types t = types_of(product.dtype, precision);
+    const Types t = types_of(product, precision);
     const Descriptor job(library_, "cublasLtMatmulDesc", t.compute, t.scale);
     job.set(transpose_a, operation(s.first));
     job.set(transpose_b, operation(s.second));
-    const Descriptor first = layout(s.first, s.batch, t);
-    const Descriptor second = layout(s.second, s.batch, t);
-    const Descriptor result = layout(s.result, s.batch, t);
+    set_epilogue(job, product);
+    const Descriptor first = layout(s.first, s.batch, t.input);
+    const Descriptor second = layout(s.second, s.batch, t.input);
+    const Descriptor result = layout(s.result, s.batch, t.output);
 
     std::array<Proposal, 8> proposals{};
     int count = 0;
-    check(
-        heuristic_(handle_, job.get(), first.get(), second.get(), result.get(), result.get(),
-                   preference(s, product.dtype).get(), proposals.size(), proposals.data(), &count),
-        "cublasLtMatmulAlgoGetHeuristic");
+    check(heuristic_(handle_, job.get(), first.get(), second.get(), result.get(), result.get(),
+                     preference(s, product).get(), proposals.size(), proposals.data(), &count),
+          "cublasLtMatmulAlgoGetHeuristic");
     std::vector<Routine> all;
     for (int i = 0; i < count; ++i) {
       if (proposals[i].status != 0) continue;
       const auto call = [=, this, algorithm = proposals[i].algorithm](const Operands& x,
                                                                       Stream stream) {
+        point_at_vectors(job, x);
         check(matmul_(handle_, job.get(), t.one, address_of(x.b), first.get(), address_of(x.a),
                       second.get(), t.zero, address_of(x.c), result.get(), address_of(x.c),
                       result.get(), &algorithm, workspace_.data(), workspace_.size(), stream),
@@ -230,6 +239,8 @@ class CublasLt final : public Peer {
     if (all.empty()) fail(ErrorCode::unsupported_type, "its heuristic proposes no algorithm");
     return all;
   }
+
+  bool goes_beyond_blas() const override { return true; }
 
  private:
   struct Proposal {
@@ -267,9 +278,39 @@ class CublasLt final : public Peer {
     Status (*set_)(Handle, int, In, size_t) = nullptr;
   };
 
-  Descriptor layout(const BlasMatrix& matrix, int batch, const Types& types) const {
+  // Its first operand is our B.
+  static void point_at_vectors(const Descriptor& job, const Operands& x) {
+    enum : int { bias_pointer = 8, first_scale_pointer = 17, second_scale_pointer = 18 };
+    if (x.bias) job.set(bias_pointer, address_of(*x.bias));
+    if (x.scale_b) job.set(first_scale_pointer, address_of(*x.scale_b));
+    if (x.scale_a) job.set(second_scale_pointer, address_of(*x.scale_a));
+  }
+
+  // Its one GELU is the tanh form, which is the cheaper; it also races `gelu`, where it is within
+  // the bound. fp8 keeps the default, without fast accumulation: sums are promoted to f32, as ours
+  // are.
+  void set_epilogue(const Descriptor& job, const Case& product) const {
+    enum : int { epilogue = 7, first_scale_mode = 31, second_scale_mode = 32 };
+    enum : std::uint32_t { relu = 2, bias = 4, gelu = 32, outer_vector = 3 };
+    const Variant& v = product.variant;
+    if (v.activation == Activation::silu) fail(ErrorCode::unsupported_type, "no fused silu");
+    std::uint32_t parts = v.bias ? bias : 0U;
+    if (v.activation != Activation::none) parts |= v.activation == Activation::relu ? relu : gelu;
+    if (parts != 0) job.set(epilogue, parts);
+    if (v.scales == verify::Scale::none) return;
+    if (size_of(product.dtype) != 1 || product.dtype == DType::i8 || product.batch != 1)
+      fail(ErrorCode::unsupported_type, "scales only for single fp8 matrices");
+    if (v.scales == verify::Scale::vector) {
+      job.set(first_scale_mode, outer_vector);
+      job.set(second_scale_mode, outer_vector);
+    }
+    // The heuristic wants to see that there are scales.
+    point_at_vectors(job, product.operands(workspace_.device(), workspace_.data()));
+  }
+
+  Descriptor layout(const BlasMatrix& matrix, int batch, int type) const {
     enum : int { batch_count = 5, batch_stride = 6 };
-    Descriptor result(library_, "cublasLtMatrixLayout", types.data, int64_t{matrix.rows},
+    Descriptor result(library_, "cublasLtMatrixLayout", type, int64_t{matrix.rows},
                       int64_t{matrix.cols}, int64_t{matrix.rows});
     if (batch > 1) {
       result.set(batch_count, batch);
@@ -278,16 +319,20 @@ class CublasLt final : public Peer {
     return result;
   }
 
-  Descriptor preference(const BlasShape& s, DType dtype) const {
+  Descriptor preference(const BlasShape& s, const Case& product) const {
     enum : int { most_workspace = 1, reduction_schemes = 3, alignment_a = 5 };
     enum : std::uint32_t { in_compute_type = 2, in_any_type = 7 };
     Descriptor result(library_, "cublasLtMatmulPreference");
     result.set(most_workspace, std::uint64_t{workspace_.size()});
     // Partial sums must not be rounded to a 16-bit output's type.
-    result.set(reduction_schemes, size_of(dtype) == 2 ? in_compute_type : in_any_type);
+    result.set(reduction_schemes,
+               size_of(product.out_dtype()) == 2 ? in_compute_type : in_any_type);
     int attribute = alignment_a;  // B's, C's and D's follow.
-    for (const BlasMatrix& matrix : {s.first, s.second, s.result, s.result}) {
-      const int64_t step = s.batch > 1 ? matrix.elements() * size_of(dtype) : 0;
+    const int64_t result_bytes = s.result.elements() * size_of(product.out_dtype());
+    for (const int64_t bytes :
+         {s.first.elements() * size_of(product.dtype), s.second.elements() * size_of(product.dtype),
+          result_bytes, result_bytes}) {
+      const int64_t step = s.batch > 1 ? bytes : 0;
       result.set(attribute++, static_cast<std::uint32_t>(std::gcd(step, operand_alignment)));
     }
     return result;

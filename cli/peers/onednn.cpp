@@ -42,9 +42,18 @@ int type_code(DType dtype) {
       return 2;
     case DType::f32:
       return 3;
+    case DType::i32:
+      return 4;
+    case DType::i8:
+      return 5;
     default:
       lack_kernel(dtype);
   }
+}
+
+int algorithm_code(Activation activation) {
+  constexpr std::array codes{0, 0x20, 0x31, 0x2b, 0x2c};  // In the order of `Activation`.
+  return codes.at(static_cast<int>(activation));
 }
 
 PeerInfo describe(const SharedLibrary& library) {
@@ -79,20 +88,31 @@ class OneDnn final : public Peer {
   }
 
   std::vector<Routine> routines(const Case& product, Precision /*precision*/) override {
+    if (product.variant.scales != verify::Scale::none)
+      fail(ErrorCode::unsupported_type, "it is not raced with scales");
     const Operands x = product.placeholders(Device::cpu());
-    std::vector<Routine> all{routine({x.a, x.b, x.c}, false)};
-    if (product.n == 1) {  // Its kernels for a vector prefer it on the left.
-      all.push_back(routine({x.b.transposed(), x.a.transposed(), x.c.transposed()}, true));
+    std::vector<Routine> all{routine(x, false)};
+    if (product.n == 1 && !x.bias) {  // Its kernels for a vector prefer it on the left.
+      all.push_back(routine({.a = x.b.transposed(),
+                             .b = x.a.transposed(),
+                             .c = x.c.transposed(),
+                             .activation = x.activation},
+                            true));
     }
     return all;
   }
 
+  bool goes_beyond_blas() const override { return true; }
+
  private:
+  static constexpr std::array roles{1, 33, 17, 41};  // Source, weights, destination and any bias.
+  using Addresses = std::array<const void*, roles.size()>;
+
   struct Primitive {
     Owned handle;
     std::vector<Owned> memories{};
-    std::array<Binding, 3> bindings{};
-    std::array<const void*, 3> addresses{};
+    std::vector<Binding> bindings{};
+    Addresses addresses{};
   };
 
   // Calls dnnl_<kind>_create<variant>. `kind` names the function that destroys it, less "matmul_".
@@ -109,48 +129,66 @@ class OneDnn final : public Peer {
     return {handle, destroy};
   }
 
-  Owned describe_matrix(const ConstView& view) const {
+  Owned describe_matrix(const ConstView& view, bool batched) const {
     const Dimensions sizes{view.batch, view.rows, view.cols};
     const bool by_rows = view.rows == 1 || (view.col_stride == 1 && view.row_stride == view.cols);
     const Dimensions strides{view.batch_stride, by_rows ? view.cols : 1, by_rows ? 1 : view.rows};
-    const int skipped = view.batch == 1 ? 1 : 0;
+    const int skipped = batched ? 0 : 1;
     return create("memory_desc", "_with_strides", 3 - skipped, sizes.data() + skipped,
                   type_code(view.dtype), strides.data() + skipped);
   }
 
-  Routine routine(const std::array<ConstView, 3>& views, bool swapped) const {
+  Owned describe_activation(Activation activation) const {
+    Owned attributes = create("primitive_attr", "");
+    if (activation == Activation::none) return attributes;
+    Status (*append)(Handle, int algorithm, float alpha, float beta) = nullptr;
+    Status (*attach)(Handle attributes, Handle steps) = nullptr;
+    library_.bind(append, "dnnl_post_ops_append_eltwise");
+    library_.bind(attach, "dnnl_primitive_attr_set_post_ops");
+    const Owned steps = create("post_ops", "");
+    check(
+        append(steps.get(), algorithm_code(activation), activation == Activation::silu ? 1 : 0, 0));
+    check(attach(attributes.get(), steps.get()));
+    return attributes;
+  }
+
+  Routine routine(const Operands& like, bool swapped) const {
     constexpr int implementation_name = 8;
-    constexpr std::array roles{1, 33, 17};  // Source, weights and destination.
-    const std::array matrices{describe_matrix(views[0]), describe_matrix(views[1]),
-                              describe_matrix(views[2])};
+    const bool batched = like.c.batch != 1;
+    std::vector<Owned> matrices;
+    for (const ConstView& view : {like.a, like.b, ConstView(like.c)})
+      matrices.push_back(describe_matrix(view, batched));
+    if (like.bias) matrices.push_back(describe_matrix(*like.bias, batched));
     const Owned plan = create("matmul_primitive_desc", "", engine_.get(), matrices[0].get(),
-                              matrices[1].get(), Handle{}, matrices[2].get(), Handle{});
+                              matrices[1].get(), like.bias ? matrices[3].get() : nullptr,
+                              matrices[2].get(), describe_activation(like.activation).get());
     const char* name = "ref";
     if (plan) check(query_(plan.get(), implementation_name, 0, static_cast<void*>(&name)));
     // Its reference loops would take minutes for a large case.
-    if (std::string_view(name).starts_with("ref")) lack_kernel(views[0].dtype);
+    if (std::string_view(name).starts_with("ref")) lack_kernel(like.a.dtype);
 
     const auto primitive =
         std::make_shared<Primitive>(Primitive{create("primitive", "", plan.get())});
-    for (std::size_t i = 0; i < roles.size(); ++i) {
+    for (std::size_t i = 0; i < matrices.size(); ++i) {
       primitive->memories.push_back(
           create("memory", "", matrices[i].get(), engine_.get(), Handle{}));
-      primitive->bindings[i] = {roles[i], primitive->memories[i].get()};
+      primitive->bindings.push_back({roles.at(i), primitive->memories[i].get()});
     }
     return {name, [this, primitive, swapped](const Operands& x, Stream) {
               run(*primitive, {address_of(swapped ? x.b : x.a), address_of(swapped ? x.a : x.b),
-                               address_of(x.c)});
+                               address_of(x.c), x.bias ? address_of(*x.bias) : nullptr});
             }};
   }
 
-  void run(Primitive& primitive, const std::array<const void*, 3>& addresses) const {
+  void run(Primitive& primitive, const Addresses& addresses) const {
     if (addresses != primitive.addresses) {
-      for (std::size_t i = 0; i < addresses.size(); ++i) {
+      for (std::size_t i = 0; i < primitive.bindings.size(); ++i) {
         check(set_address_(primitive.bindings[i].memory, addresses[i]));
       }
       primitive.addresses = addresses;
     }
-    check(execute_(primitive.handle.get(), stream_.get(), 3, primitive.bindings.data()));
+    check(execute_(primitive.handle.get(), stream_.get(),
+                   static_cast<int>(primitive.bindings.size()), primitive.bindings.data()));
     check(wait_(stream_.get()));
   }
 

@@ -1,14 +1,16 @@
 #include "peers/own.hpp"
 
-#include "tilemul/tilemul.hpp"
+#include "api/calls.hpp"
 
 namespace tilemul::cli {
 
 Routine own_routine(const Operands& sample, const Options& options) {
-  return {explain(sample.a, sample.b, sample.c, options).kernel,
-          [options = options](const Operands& x, Stream stream) mutable {
-            options.stream = stream;
-            matmul(x.a, x.b, x.c, options);
+  const tilemul::Call call = sample.call(options);
+  // The vectors are the same in every call.
+  return {explain(call).kernel, [own = call.options](const Operands& x, Stream stream) mutable {
+            own.stream = stream;
+            if (x.offsets) return grouped_matmul(x.a, x.b, *x.offsets, x.c, own);
+            matmul(x.a, x.b, x.c, own);
           }};
 }
 

@@ -12,7 +12,7 @@
 
 namespace tilemul::cli {
 
-// Computes C = A B for one case, wherever its operands lie. On a GPU it only enqueues the work.
+// Computes one case, wherever its operands lie. On a GPU it only enqueues the work.
 using Call = std::function<void(const Operands&, Stream)>;
 
 // One of a library's ways to compute a case.
@@ -31,17 +31,19 @@ class Peer {
   const PeerInfo& info() const { return info_; }
   void rename(std::string name) { info_.name = std::move(name); }
 
-  // Every routine that does the job that tilemul does: sums in f32 (f64 for f64), rounded once.
-  // The fastest will count. Operands are aligned to `operand_alignment`. Throws if there is none.
+  // Every routine that does the job that tilemul does: sums in f32 (f64 for f64, i32 for i8),
+  // rounded once. The fastest will count. Operands are aligned to `operand_alignment`. Throws if
+  // there is none.
   virtual std::vector<Routine> routines(const Case& product, Precision precision) = 0;
+
+  // Whether `routines` may be asked for a case that is not plain. It never has bits or groups.
+  virtual bool goes_beyond_blas() const { return false; }
 
  private:
   PeerInfo info_;
 };
 
 using Peers = std::vector<std::shared_ptr<Peer>>;
-
-constexpr int operand_alignment = 256;  // What a GPU's allocator gives.
 
 struct PeerSearch {
   Peers found;

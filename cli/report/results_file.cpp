@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -45,6 +46,10 @@ Json to_json(const Case& product) {
   if (product.batch != 1) object["batch"] = product.batch;
   if (product.count != 0) object["count"] = product.count;
   add_text(object, "label", product.label);
+  for (const char* field : Variant::fields) {
+    if (const std::string value = product.variant.get(field); !value.empty())
+      object["variant"][field] = value;
+  }
   return object;
 }
 
@@ -115,6 +120,16 @@ Timing read_timing(const JsonObject& object, const std::string& library) {
           .skipped = object.text("skipped", "")};
 }
 
+Variant read_variant(const JsonObject& object) {
+  Variant variant;
+  for (const char* field : Variant::fields) {
+    if (!object.has(field)) continue;
+    parse_member(object, field, object.text(field),
+                 [&](const std::string& text) { variant.set(field, text); });
+  }
+  return variant;
+}
+
 Row read_row(const JsonObject& object) {
   constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
   Row row{{.suite = object.text("suite"),
@@ -125,7 +140,8 @@ Row read_row(const JsonObject& object) {
            .k = object.integer("k", 1, most),
            .batch = object.integer("batch", 1, most, 1),
            .count = object.integer("count", 0, most, 0),
-           .label = object.text("label", "")},
+           .label = object.text("label", ""),
+           .variant = read_variant(object.object("variant"))},
           read_timing(object, "tilemul")};
   const JsonObject peers = object.object("peers");
   for (const std::string& name : peers.keys()) {
@@ -227,12 +243,19 @@ void write_results_csv(const std::string& path, const Results& results) {
       "device,suite,label,dtype,layout,batch,m,n,k,count,kernel,us,spread,gflops,gb_s,"
       "error,best_peer,best_peer_us,ratio,problem";
   for (const PeerInfo& peer : results.peers) text += "," + csv_text_cell(peer.name + "_us");
+  std::vector<const char*> fields;  // Those that some row uses.
+  for (const char* field : Variant::fields) {
+    const auto uses = [&](const Row& row) { return !row.product.variant.get(field).empty(); };
+    if (std::ranges::any_of(results.rows, uses)) fields.push_back(field);
+  }
+  for (const char* field : fields) text += concat(",", field);
   for (const Row& row : results.rows) {
     text += "\n" + csv_cells(results, row);
     for (const PeerInfo& peer : results.peers) {
       const Timing* timing = row.timing_of(peer.name);
       text += timing != nullptr ? fmt::format(",{:.5g}", timing->us) : ",";
     }
+    for (const char* field : fields) text += "," + row.product.variant.get(field);
   }
   write_output(path, text, "\n");
 }

@@ -102,13 +102,15 @@ std::string format_row(const Row& row, const Limits& limits) {
   const Timing* peer = row.best_peer();
   const std::optional<double> share = limits.share(row);
   const std::optional<double> ratio = row.ratio();
-  return fmt::format(columns, row.product.name(), format_figure(ours.us), percent(ours.spread / 2),
-                     format_figure(row.gflops(ours)), format_figure(row.gb_s(ours)),
-                     share ? percent(*share) : "-", fmt::format("{:.1e}", ours.error),
+  return fmt::format(columns, row.product.short_name(), format_figure(ours.us),
+                     percent(ours.spread / 2), format_figure(row.gflops(ours)),
+                     format_figure(row.gb_s(ours)), share ? percent(*share) : "-",
+                     fmt::format("{:.1e}", ours.error),
                      peer != nullptr ? printable(peer->library) : "-",
                      peer != nullptr ? format_figure(peer->us) : "-",
                      ratio ? fmt::format("{:.2f}x", *ratio) : "-",
-                     trim(ours.kernel + "  " + row.product.label)) +
+                     trim(ours.kernel + "  " +
+                          trim(row.product.variant.name() + " " + row.product.label))) +
          format_remarks(row);
 }
 

@@ -213,7 +213,7 @@ def test_cut_off_files(refused, length):
         (["--device", "cuda:99"], "cuda:99"),
         (["--device", "tpu"], "unknown device 'tpu'"),
         (["--dtype", "f7"], "unknown type 'f7'"),
-        (["--dtype", "i8"], "i8"),
+        (["--dtype", "i32"], "i32"),
         (["--out-dtype", "f16"], "f16"),
         (["--device", "cpu", "--tile", "16,16,16,1"], "tile"),
     ],

@@ -1,0 +1,73 @@
+#include "cases/variant.hpp"
+
+#include <vector>
+
+#include "cases/case.hpp"
+#include "core/text.hpp"
+#include "strings.hpp"
+
+namespace tilemul::cli {
+namespace {
+
+constexpr std::int64_t most_groups = 1 << 20;
+constexpr std::array scale_names{"none", "tensor", "vector"};
+constexpr std::array activation_names{"none", "relu", "gelu", "gelu_tanh", "silu"};
+
+// The place of `text` among the choices.
+template <std::size_t count>
+int choose(std::string_view field, const std::string& text,
+           const std::array<const char*, count>& choices) {
+  for (std::size_t i = 0; i < count; ++i) {
+    if (text == choices[i]) return static_cast<int>(i);
+  }
+  refuse(field, " is ", quote(text), "; use one of ", join({choices.begin(), choices.end()}, ", "));
+}
+
+}  // namespace
+
+void Variant::set(std::string_view field, std::string_view text) {
+  const std::string value = lower_case(trim(text));
+  if (field == "out_dtype") {
+    out_dtype = parse_type(value);
+  } else if (field == "bits") {
+    quantization.bits =
+        static_cast<std::int16_t>(4 * choose(field, value, std::array{"0", "4", "8"}));
+  } else if (field == "group") {
+    quantization.group =
+        static_cast<std::int16_t>(32 << choose(field, value, std::array{"32", "64", "128"}));
+  } else if (field == "groups") {
+    groups = parse_integer(value).value_or(-1);
+    if (groups < 0 || groups > most_groups)
+      refuse("groups is ", quote(value), "; use a number up to ", most_groups, ", or 0 for none");
+  } else if (field == "scales") {
+    scales = static_cast<verify::Scale>(choose(field, value, scale_names));
+  } else if (field == "bias") {
+    bias = choose(field, value, std::array{"no", "yes", "false", "true", "0", "1"}) % 2 == 1;
+  } else {
+    activation = static_cast<Activation>(choose(field, value, activation_names));
+  }
+}
+
+std::string Variant::get(std::string_view field) const {
+  const auto [bits, group] = quantization;
+  if (field == "out_dtype") return out_dtype ? concat(to_string(*out_dtype)) : "";
+  if (field == "bits") return bits != 0 ? concat(bits) : "";
+  if (field == "group")
+    return bits != 0 && group != Variant{}.quantization.group ? concat(group) : "";
+  if (field == "groups") return groups != 0 ? concat(groups) : "";
+  if (field == "scales")
+    return scales != verify::Scale::none ? scale_names.at(static_cast<int>(scales)) : "";
+  if (field == "bias") return bias ? "yes" : "";
+  return activation != Activation::none ? concat(to_string(activation)) : "";
+}
+
+std::string Variant::name() const {
+  std::vector<std::string> parts;
+  for (const char* field : fields) {
+    if (const std::string value = get(field); !value.empty())
+      parts.push_back(concat(field, "=", value));
+  }
+  return join(parts, " ");
+}
+
+}  // namespace tilemul::cli
