@@ -42,6 +42,13 @@ enum tilemul_kernel {
   TILEMUL_KERNEL_GEMV,
   TILEMUL_KERNEL_HOPPER
 };
+enum tilemul_activation {
+  TILEMUL_ACTIVATION_NONE,
+  TILEMUL_ACTIVATION_RELU,
+  TILEMUL_ACTIVATION_GELU,
+  TILEMUL_ACTIVATION_GELU_TANH,
+  TILEMUL_ACTIVATION_SILU
+};
 
 typedef struct tilemul_device {
   int32_t backend; /**< A `tilemul_backend`. */
@@ -62,6 +69,8 @@ typedef struct tilemul_view {
   int64_t col_stride;
   int64_t batch; /**< An input with a batch of 1 serves every matrix of the output. */
   int64_t batch_stride;
+  int32_t bits;  /**< 4 or 8 in a view of weights that `tilemul_pack` has quantised, else 0. */
+  int32_t group; /**< The rows of such weights that share a scale. */
 } tilemul_view;
 
 typedef struct tilemul_tile {
@@ -85,12 +94,36 @@ typedef struct tilemul_options {
   void* stream;                 /**< Orders a GPU product. The call does not wait for it. */
   void* workspace;              /**< If not null, the call allocates nothing. */
   size_t workspace_bytes;
+  const tilemul_view* bias;    /**< If not null, 1 x n, of C's type or f32: added to each row. */
+  const tilemul_view* scale_a; /**< If not null, f32: 1 x 1, or m x 1 for each row of A. */
+  const tilemul_view* scale_b; /**< If not null, f32: 1 x 1, or 1 x n for each column of B. */
+  int64_t activation;          /**< A `tilemul_activation`. */
 } tilemul_options;
 
-/** `c = alpha * a * b + beta * c`, on the device that holds the operands. `options` may be null.
+/** Start from `tilemul_default_pack_options()`. */
+typedef struct tilemul_pack_options {
+  uint32_t struct_size;
+  int32_t bits;  /**< 4 or 8, or 0 to keep the values as they are. */
+  int64_t group; /**< The rows, 32, 64 or 128, over which a column keeps its scale. */
+  /** If not null, `b` holds i8 or i32 integers q, and stands for `(q - zeros) * scales`, rounded to
+   * the type of `scales`. Both have a row for each group. */
+  const tilemul_view* scales;
+  const tilemul_view* zeros;    /**< Null stands for zeros of 0. */
+  const tilemul_device* device; /**< Where the result lives; if null, where `b` does. */
+  void* stream;                 /**< The work in it comes first. The call waits. */
+} tilemul_pack_options;
+
+/** Owns packed weights. */
+typedef struct tilemul_packed tilemul_packed;
+
+/** `c = activation(alpha * (scale_a * a) * (scale_b * b) + beta * c + bias)`, on the device that
+ * holds the operands. `options` may be null. `c` may overlap an input, but not itself.
  *
- * `a` and `b` have one type: f64, f32, f16 or bf16. `c` has that type, or f32 for the last two.
- * `c` may overlap an input, but not itself. */
+ *     a and b       c
+ *     f64, f32      the same
+ *     f16, bf16     the same, or f32
+ *     e4m3, e5m2    f32, f16 or bf16; a and b may differ
+ *     i8            f32, f16 or bf16; or i32, with alpha 1, beta 0 or 1 and nothing fused */
 TILEMUL_API tilemul_status tilemul_matmul(const tilemul_view* a, const tilemul_view* b,
                                           const tilemul_view* c, const tilemul_options* options);
 
@@ -102,6 +135,44 @@ TILEMUL_API tilemul_status tilemul_workspace_size(const tilemul_view* a, const t
 /** Plans this call and compiles its kernels, so that the first real one does not stall. */
 TILEMUL_API tilemul_status tilemul_prepare(const tilemul_view* a, const tilemul_view* b,
                                            const tilemul_view* c, const tilemul_options* options);
+
+/** A product for each of the `b->batch` groups of `a`'s rows, as in a mixture of experts.
+ *
+ * `offsets` is i32, 1 x `b->batch`, on the operands' device: the rows of group g end at
+ * `offsets[g]`. An offset counts as no less than the one before it, and no more than `a->rows`. The
+ * rows after the last group have a product of zero. */
+TILEMUL_API tilemul_status tilemul_grouped_matmul(const tilemul_view* a, const tilemul_view* b,
+                                                  const tilemul_view* offsets,
+                                                  const tilemul_view* c,
+                                                  const tilemul_options* options);
+
+/** `tilemul_workspace_size` and `tilemul_prepare` for such a call. */
+TILEMUL_API tilemul_status tilemul_grouped_workspace_size(
+    const tilemul_view* a, const tilemul_view* b, const tilemul_view* offsets,
+    const tilemul_view* c, const tilemul_options* options, size_t* bytes);
+TILEMUL_API tilemul_status tilemul_grouped_prepare(const tilemul_view* a, const tilemul_view* b,
+                                                   const tilemul_view* offsets,
+                                                   const tilemul_view* c,
+                                                   const tilemul_options* options);
+
+/** Lays weights out once, and perhaps quantises them. `options` may be null. */
+TILEMUL_API tilemul_status tilemul_pack(const tilemul_view* b, const tilemul_pack_options* options,
+                                        tilemul_packed** packed);
+
+/** The weights as a `b`, valid until they are freed. */
+TILEMUL_API const tilemul_view* tilemul_packed_view(const tilemul_packed* packed);
+
+/** The bytes at that view's `data`. They are the same on every device and in every release: a copy
+ * that is aligned to 16 bytes, and a view with the same fields, serve as well. */
+TILEMUL_API size_t tilemul_packed_bytes(const tilemul_packed* packed);
+
+/** Takes null too. */
+TILEMUL_API void tilemul_packed_free(tilemul_packed* packed);
+
+/** Writes the values that packed weights stand for. `values` has their shape and type. The call
+ * waits. */
+TILEMUL_API tilemul_status tilemul_unpack(const tilemul_view* packed, const tilemul_view* values,
+                                          void* stream);
 
 /** Waits for the work in a GPU's stream. Returns at once for the CPU. */
 TILEMUL_API tilemul_status tilemul_synchronize(tilemul_device device, void* stream);
@@ -125,11 +196,26 @@ static inline tilemul_options tilemul_default_options(void) {
   return options;
 }
 
+/** group = 128, and all else zero. */
+static inline tilemul_pack_options tilemul_default_pack_options(void) {
+  tilemul_pack_options options;
+  memset(&options, 0, sizeof options);
+  options.struct_size = sizeof options;
+  options.group = 128;
+  return options;
+}
+
 /** A dense row-major matrix on the host. */
 static inline tilemul_view tilemul_row_major(int32_t dtype, const void* data, int64_t rows,
                                              int64_t cols) {
-  const tilemul_view view = {sizeof view, dtype, {TILEMUL_CPU, 0}, data, 0, rows, cols, cols, 1,
-                             1,           0};
+  tilemul_view view;
+  memset(&view, 0, sizeof view);
+  view.struct_size = sizeof view;
+  view.dtype = dtype;
+  view.data = data;
+  view.rows = rows;
+  view.cols = view.row_stride = cols;
+  view.col_stride = view.batch = 1;
   return view;
 }
 

@@ -1,11 +1,19 @@
 // The C interface: checks what C's types cannot, and turns exceptions into status codes.
 #include <algorithm>
+#include <cstring>
 #include <new>
 #include <string>
+#include <utility>
 
+#include "api/calls.hpp"
 #include "core/text.hpp"
 #include "tilemul/tilemul.h"
 #include "tilemul/tilemul.hpp"
+
+struct tilemul_packed {  // NOLINT(readability-identifier-naming): C's name
+  tilemul::Packed weights;
+  tilemul_view view;
+};
 
 namespace tilemul {
 namespace {
@@ -15,6 +23,7 @@ static_assert(TILEMUL_I32 == static_cast<int>(DType::i32));
 static_assert(TILEMUL_METAL == static_cast<int>(Backend::metal));
 static_assert(TILEMUL_PRECISION_TF32 == static_cast<int>(Precision::tf32));
 static_assert(TILEMUL_KERNEL_HOPPER == static_cast<int>(Kernel::hopper));
+static_assert(TILEMUL_ACTIVATION_SILU == static_cast<int>(Activation::silu));
 static_assert(TILEMUL_RUNTIME_FAILURE == static_cast<int>(ErrorCode::runtime_failure));
 
 thread_local std::string last_error;
@@ -50,28 +59,40 @@ T& required(const char* name, T* pointer) {
   return *pointer;
 }
 
-// A later header's struct is longer. Its new fields are zero unless they ask for something new.
+// An earlier header's struct is shorter, down to `first_size`, and what it lacks is zero. A later
+// one's is longer, and its new fields are zero unless they ask for something new.
 template <class Struct>
-const Struct& sized(const char* name, const Struct* pointer, const char* maker) {
+Struct sized(const char* name, const Struct* pointer, std::size_t first_size, const char* maker) {
   constexpr std::uint32_t max_size = 4096;  // Anything above it is uninitialised memory.
   const std::uint32_t size = required(name, pointer).struct_size;
-  if (size < sizeof(Struct) || size > max_size) {
+  if (size == sizeof(Struct)) return *pointer;
+  if (size < first_size || size % alignof(Struct) != 0 || size > max_size) {
     refuse(name, ".struct_size is ", size, ", not ", sizeof(Struct), "; start from ", maker);
   }
   const auto* bytes = reinterpret_cast<const char*>(pointer);
-  if (std::any_of(bytes + sizeof(Struct), bytes + size, [](char byte) { return byte != 0; })) {
+  const std::size_t known = std::min<std::size_t>(size, sizeof(Struct));
+  if (std::any_of(bytes + known, bytes + size, [](char byte) { return byte != 0; })) {
     refuse(name, " sets fields that tilemul ", version(), " lacks; upgrade the library");
   }
-  return *pointer;
+  Struct whole{};
+  std::memcpy(&whole, pointer, known);
+  return whole;
 }
 
 template <class Enum>
-Enum enumerator(const char* name, const char* field, std::int32_t value, Enum last,
+Enum enumerator(const char* name, const char* field, std::int64_t value, Enum last,
                 const char* c_enum) {
   if (value < 0 || value > static_cast<std::int32_t>(last)) {
     refuse(name, ".", field, " is ", value, "; use a constant of enum ", c_enum);
   }
   return static_cast<Enum>(value);
+}
+
+// `bits` or `group`, which is checked in earnest where it is used.
+std::int16_t small_count(const char* name, const char* field, std::int64_t value) {
+  if (!std::in_range<std::int16_t>(value))
+    refuse(name, ".", field, " is ", value, "; bits are 4 or 8, and a group is 32, 64 or 128");
+  return static_cast<std::int16_t>(value);
 }
 
 Device device_of(const char* name, tilemul_device device) {
@@ -80,7 +101,8 @@ Device device_of(const char* name, tilemul_device device) {
 }
 
 View view_of(const char* name, const tilemul_view* pointer) {
-  const tilemul_view& view = sized(name, pointer, "tilemul_row_major()");
+  const tilemul_view view =
+      sized(name, pointer, offsetof(tilemul_view, bits), "tilemul_row_major()");
   return {.dtype = enumerator(name, "dtype", view.dtype, DType::i32, "tilemul_dtype"),
           .device = device_of(name, view.device),
           .data = const_cast<void*>(view.data),
@@ -90,15 +112,44 @@ View view_of(const char* name, const tilemul_view* pointer) {
           .row_stride = view.row_stride,
           .col_stride = view.col_stride,
           .batch = view.batch,
-          .batch_stride = view.batch_stride};
+          .batch_stride = view.batch_stride,
+          .quantization = {small_count(name, "bits", view.bits),
+                           small_count(name, "group", view.group)}};
+}
+
+std::optional<ConstView> optional_view(const char* name, const tilemul_view* pointer) {
+  if (pointer == nullptr) return std::nullopt;
+  return view_of(name, pointer);
+}
+
+tilemul_view c_view_of(const ConstView& view) {
+  return {sizeof(tilemul_view),
+          static_cast<std::int32_t>(view.dtype),
+          {static_cast<std::int32_t>(view.device.backend), view.device.index},
+          view.data,
+          view.byte_offset,
+          view.rows,
+          view.cols,
+          view.row_stride,
+          view.col_stride,
+          view.batch,
+          view.batch_stride,
+          view.quantization.bits,
+          view.quantization.group};
 }
 
 Options options_of(const tilemul_options* pointer) {
   if (pointer == nullptr) return {};
-  const tilemul_options& given = sized("options", pointer, "tilemul_default_options()");
+  const tilemul_options given =
+      sized("options", pointer, offsetof(tilemul_options, bias), "tilemul_default_options()");
   Options options{
       .alpha = given.alpha,
       .beta = given.beta,
+      .bias = optional_view("options.bias", given.bias),
+      .activation = enumerator("options", "activation", given.activation, Activation::silu,
+                               "tilemul_activation"),
+      .scale_a = optional_view("options.scale_a", given.scale_a),
+      .scale_b = optional_view("options.scale_b", given.scale_b),
       .precision =
           enumerator("options", "precision", given.precision, Precision::tf32, "tilemul_precision"),
       .batch_invariant = given.batch_invariant != 0,
@@ -110,6 +161,25 @@ Options options_of(const tilemul_options* pointer) {
     options.tile = {tile->m, tile->n, tile->k, tile->warps};
   if (given.device != nullptr) options.device = device_of("options.device", *given.device);
   return options;
+}
+
+PackOptions options_of(const tilemul_pack_options* pointer) {
+  if (pointer == nullptr) return {};
+  const tilemul_pack_options given =
+      sized("options", pointer, sizeof(tilemul_pack_options), "tilemul_default_pack_options()");
+  PackOptions options{.bits = given.bits,
+                      .group = small_count("options", "group", given.group),
+                      .scales = optional_view("options.scales", given.scales),
+                      .zeros = optional_view("options.zeros", given.zeros),
+                      .stream = given.stream};
+  if (given.device != nullptr) options.device = device_of("options.device", *given.device);
+  return options;
+}
+
+Call grouped_call(const tilemul_view* a, const tilemul_view* b, const tilemul_view* offsets,
+                  const tilemul_view* c, const tilemul_options* options) {
+  return {view_of("a", a), view_of("b", b), view_of("c", c), options_of(options),
+          view_of("offsets", offsets)};
 }
 
 }  // namespace
@@ -136,6 +206,50 @@ tilemul_status tilemul_prepare(const tilemul_view* a, const tilemul_view* b, con
                                const tilemul_options* options) {
   return guarded(
       [&] { prepare(view_of("a", a), view_of("b", b), view_of("c", c), options_of(options)); });
+}
+
+tilemul_status tilemul_grouped_matmul(const tilemul_view* a, const tilemul_view* b,
+                                      const tilemul_view* offsets, const tilemul_view* c,
+                                      const tilemul_options* options) {
+  return guarded([&] { run(grouped_call(a, b, offsets, c, options)); });
+}
+
+tilemul_status tilemul_grouped_workspace_size(const tilemul_view* a, const tilemul_view* b,
+                                              const tilemul_view* offsets, const tilemul_view* c,
+                                              const tilemul_options* options, size_t* bytes) {
+  return guarded(
+      [&] { required("bytes", bytes) = workspace_size(grouped_call(a, b, offsets, c, options)); });
+}
+
+tilemul_status tilemul_grouped_prepare(const tilemul_view* a, const tilemul_view* b,
+                                       const tilemul_view* offsets, const tilemul_view* c,
+                                       const tilemul_options* options) {
+  return guarded([&] { prepare(grouped_call(a, b, offsets, c, options)); });
+}
+
+tilemul_status tilemul_pack(const tilemul_view* b, const tilemul_pack_options* options,
+                            tilemul_packed** packed) {
+  return guarded([&] {
+    tilemul_packed*& result = required("packed", packed);
+    Packed weights = pack(view_of("b", b), options_of(options));
+    const tilemul_view view = c_view_of(weights);
+    result = new tilemul_packed{std::move(weights), view};
+  });
+}
+
+const tilemul_view* tilemul_packed_view(const tilemul_packed* packed) {
+  return packed != nullptr ? &packed->view : nullptr;
+}
+
+size_t tilemul_packed_bytes(const tilemul_packed* packed) {
+  return packed != nullptr ? packed->weights.buffer().size() : 0;
+}
+
+void tilemul_packed_free(tilemul_packed* packed) { delete packed; }
+
+tilemul_status tilemul_unpack(const tilemul_view* packed, const tilemul_view* values,
+                              void* stream) {
+  return guarded([&] { unpack(view_of("packed", packed), view_of("values", values), stream); });
 }
 
 tilemul_status tilemul_synchronize(tilemul_device device, void* stream) {

@@ -56,6 +56,61 @@ TEST_F(CInterface, TakesBatchesAndOffsets) {
   EXPECT_EQ(result, (Result{32, 77, 14, 32}));
 }
 
+TEST_F(CInterface, FusesScalesABiasAndAnActivation) {
+  const std::array<float, 2> factors{1, -1};
+  const tilemul_view by_row = tilemul_row_major(TILEMUL_F32, factors.data(), 2, 1);
+  const tilemul_view by_two = tilemul_row_major(TILEMUL_F32, &values[1], 1, 1);
+  const tilemul_view bias = tilemul_row_major(TILEMUL_F32, &values[2], 1, 2);
+  options.scale_a = &by_row;
+  options.scale_b = &by_two;
+  options.bias = &bias;
+  options.activation = TILEMUL_ACTIVATION_RELU;
+  ASSERT_EQ(tilemul_matmul(&a, &b, &c, &options), TILEMUL_OK);
+  EXPECT_EQ(result, (Result{31, 68, 0, 0}));
+}
+
+TEST_F(CInterface, MultipliesGroups) {
+  const std::array<std::int32_t, 2> ends{1, 2};
+  const tilemul_view offsets = tilemul_row_major(TILEMUL_I32, ends.data(), 1, 2);
+  b.cols = c.cols = 1;
+  b.batch = 2;
+  b.batch_stride = 3;
+  ASSERT_EQ(
+      tilemul_grouped_workspace_size(&a, &b, &offsets, &c, &options, &options.workspace_bytes),
+      TILEMUL_OK);
+  std::vector<char> workspace(options.workspace_bytes);
+  options.workspace = workspace.data();
+  ASSERT_EQ(tilemul_grouped_prepare(&a, &b, &offsets, &c, &options), TILEMUL_OK);
+  ASSERT_EQ(tilemul_grouped_matmul(&a, &b, &offsets, &c, &options), TILEMUL_OK);
+  EXPECT_EQ(result, (Result{14, 1, 77, 1}));
+  EXPECT_EQ(tilemul_grouped_matmul(&a, &b, nullptr, &c, &options), TILEMUL_INVALID_ARGUMENT);
+}
+
+TEST_F(CInterface, PacksWeightsThatServeFromACopy) {
+  const std::array<std::int8_t, 6> integers{1, 2, 3, 4, 5, 6};
+  const tilemul_view codes = tilemul_col_major(TILEMUL_I8, integers.data(), 3, 2);
+  const tilemul_view scales = tilemul_row_major(TILEMUL_F32, values.data(), 1, 2);
+  tilemul_pack_options how = tilemul_default_pack_options();
+  how.scales = &scales;
+  how.bits = 3;
+  tilemul_packed* packed = nullptr;
+  EXPECT_EQ(tilemul_pack(&codes, &how, &packed), TILEMUL_INVALID_ARGUMENT);
+  how.bits = 4;
+  ASSERT_EQ(tilemul_pack(&codes, &how, &packed), TILEMUL_OK);
+
+  b = *tilemul_packed_view(packed);
+  const auto* bytes = static_cast<const char*>(b.data);
+  const std::vector<char> copy(bytes, bytes + tilemul_packed_bytes(packed));
+  tilemul_packed_free(packed);
+  b.data = copy.data();
+  std::array<float, 6> unpacked{};
+  const tilemul_view plain = tilemul_col_major(TILEMUL_F32, unpacked.data(), 3, 2);
+  ASSERT_EQ(tilemul_unpack(&b, &plain, nullptr), TILEMUL_OK);
+  EXPECT_EQ(unpacked, (std::array<float, 6>{1, 2, 3, 8, 10, 12}));
+  ASSERT_EQ(tilemul_matmul(&a, &b, &c, nullptr), TILEMUL_OK);
+  EXPECT_EQ(result, (Result{14, 64, 32, 154}));
+}
+
 TEST_F(CInterface, ReturnsEachKindOfError) {
   const tilemul_device missing{TILEMUL_CUDA, 63};
   options.device = &missing;
@@ -70,6 +125,12 @@ TEST_F(CInterface, RefusesValuesThatAreNotConstants) {
   options.kernel = 99;
   expect_refusal("options.kernel is 99");
   options = tilemul_default_options();
+  options.activation = 5;
+  expect_refusal("options.activation is 5");
+  options = tilemul_default_options();
+  b.bits = 65540;
+  expect_refusal("b.bits is 65540");
+  b.bits = 0;
   a.dtype = -1;
   expect_refusal("a.dtype is -1");
 }
@@ -96,6 +157,11 @@ TEST_F(CInterface, TakesALaterHeadersStructUnlessItAsksForMore) {
 TEST_F(CInterface, KeepsTheLayoutOfTheFirstRelease) {
   EXPECT_EQ(offsetof(tilemul_view, batch_stride), 72U);
   EXPECT_EQ(offsetof(tilemul_options, workspace_bytes), 72U);
+  a.struct_size = options.struct_size = 80;
+  a.bits = 4;  // Beyond such structs.
+  options.activation = 99;
+  ASSERT_EQ(tilemul_matmul(&a, &b, &c, &options), TILEMUL_OK);
+  EXPECT_EQ(result, (Result{14, 32, 32, 77}));
 }
 
 TEST_F(CInterface, EachThreadHasItsOwnError) {

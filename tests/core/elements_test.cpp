@@ -39,6 +39,37 @@ TEST(Elements, NarrowingRoundsOnceToNearestEven) {
   expect_nearest_even<BFloat16>(0x7f80);
 }
 
+double round_trip(DType dtype, double value) {
+  std::uint64_t bits = 0;
+  store_element(dtype, &bits, value);
+  return load_element(dtype, &bits);
+}
+
+TEST(Elements, Fp8RoundsToNearestEven) {
+  for (const auto& [dtype, last] : {std::pair{DType::e4m3, 0x7e}, {DType::e5m2, 0x7b}}) {
+    const auto value = [type = dtype](int code) { return load_element(type, &code); };
+    for (int code = 0; code < last; ++code) {
+      const double halfway = (value(code) + value(code + 1)) / 2;
+      ASSERT_EQ(value(code | 0x80), -value(code));
+      ASSERT_EQ(round_trip(dtype, -std::nextafter(halfway, 0)), -value(code));
+      ASSERT_EQ(round_trip(dtype, halfway), value(code + code % 2));
+    }
+    EXPECT_EQ(value(1), dtype == DType::e4m3 ? 0x1p-9 : 0x1p-16);
+    EXPECT_EQ(value(last), dtype == DType::e4m3 ? 448 : 57344);
+    EXPECT_TRUE(std::isnan(round_trip(dtype, NAN)));
+  }
+  EXPECT_EQ(round_trip(DType::e4m3, 464), 448);
+  EXPECT_TRUE(std::isnan(round_trip(DType::e4m3, 465)));
+  EXPECT_EQ(round_trip(DType::e5m2, -1e9), -INFINITY);
+}
+
+TEST(Elements, IntegersRoundAndSaturate) {
+  EXPECT_EQ(round_trip(DType::i8, 2.5), 2);
+  EXPECT_EQ(round_trip(DType::i8, -3.5), -4);
+  EXPECT_EQ(round_trip(DType::i8, 1000), 127);
+  EXPECT_EQ(round_trip(DType::i32, -1e30), -0x1p31);
+}
+
 TEST(Names, GoBothWays) {
   EXPECT_EQ(parse_dtype("bfloat16"), DType::bf16);
   EXPECT_EQ(to_string(parse_dtype("e4m3")), "e4m3");

@@ -6,6 +6,8 @@
 #include <set>
 #include <vector>
 
+#include "core/call.hpp"
+#include "refusals.hpp"
 #include "tilemul/tilemul.hpp"
 
 namespace tilemul {
@@ -17,6 +19,19 @@ class Problems : public testing::Test {
  protected:
   View matrix(int64_t rows, int64_t cols, int64_t first = 0) {
     return row_major(memory.data() + first, rows, cols);
+  }
+
+  View typed(DType dtype, int64_t rows, int64_t cols, int64_t first = 0) {
+    return row_major(dtype, memory.data() + first, rows, cols);
+  }
+
+  ConstView quantized(int64_t rows, int64_t cols, int64_t batch = 1) {
+    return PackedLayout{DType::f32, rows, cols, batch, {4, 128}}.view(memory.data() + 1000);
+  }
+
+  static void expect_refused(const Call& call, const char* words,
+                             ErrorCode code = ErrorCode::invalid_argument) {
+    expect_error([&] { make_problem(call); }, words, code);
   }
 
   std::string refusal(const ConstView& a, const ConstView& b, const View& c,
@@ -54,6 +69,102 @@ TEST_F(Problems, RefusalsNameTheArgumentItsValueAndTheCure) {
          "tile is 16,16,16,1 but the device is the CPU");
   expect(refusal(a, b, c, {.device = Device::cuda(99)}), "cuda:99 is not available");
   expect(refusal(a, b, c, {.threads = -1}), "threads is -1");
+}
+
+TEST_F(Problems, RefusesWhatCannotBeFused) {
+  constexpr ErrorCode type = ErrorCode::unsupported_type;
+  const auto with = [&](const Options& options) {
+    return Call{matrix(4, 8), matrix(8, 2), matrix(4, 2), options};
+  };
+  expect_refused(with({.bias = matrix(2, 1)}), "bias is 2x1 but c is 4x2; make it 1x2");
+  expect_refused(with({.bias = typed(DType::f16, 1, 2)}), "bias is f16 but c is f32", type);
+  expect_refused(with({.bias = matrix(1, 2).batched(3)}), "bias has a batch of 3 but c has 1");
+  expect_refused(with({.bias = matrix(1, 2).on(Device::cuda())}), "bias is on cuda:0");
+  expect_refused(with({.bias = row_major(static_cast<float*>(nullptr), 1, 2)}),
+                 "bias is 1x2 but its data is null");
+  expect_refused(with({.activation = static_cast<Activation>(9)}), "activation is 9");
+  expect_refused(with({.scale_a = matrix(1, 4)}),
+                 "scale_a is 1x4 but c is 4x2; make it 1x1 or 4x1");
+  expect_refused(with({.scale_b = matrix(2, 1)}), "make it 1x1 or 1x2");
+  expect_refused(with({.scale_b = typed(DType::f64, 1, 1)}), "scale_b is f64; make it f32", type);
+  const View wide = typed(DType::f64, 2, 2);
+  expect_refused({wide, wide, wide, {.scale_a = matrix(1, 1)}}, "the product is f64", type);
+}
+
+TEST_F(Problems, RefusesTheWrongCompanyForEightBits) {
+  using enum DType;
+  constexpr ErrorCode type = ErrorCode::unsupported_type;
+  const auto of = [&](DType a, DType b, DType c, const Options& options = {}) {
+    return Call{typed(a, 2, 2), typed(b, 2, 2), typed(c, 2, 2), options};
+  };
+  expect_refused(of(i8, e4m3, f32), "a is i8 but b is e4m3", type);
+  expect_refused(of(i8, i8, i8), "make c i32, f32, f16 or bf16", type);
+  expect_refused(of(e4m3, e5m2, i32), "make c f32, f16 or bf16", type);
+  expect_refused(of(i32, i32, i32), "a and b are i32", type);
+  expect_refused(of(i8, i8, i32, {.alpha = 2}), "c is i32, with alpha 2");
+  expect_refused(of(i8, i8, i32, {.beta = 0.5}), "and beta 0.5");
+  expect_refused(of(i8, i8, i32, {.scale_b = matrix(1, 1)}), "takes no scale_b");
+  expect_refused(of(i8, i8, i32, {.activation = Activation::relu}), "takes no activation");
+}
+
+TEST_F(Problems, QuantisedWeightsServeOnlyAsB) {
+  const View x = matrix(8, 8);
+  ConstView b = quantized(8, 8);
+  expect_refused({b, x, x}, "a is quantised");
+  expect_refused({x, x, b}, "c is quantised");
+  expect_refused({x, b.transposed(), x}, "b is quantised and transposed");
+  expect_refused({x, b.batched(2), x.batched(2)}, "a batch stride of 64 bytes; use 576");
+  b.byte_offset = 4;
+  expect_refused({x, b, x}, "b starts at byte 4 of a 16-byte word");
+  b.quantization.group = 16;
+  expect_refused({x, b, x}, "b has group = 16");
+}
+
+TEST_F(Problems, RefusesBadGroups) {
+  const auto with = [&](const ConstView& offsets, int64_t batch = 1) {
+    return Call{matrix(4, 8).batched(batch), matrix(8, 2).batched(3), matrix(4, 2), {}, offsets};
+  };
+  const View ends = typed(DType::i32, 1, 3);
+  expect_refused(with(matrix(1, 3)), "offsets is f32", ErrorCode::unsupported_type);
+  expect_refused(with(typed(DType::i32, 1, 4)), "offsets is 1x4 but b has 3 matrices");
+  expect_refused(with(ends.on(Device::cuda())), "offsets is on cuda:0");
+  expect_refused(with(ends, 3), "each must be one matrix");
+  Call tall = with(ends);
+  tall.a.rows = tall.c.rows = int64_t{1} << 31;
+  expect_refused(tall, "more than i32 offsets reach");
+}
+
+TEST_F(Problems, FusionFollowsSwappingAndFolding) {
+  const Options fused{.bias = matrix(1, 2, 10), .scale_a = matrix(4, 1, 20)};
+  const Fusion swapped =
+      make_problem(matrix(4, 8), matrix(8, 2), matrix(2, 4).transposed(), fused).fusion;
+  EXPECT_TRUE(swapped.bias.row_stride == 1 && swapped.bias.col_stride == 0);
+  EXPECT_TRUE(swapped.scale_a.data == nullptr && swapped.scale_b.col_stride == 1);
+
+  const auto batch_of = [&](int64_t m, const Options& options) {
+    return make_problem(matrix(m, 8).batched(5), matrix(8, 2), matrix(m, 2).batched(5), options)
+        .batch;
+  };
+  EXPECT_EQ(batch_of(4, {.bias = matrix(1, 2), .scale_a = matrix(4, 1).batched(5)}), 1);
+  EXPECT_EQ(batch_of(4, {.scale_a = matrix(4, 1)}), 5);
+  EXPECT_EQ(batch_of(1, {.scale_a = matrix(1, 1).batched(5)}), 1);
+  EXPECT_EQ(batch_of(1, {.scale_b = matrix(1, 1).batched(5)}), 5);
+  EXPECT_EQ(batch_of(1, {.bias = matrix(1, 2).batched(5)}), 5);
+  EXPECT_FALSE(make_problem(matrix(4, 8), quantized(8, 1), matrix(4, 1), {}).swapped);
+}
+
+TEST_F(Problems, EveryOperandCanOverlapTheOutput) {
+  const auto overlaps = [](const Call& call) { return output_overlaps_input(make_problem(call)); };
+  const View a = matrix(4, 8);
+  const View b = matrix(8, 2, 100);
+  const View c = matrix(4, 2, 200);
+  EXPECT_FALSE(overlaps({a, b, c, {.bias = matrix(1, 2, 208), .scale_a = matrix(4, 1, 196)}}));
+  EXPECT_TRUE(overlaps({a, b, c, {.alpha = 0, .bias = matrix(1, 2, 207)}}));
+  EXPECT_TRUE(overlaps({a, b, c, {.scale_a = matrix(4, 1, 197)}}));
+  EXPECT_TRUE(overlaps({a, b, c, {.scale_b = matrix(1, 1, 200)}}));
+  EXPECT_TRUE(overlaps({a, b.batched(3), c, {}, typed(DType::i32, 1, 3, 198)}));
+  EXPECT_TRUE(overlaps({a, quantized(8, 2), matrix(4, 2, 1143)}));  // A record is 144 floats.
+  EXPECT_FALSE(overlaps({a, quantized(8, 2), matrix(4, 2, 1144)}));
 }
 
 TEST_F(Problems, CanonicalFormHasRowMajorOutputAndVectorsFirst) {

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <limits>
+#include <utility>
 
 #include "api/check.hpp"
 #include "core/elements.hpp"
@@ -16,7 +17,8 @@ std::string verdict(const Case& test, const Multiply& multiply) {
 }
 
 TEST(Trial, ZerosAndADroppedLastTermFail) {
-  for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16}) {
+  using enum DType;
+  for (const DType dtype : {f64, f32, f16, bf16, e4m3, e5m2, i8}) {
     for (const int k : {2, 300, 65536}) {
       const Case test{.m = 16, .n = 16, .k = k, .input = dtype};
       EXPECT_EQ(verdict(test, matmul), "");
@@ -31,6 +33,65 @@ TEST(Trial, ZerosAndADroppedLastTermFail) {
                 "")
           << describe(test);
     }
+  }
+}
+
+TEST(Trial, EachSlipInAFusedProductFails) {
+  using Slip = void (*)(Call&);
+  const Slip slips[] = {
+      [](Call& x) { x.options.bias.reset(); },
+      [](Call& x) { x.options.scale_a->rows = 1; },
+      [](Call& x) { x.options.scale_b.reset(); },
+      [](Call& x) { x.options.activation = Activation::relu; },
+      [](Call& x) { x.b.batch_stride = 0; },
+      [](Call& x) { x.b.batch = --x.offsets->cols; },
+      [](Call& x) { x.b.rows = --x.a.cols; },
+  };
+  for (const auto& [input, bits] : {std::pair{DType::i8, 0}, {DType::e4m3, 0}, {DType::bf16, 4}}) {
+    const Case test{.m = 40,
+                    .n = 24,
+                    .k = 300,
+                    .input = input,
+                    .output = DType::bf16,
+                    .bits = bits,
+                    .groups = 4,
+                    .bias = DType::f32,
+                    .scale_a = Scale::vector,
+                    .scale_b = Scale::tensor,
+                    .options = {.activation = Activation::gelu}};
+    EXPECT_EQ(run_trial(Trial(test), Device::cpu()), "") << describe(test);
+    for (const Slip& slip : slips) {
+      const auto multiply = [&](Call call) {
+        slip(call);
+        run(call);
+      };
+      EXPECT_NE(run_trial(Trial(test), Device::cpu(), multiply), "")
+          << describe(test) << ", slip " << &slip - slips;
+    }
+  }
+}
+
+TEST(Trial, TellsTheTwoGelusApart) {
+  const Case test{.m = 16, .n = 16, .k = 8, .options = {.activation = Activation::gelu}};
+  EXPECT_NE(verdict(test,
+                    [](const ConstView& a, const ConstView& b, const View& c,
+                       const Options& /*options*/) {
+                      matmul(a, b, c, {.activation = Activation::gelu_tanh});
+                    }),
+            "");
+}
+
+TEST(Trial, IntegersMustBeExactAndWritten) {
+  const Case test{.m = 700, .n = 700, .k = 200, .input = DType::i8, .output = DType::i32};
+  EXPECT_EQ(verdict(test, matmul), "");
+  for (const std::int64_t place : {0, 350, 351, 352}) {
+    const auto spoil = [=](const ConstView& a, const ConstView& b, const View& c,
+                           const Options& /*options*/) {
+      matmul(a, b, c);
+      store_element(c.dtype, element_address(c, 0, place, place),
+                    place == 0 ? element(c, 0, 0, 0) + 1 : -1);
+    };
+    EXPECT_NE(verdict(test, spoil), "");
   }
 }
 
