@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string>
 
+#include "gpu/capture.hpp"
+
 namespace tilemul::gpu::cuda {
 
 using Status = int;
@@ -53,7 +55,6 @@ enum class Attribute : int {
 constexpr int kernel_static_shared_bytes = 1;
 constexpr int kernel_max_dynamic_shared_bytes = 8;
 constexpr int pool_release_threshold = 4;
-constexpr int capture_mode_relaxed = 2;
 constexpr int capture_active = 1;
 
 // Device addresses travel as `void*`, which has their size and their registers.
@@ -120,16 +121,6 @@ int driver_version();
 // Throws unless `status` is success. `action` completes "could not ...".
 void check(Status status, const char* action);
 
-// Lets this thread allocate and load kernels while some stream is being captured.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { api().capture_mode_exchange(&mode_); }
-  ~RelaxedCapture() { api().capture_mode_exchange(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-
- private:
-  int mode_ = capture_mode_relaxed;
-};
+using RelaxedCapture = BasicRelaxedCapture<api>;
 
 }  // namespace tilemul::gpu::cuda

@@ -13,8 +13,8 @@ namespace fs = std::filesystem;
 constexpr Status status_out_of_memory = 2;
 
 std::vector<std::string> candidates(const std::string& name, std::vector<fs::path> folders) {
-  folders
-      .emplace_back();  // The loader's path, where a library that PyTorch has loaded comes first.
+  // The loader's path, where a library that PyTorch has loaded comes first.
+  folders.emplace_back();
   for (const std::string& prefix :
        {environment("ROCM_PATH"), environment("CONDA_PREFIX"), std::string("/opt/rocm")}) {
     if (!prefix.empty()) folders.push_back(fs::path(prefix) / "lib");

@@ -21,7 +21,6 @@ enum class Attribute {
 };
 enum class CopyKind { to_device = 1, to_host = 2, on_device = 3 };
 constexpr unsigned stream_non_blocking = 1;
-constexpr int capture_mode_relaxed = 2;
 
 struct Api {
   Status (*runtime_version)(int*);

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "core/text.hpp"
+#include "gpu/capture.hpp"
 #include "gpu/hip/api.hpp"
 #include "gpu/hip/hip.hpp"
 #include "gpu/kernel_cache.hpp"
@@ -31,18 +32,7 @@ class DeviceScope {
   int previous_ = 0;
 };
 
-// Lets this thread make calls that a stream capture would otherwise forbid.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { api().capture_mode_exchange(&mode_); }
-  ~RelaxedCapture() { api().capture_mode_exchange(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-
- private:
-  int mode_ = capture_mode_relaxed;
-};
-
+using RelaxedCapture = BasicRelaxedCapture<api>;
 using Owned = std::unique_ptr<void, Status (*)(Handle)>;
 
 template <class... Arguments>
