@@ -11,6 +11,7 @@ set(TILEMUL_BUILD_CLI ${default} CACHE STRING "Build the tilemul program: ON, OF
 set(TILEMUL_BUILD_TESTS ${default} CACHE STRING "Build the C++ tests: ON, OFF or AUTO")
 set(TILEMUL_BUILD_PYTHON OFF CACHE STRING "Build the Python package: ON, OFF or AUTO")
 set(TILEMUL_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
+option(TILEMUL_QUICK_BUILD "Compile sooner and run slower" OFF)
 option(TILEMUL_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -42,6 +43,9 @@ if(TILEMUL_SANITIZE)
   file(GLOB microkernels src/cpu/isa/*.cpp)
   set_property(SOURCE ${microkernels} TARGET_DIRECTORY tilemul_objects
                APPEND PROPERTY COMPILE_OPTIONS -O1 -fno-sanitize=undefined)
+endif()
+if(TILEMUL_QUICK_BUILD)
+  include(cmake/quick_build.cmake)
 endif()
 set(tilemul_libraries tilemul)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)

@@ -73,7 +73,7 @@ test-tsan: SANITIZERS = thread
 test-asan test-tsan: test-%:
 	@scripts/setup build
 	@$(CONFIGURE) -B '$(BUILD)/$*' -DTILEMUL_SANITIZE=$(SANITIZERS) -DTILEMUL_BUILD_CLI=OFF \
-	  -DTILEMUL_BUILD_TESTS=ON
+	  -DTILEMUL_BUILD_TESTS=ON -DTILEMUL_QUICK_BUILD=ON
 	@cmake --build '$(BUILD)/$*' --parallel $(JOBS) --target $(TESTS:%=%_test)
 	$(CTEST) --test-dir '$(BUILD)/$*' -R "^($$(tr ' ' '|' <<<'$(TESTS)'))$$"
 
