@@ -87,30 +87,30 @@ class RateProbe final : public Probe {
   std::vector<Words> sums_;
 };
 
+// Each run reads the next stretch of the memory. Runs are short, so that on a busy host some fall
+// between the disturbances.
 class MemoryProbe final : public Probe {
  public:
   explicit MemoryProbe(int threads)
       : threads_(threads),
         sums_(std::min(installed_memory_bytes() / 8, most_bytes) / (task_words * sizeof(Word))),
+        tasks_per_run_(std::min<std::int64_t>(std::ssize(sums_), threads * tasks_per_thread)),
         words_(new Word[sums_.size() * task_words]) {
     // The thread that will read a page touches it first, which puts it in the nearest memory.
     parallel_for(std::ssize(sums_), {threads_}, [&](std::int64_t task, int) {
       std::iota(&words_[task * task_words], &words_[task * task_words] + task_words,
                 task * task_words);
     });
+    read(std::ssize(sums_));
   }
 
   double work() const override {
-    return static_cast<double>(sums_.size() * task_words * sizeof(Word));
+    return static_cast<double>(tasks_per_run_ * task_words * sizeof(Word));
   }
 
   double run(int runs) override {
     return seconds_of([&] {
-      for (int i = 0; i < runs; ++i) {
-        parallel_for(std::ssize(sums_), {threads_}, [&](std::int64_t task, int) {
-          sums_[task] = sum_of_lines(&words_[task * task_words]);
-        });
-      }
+      for (int i = 0; i < runs; ++i) read(tasks_per_run_);
     });
   }
 
@@ -127,6 +127,15 @@ class MemoryProbe final : public Probe {
   static constexpr std::int64_t most_bytes = 512 << 20;  // Beyond the caches of most processors.
   static constexpr std::int64_t task_words = 1 << 17;
   static constexpr std::int64_t line_words = 8;
+  static constexpr std::int64_t tasks_per_thread = 32;  // About a millisecond.
+
+  void read(std::int64_t tasks) {
+    parallel_for(tasks, {threads_}, [&](std::int64_t i, int) {
+      const std::int64_t task = (next_task_ + i) % std::ssize(sums_);
+      sums_[task] = sum_of_lines(&words_[task * task_words]);
+    });
+    next_task_ += tasks;
+  }
 
   // One word brings its whole cache line. Several streams keep more prefetchers at work.
   static Word sum_of_lines(const Word* words) {
@@ -143,6 +152,8 @@ class MemoryProbe final : public Probe {
 
   int threads_;
   std::vector<Word> sums_;
+  std::int64_t tasks_per_run_;
+  std::int64_t next_task_ = 0;
   std::unique_ptr<Word[]> words_;
 };
 

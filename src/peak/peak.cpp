@@ -19,7 +19,6 @@ bool is_cpu(const Machine& machine) { return machine.device.backend == Backend::
 Rate time_probe(Probe& probe, double seconds) {
   constexpr int fewest_runs = 2;
   // A rest lets a chip that has hit its power limit get its clock back.
-
   std::this_thread::sleep_for(std::chrono::duration<double>(std::min(seconds / 4, 0.25)));
   double best = probe.run(1);
   int runs = 1;
