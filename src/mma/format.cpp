@@ -25,7 +25,7 @@ Number decode(const Format& format, std::uint64_t bits) {
   if (format.bits == 64) return {std::bit_cast<double>(bits), 0};
 
   constexpr Number nan{std::numeric_limits<double>::quiet_NaN(), 0};
-  const double sign = (bits & format.sign_bit()) != 0 ? -1 : 1;
+  const double sign = 1 - 2 * static_cast<int>(bits >> (format.bits - 1) & 1);
   const std::uint64_t magnitude = (bits & ones(format.bits - 1)) >> ignored_bits(format);
   const std::uint64_t field = magnitude >> format.fraction_bits;
   const std::uint64_t fraction = magnitude & ones(format.fraction_bits);
@@ -56,18 +56,17 @@ std::uint64_t encode(const Format& format, double value, Rounding rounding) {
   const double units = size * power_of_two(format.fraction_bits - exponent);
   auto whole = static_cast<std::int64_t>(units);
   const double rest = units - static_cast<double>(whole);
-  if (rounding == Rounding::nearest_even && (rest > 0.5 || (rest == 0.5 && whole % 2 != 0))) {
-    ++whole;
-  }
+  // Without a branch, which would be mispredicted half the time.
+  if (rounding == Rounding::nearest_even) whole += int{rest > 0.5} | (int{rest == 0.5} & whole);
   // The hidden bit, or a carry out of the fraction, adds to the exponent field.
   auto magnitude = static_cast<std::uint64_t>(
       (std::int64_t{exponent - format.min_exponent()} << format.fraction_bits) + whole);
   if (format.encoding == Encoding::ieee) {
     magnitude = std::min(magnitude, ones(format.exponent_bits) << format.fraction_bits);
   }
-  const bool negative =
-      std::signbit(value) && (magnitude != 0 || format.encoding != Encoding::fnuz);
-  return (negative ? format.sign_bit() : 0) | magnitude << ignored_bits(format);
+  if (format.encoding == Encoding::fnuz && magnitude == 0) return 0;
+  const std::uint64_t sign = std::bit_cast<std::uint64_t>(value) >> 63;
+  return sign << (format.bits - 1) | magnitude << ignored_bits(format);
 }
 
 }  // namespace tilemul::mma

@@ -8,6 +8,7 @@
 #include "core/arithmetic.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
+#include "core/views.hpp"
 #include "mma/adders.hpp"
 #include "mma/catalogue.hpp"
 #include "runtime/thread_pool.hpp"
@@ -208,6 +209,10 @@ const Instruction& replayed_instruction(std::string_view arch, DType input) {
 
 void replay(std::string_view arch, const ConstView& a, const ConstView& b, const View& c) {
   const Instruction& instruction = replayed_instruction(arch, a.dtype);
+  if (is_quantized(b)) {
+    fail(ErrorCode::unsupported_type,
+         "replay: b is quantised; only f16 and bf16 products can be replayed");
+  }
   const Problem problem = make_problem(a, b, c, {});
   if (c.device != Device::cpu()) {
     refuse("replay: the operands are on ", to_string(c.device), "; copy them to the host");
