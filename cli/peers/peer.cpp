@@ -7,6 +7,8 @@
 #include "peers/cublas.hpp"
 #include "peers/host_library.hpp"
 #include "peers/host_peers.hpp"
+#include "peers/mps.hpp"
+#include "peers/rocblas.hpp"
 #include "strings.hpp"
 
 namespace tilemul::cli {
@@ -25,6 +27,7 @@ Source host_source(const char* name, const std::vector<std::string>& files) {
 std::vector<Source> sources_for(Backend backend) {
   std::vector<Source> sources {
     {Backend::cuda, "cuBLAS", open_cublas}, {Backend::cuda, "cuBLASLt", open_cublaslt},
+        {Backend::hip, "rocBLAS", open_rocblas}, {Backend::metal, "MPS", open_mps},
 #if defined(__APPLE__)
         host_source("Accelerate", {"/System/Library/Frameworks/Accelerate.framework/Accelerate"}),
         host_source("OpenBLAS",

@@ -1,5 +1,6 @@
 // Runs a product of host operands on dense copies in the workspace: of them all, to run it on a
-// GPU, or of C alone, when C overlaps an input.
+// GPU, or of C alone, when C overlaps an input. Metal needs no copy of an operand that it can
+// share.
 #pragma once
 
 #include <cstddef>
@@ -20,13 +21,23 @@ class Staging {
   Call placeholder() const;
 
  private:
-  // The call with its copies from `base` on. `visit(host, copy, is_read)` sees each of them.
+  bool may_share(const ConstView& view, bool is_c) const;
+
+  // The host's call, in which `share(address, bytes)` has put operands on the device where they
+  // lie.
+  template <class Share>
+  Call shared(Share share) const;
+
+  // The call with copies of its other operands from `base` on. `visit(host, copy, is_read)` sees
+  // each of them.
   template <class Visit>
-  Call staged(void* base, Visit visit) const;
+  Call staged(Call call, void* base, Visit visit) const;
+
+  // Of those copies, with room to align them.
+  std::size_t copied_bytes(const Call& call) const;
 
   Call host_;  // Without `options.device`.
   Device device_;
-  std::size_t bytes_ = 0;  // Of the copies, with room to align them.
 };
 
 }  // namespace tilemul

@@ -84,6 +84,10 @@ class Driver {
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void free(void* base) noexcept = 0;
 
+  // Host memory as device memory, with no copy, until `free` gets the base. Where the device cannot
+  // reach that memory, the base is null.
+  virtual Pointer share(const void* /*host*/, std::size_t /*bytes*/) { return {}; }
+
   // Scratch memory for the work that enters `stream` between the two calls. Neither one waits, and
   // both may be called while the stream is being captured into a graph.
   virtual void* acquire_scratch(std::size_t bytes, Stream stream) = 0;

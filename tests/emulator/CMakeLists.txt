@@ -4,6 +4,8 @@ add_library(tilemul_emulator STATIC
 target_link_libraries(tilemul_emulator PUBLIC tilemul_internal)
 target_include_directories(tilemul_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(tilemul_emulator PRIVATE -O1)
+# These see every access of every lane.
+set_source_files_properties(block.cpp memory.cpp PROPERTIES COMPILE_OPTIONS -O2)
 set_source_files_properties(module.cpp PROPERTIES COMPILE_DEFINITIONS
   "TILEMUL_EMULATOR_COMPILER=\"${CMAKE_CXX_COMPILER}\";\
 TILEMUL_EMULATOR_SOURCE_DIR=\"${CMAKE_CURRENT_SOURCE_DIR}\";\
@@ -26,10 +28,11 @@ function(add_stand_in name suffix)
   set_target_properties(${name} PROPERTIES SUFFIX ${suffix} LIBRARY_OUTPUT_DIRECTORY ${stand_in_dir})
   add_dependencies(emulator_test ${name})
 endfunction()
-add_stand_in(amdhip64 .so.7 stand_in/hip.cpp)
-add_stand_in(objc .A.dylib stand_in/metal.cpp stand_in/objects.cpp)
+add_stand_in(amdhip64 .so.7 stand_in/hip.cpp stand_in/rocblas.cpp)
+add_stand_in(objc .A.dylib stand_in/metal.cpp stand_in/mps.cpp stand_in/objects.cpp)
 file(MAKE_DIRECTORY ${stand_in_dir})
 file(CREATE_LINK libamdhip64.so.7 ${stand_in_dir}/libhiprtc.so.7 SYMBOLIC)
+file(CREATE_LINK libamdhip64.so.7 ${stand_in_dir}/librocblas.so.4 SYMBOLIC)
 
 target_sources(emulator_test PRIVATE drivers_test.cpp)
 set_source_files_properties(drivers_test.cpp PROPERTIES COMPILE_DEFINITIONS

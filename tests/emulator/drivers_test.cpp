@@ -136,10 +136,51 @@ TEST_P(MetalStandIn, RefusesF64WithTheReason) {
 TEST_P(MetalStandIn, ReleasesEveryObject) {
   auto* const count_references =
       load_stand_in("libobjc.A.dylib").find<std::size_t()>("stand_in_references");
-  ASSERT_EQ(run_trial(Trial(ragged), device), "");  // Its pipeline stays.
+  Case on_host = ragged;
+  on_host.options.device = device;
+  const auto multiply = [&] {
+    EXPECT_EQ(run_trial(Trial(ragged), device), "");
+    EXPECT_EQ(run_trial(Trial(on_host), Device::cpu()), "");
+  };
+  multiply();  // The pipelines stay.
   const std::size_t before = count_references();
-  ASSERT_EQ(run_trial(Trial(ragged), device), "");
+  multiply();
   EXPECT_EQ(count_references(), before);
+}
+
+// How many operands of the host's product Metal got without a copy.
+template <class Action>
+std::size_t operands_shared_by(const Action& action) {
+  auto* const count =
+      load_stand_in("libobjc.A.dylib").find<std::size_t()>("stand_in_shared_buffers");
+  const std::size_t before = count();
+  action();
+  return count() - before;
+}
+
+TEST_P(MetalStandIn, SharesHostOperandsThatAreNotMostlyGaps) {
+  Case test = ragged;
+  test.options.device = device;
+  const auto multiply = [&] { EXPECT_EQ(run_trial(Trial(test), Device::cpu()), ""); };
+  EXPECT_EQ(operands_shared_by(multiply), 3);
+  test.a = {.padding = 200};
+  test.b = {.reversed = true};
+  EXPECT_EQ(operands_shared_by(multiply), 2);
+}
+
+TEST_P(MetalStandIn, CopiesWhatMetalDeclinesToShare) {
+  Case test = ragged;
+  test.options.device = device;
+  setenv("TILEMUL_TEST_NO_SHARING", "1", 1);
+  EXPECT_EQ(operands_shared_by([&] { EXPECT_EQ(run_trial(Trial(test), Device::cpu()), ""); }), 0);
+  unsetenv("TILEMUL_TEST_NO_SHARING");
+}
+
+TEST_P(MetalStandIn, CopiesAHostOutputThatOverlapsAnInput) {
+  std::array<float, 4> shear{1, 1, 0, 1};
+  const View x = row_major(shear.data(), 2, 2);
+  EXPECT_EQ(operands_shared_by([&] { matmul(x, x, x, {.device = device}); }), 2);
+  EXPECT_EQ(shear, (std::array<float, 4>{1, 2, 0, 1}));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, MetalStandIn, testing::Values("metal"));

@@ -5,6 +5,7 @@
 
 #include "core/elements.hpp"
 #include "core/text.hpp"
+#include "core/views.hpp"
 #include "emulator/block.hpp"
 #include "gpu/flatten.hpp"
 #include "gpu/run.hpp"
@@ -19,7 +20,7 @@ void* address_of(gpu::Pointer pointer) {
 }
 
 void map_elements(GlobalMemory& memory, const verify::GuardedMatrix& matrix, int rights) {
-  const View& view = matrix.view();
+  const ConstView view = storage_of(matrix.view());
   memory.map(view.data, matrix.bytes(), no_rights);
   for (std::int64_t index = 0; index < view.batch; ++index) {
     for (std::int64_t row = 0; row < view.rows; ++row) {
@@ -90,15 +91,17 @@ std::unique_ptr<gpu::Recording> EmulatedGpu::record(
 
 std::string emulate(const verify::Trial& trial, std::string_view arch, const Edit& edit) try {
   const Options& options = trial.test().options;
-  const Problem problem =
-      make_problem(trial.a().view(), trial.b().view(), trial.c().view(), options);
+  const Problem problem = make_problem(trial.call());
   if (problem.empty()) return trial.judge();
 
   EmulatedGpu device(arch, edit);
   const int input_rights = options.alpha == 0 ? no_rights : may_read;
-  map_elements(device.memory(), trial.a(), input_rights);
-  map_elements(device.memory(), trial.b(), input_rights);
-  map_elements(device.memory(), trial.c(), options.beta == 0 ? may_write : may_read | may_write);
+  const int output_rights = options.beta == 0 ? may_write : may_read | may_write;
+  trial.call([&](const verify::GuardedMatrix& matrix) {
+    const int rights = &matrix == &trial.a() || &matrix == &trial.b() ? input_rights : may_read;
+    map_elements(device.memory(), matrix, &matrix == &trial.c() ? output_rights : rights);
+    return matrix.view();
+  });
   gpu::Executable(device, gpu::make_plan(gpu::make_task(problem, options), device.description()))
       .run(problem, options.workspace, nullptr);
   return trial.judge();

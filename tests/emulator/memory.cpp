@@ -63,7 +63,7 @@ SharedMemory::Cell* SharedMemory::cells_of(const void* address, std::size_t byte
   return nullptr;
 }
 
-bool SharedMemory::precedes(const Event& event, Accessor who) const {
+inline bool SharedMemory::precedes(const Event& event, Accessor who) const {
   if (event.time < barrier_) return true;
   if (event.who.warp != who.warp) return false;
   return event.time < warp_barriers_[who.warp] ||

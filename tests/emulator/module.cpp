@@ -30,8 +30,10 @@ constexpr Rewrite cuda_rewrites[] = {
     {R"("[=+]?[hrlfdn]"\()", "("},
 };
 
-// A class cannot be the element of a vector.
 constexpr Rewrite hip_rewrites[] = {
+    // Clang knows these attributes, and refuses them on a host's function.
+    {R"(amdgpu_[a-z_]+\()", "ignored("},
+    // A class cannot be the element of a vector.
     {"_Float16 __attribute__", "short __attribute__"},
     // A probe may hold any builtin of the catalogue. The real compiler checks how it spells the
     // call.
@@ -111,7 +113,7 @@ void build(const Dialect& dialect, const std::string& prelude, std::string text,
   // Linking is a step of its own, or the sanitizer's library would come along.
   const std::string command = concat("f='", stem, "' cxx='" TILEMUL_EMULATOR_COMPILER "'", R"(
       exec >"$f.log" 2>&1
-      "$cxx" -std=c++17 -O0 -w -pipe -fPIC -fvisibility=hidden -fno-exceptions -ffp-contract=off \
+      "$cxx" -std=c++17 -Og -w -Wno-psabi -pipe -fPIC -fvisibility=hidden -fno-exceptions -ffp-contract=off \
           -fsanitize=thread -c "$f.cpp" -o "$f.o" && "$cxx" -shared "$f.o" -o "$f")");
   if (std::system(command.c_str()) != 0) {
     fail(ErrorCode::runtime_failure, "emulator: ", stem, ".cpp does not compile\n",

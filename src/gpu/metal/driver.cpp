@@ -1,4 +1,6 @@
 // `Driver` over Metal.
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <deque>
@@ -8,6 +10,7 @@
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "gpu/flatten.hpp"
+#include "gpu/metal/command_buffer.hpp"
 #include "gpu/metal/metal.hpp"
 #include "gpu/metal/objc.hpp"
 
@@ -52,58 +55,43 @@ void encode(Id encoder, Id pipeline, const Launch& launch) {
              Size{static_cast<UInteger>(launch.threads), 1, 1});
 }
 
-// Commits a command buffer with one encoder, which `fill` gets. The result is temporary.
-template <class Fill>
-Id commit(Id queue, const char* make_encoder, const Fill& fill) {
-  Id commands = send(queue, "commandBuffer");
-  Id encoder = send(commands, make_encoder);
-  if (encoder == nullptr) report("start a command buffer", nullptr);
-  try {
-    fill(encoder);
-  } catch (...) {
-    send<void>(encoder, "endEncoding");  // Freeing an open encoder would abort the process.
-    throw;
-  }
-  send<void>(encoder, "endEncoding");
-  send<void>(commands, "commit");
-  return commands;
-}
-
 void finish(Id commands) {
   send<void>(commands, "waitUntilCompleted");
   if (send<UInteger>(commands, "status") != status_completed)
     report("run a kernel", send(commands, "error"));
 }
 
-// Metal has no graphs. The launches are encoded again for each replay, before its clock starts.
-class LaunchList final : public Recording {
- public:
-  explicit LaunchList(Id queue) : queue_(queue) {}
+using Work = std::function<void(CommandBuffer&)>;
 
-  void add(Id pipeline, const Launch& launch) {
-    launches_.emplace_back(pipeline, launch);
-    for (const Pointer& buffer : launch.buffers) buffers_.push_back(retain(buffer.base));
+// Metal has no graphs. The work is encoded again for each replay, before its clock starts.
+class WorkList final : public Recording {
+ public:
+  explicit WorkList(Id queue) : queue_(queue) {}
+
+  void add(Work work, std::span<const Pointer> buffers) {
+    work_.push_back(std::move(work));
+    for (const Pointer& buffer : buffers) buffers_.push_back(retain(buffer.base));
   }
 
   double replay(int repeats) override {
     const AutoreleasePool pool;
-    Id commands = commit(queue_, "computeCommandEncoder", [&](Id encoder) {
-      while (repeats-- > 0) {
-        for (const auto& [pipeline, launch] : launches_) encode(encoder, pipeline, launch);
-      }
-    });
+    CommandBuffer filling(queue_);
+    while (repeats-- > 0) {
+      for (const Work& work : work_) work(filling);
+    }
+    Id commands = filling.commit();
     finish(commands);
     return send<double>(commands, "GPUEndTime") - send<double>(commands, "GPUStartTime");
   }
 
  private:
   Id queue_;
-  std::vector<std::pair<Id, Launch>> launches_;
+  std::vector<Work> work_;
   std::vector<Owned> buffers_;  // Scratch memory outlives its release.
 };
 
 // The list that this thread is recording into. Its address is the stream.
-thread_local LaunchList* recording = nullptr;
+thread_local WorkList* recording = nullptr;
 
 Description describe_device(Id device) {
   Description found = describe_architecture("metal");
@@ -112,19 +100,21 @@ Description describe_device(Id device) {
       static_cast<int>(send<UInteger>(device, "maxThreadgroupMemoryLength"));
   found.memory_bytes =
       static_cast<std::int64_t>(send<UInteger>(device, "recommendedMaxWorkingSetSize"));
-  // Metal tells neither cores nor bandwidth. Each tier has about twice those of the one below.
+  // Metal tells neither cores, cache nor bandwidth. Each tier has about twice those of the one
+  // below.
   const std::string& name = found.name;
   const double of_max = name.ends_with("Ultra") ? 2
                         : name.ends_with("Max") ? 1
                         : name.ends_with("Pro") ? 0.5
                                                 : 0.25;
   found.compute_units = static_cast<int>(found.compute_units * of_max);
+  found.l2_bytes = static_cast<std::int64_t>(static_cast<double>(found.l2_bytes) * of_max);
   found.memory_gb_s *= of_max;
   return found;
 }
 
 Owned compile_options(bool needs_bfloat) {
-  Owned options(send(runtime().class_named("MTLCompileOptions"), "new"));
+  Owned options(send(class_named("MTLCompileOptions"), "new"));
   // Fast math, the default, would lose NaN and infinity and reorder sums.
   if (send<bool>(options.get(), "respondsToSelector:", runtime().selector("setMathMode:"))) {
     send<void>(options.get(), "setMathMode:", math_mode_safe);
@@ -176,6 +166,19 @@ class MetalDriver final : public Driver {
 
   void free(void* base) noexcept override { Release()(base); }
 
+  // Metal takes whole pages. It may decline, as it does for pages from several mappings.
+  Pointer share(const void* host, std::size_t bytes) override {
+    const AutoreleasePool pool;
+    const std::int64_t page = getpagesize();
+    const std::int64_t skipped = reinterpret_cast<std::intptr_t>(host) % page;
+    const auto length =
+        static_cast<UInteger>(round_up(skipped + static_cast<std::int64_t>(bytes), page));
+    if (length > send<UInteger>(device_.get(), "maxBufferLength")) return {};
+    return {send(device_.get(), "newBufferWithBytesNoCopy:length:options:deallocator:",
+                 static_cast<const char*>(host) - skipped, length, storage_shared, Id{}),
+            skipped};
+  }
+
   // A command buffer keeps the buffers that it uses alive.
   void* acquire_scratch(std::size_t bytes, Stream /*stream*/) override { return allocate(bytes); }
   void release_scratch(void* base, Stream /*stream*/) noexcept override { free(base); }
@@ -197,8 +200,9 @@ class MetalDriver final : public Driver {
   }
 
   void copy(Pointer to, Pointer from, std::size_t bytes, Stream stream) override {
-    submit(stream, "blitCommandEncoder", [&](Id encoder) {
-      send<void>(encoder, "copyFromBuffer:sourceOffset:toBuffer:destinationOffset:size:", from.base,
+    submit(stream, std::array{to, from}, [=](CommandBuffer& commands) {
+      send<void>(commands.blit_encoder(),
+                 "copyFromBuffer:sourceOffset:toBuffer:destinationOffset:size:", from.base,
                  static_cast<UInteger>(from.byte_offset), to.base,
                  static_cast<UInteger>(to.byte_offset), UInteger{bytes});
     });
@@ -213,21 +217,36 @@ class MetalDriver final : public Driver {
   }
 
   void launch(KernelHandle kernel, const Launch& launch, Stream stream) override {
-    if (stream != nullptr && stream == recording) return recording->add(kernel, launch);
-    submit(stream, "computeCommandEncoder", [&](Id encoder) { encode(encoder, kernel, launch); });
+    submit(stream, launch.buffers,
+           [=](CommandBuffer& commands) { encode(commands.compute_encoder(), kernel, launch); });
   }
 
   std::unique_ptr<Recording> record(const std::function<void(Stream)>& enqueue) override {
-    auto list = std::make_unique<LaunchList>(queue_.get());
-    const std::unique_ptr<LaunchList, void (*)(LaunchList*)> stop(
-        recording = list.get(), [](LaunchList*) { recording = nullptr; });
+    auto list = std::make_unique<WorkList>(queue_.get());
+    const std::unique_ptr<WorkList, void (*)(WorkList*)> stop(
+        recording = list.get(), [](WorkList*) { recording = nullptr; });
     enqueue(recording);
     return list;
   }
 
+  Id device() const { return device_.get(); }
+
+  // `buffers` are those that the work uses and does not keep alive.
+  void submit(Stream stream, std::span<const Pointer> buffers, Work work) {
+    if (stream != nullptr && stream == recording) return recording->add(std::move(work), buffers);
+    const AutoreleasePool pool;
+    Id queue = queue_of(stream);
+    const std::lock_guard lock(pending_mutex_);
+    finish_pending(pending_[queue], false);
+    CommandBuffer commands(queue);
+    work(commands);
+    pending_[queue].push_back(retain(commands.commit()));
+  }
+
  private:
   Id queue_of(Stream stream) const {
-    if (stream != nullptr && stream == recording) report("record anything but launches", nullptr);
+    if (stream != nullptr && stream == recording)
+      report("wait in the middle of a recording", nullptr);
     return stream == nullptr ? queue_.get() : stream;
   }
 
@@ -246,15 +265,6 @@ class MetalDriver final : public Driver {
       pending.pop_front();
       finish(commands.get());
     }
-  }
-
-  template <class Fill>
-  void submit(Stream stream, const char* make_encoder, const Fill& fill) {
-    const AutoreleasePool pool;
-    Id queue = queue_of(stream);
-    const std::lock_guard lock(pending_mutex_);
-    finish_pending(pending_[queue], false);
-    pending_[queue].push_back(retain(commit(queue, make_encoder, fill)));
   }
 
   Owned device_;
@@ -306,5 +316,12 @@ int count_devices(std::string& why_not) {
 }
 
 Driver& driver() { return *found().driver; }
+
+void* device() { return found().driver->device(); }
+
+void enqueue(Stream stream, const std::function<void(void* commands)>& encode) {
+  found().driver->submit(stream, {},
+                         [encode](CommandBuffer& commands) { encode(commands.bare()); });
+}
 
 }  // namespace tilemul::gpu::metal

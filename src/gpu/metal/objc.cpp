@@ -1,7 +1,6 @@
 #include "gpu/metal/objc.hpp"
 
 #include "core/text.hpp"
-#include "runtime/shared_library.hpp"
 
 namespace tilemul::gpu::metal {
 namespace {
@@ -13,29 +12,20 @@ SharedLibrary open_library(const std::string& path) {
   if (!library) fail(ErrorCode::device_unavailable, "Metal did not load: ", why_not);
   return *library;
 }
-
-SharedLibrary open_objc() { return open_library("/usr/lib/libobjc.A.dylib"); }
-
-SharedLibrary open_framework(const char* name) {
-  return open_library(concat("/System/Library/Frameworks/", name, ".framework/", name));
-}
 #else
 // Elsewhere only the tests' stand-in has this name, and it plays the frameworks too.
-SharedLibrary open_objc() {
+SharedLibrary open_library(const std::string& /*path*/) {
   std::string ignored;
   const auto library = SharedLibrary::open({"libobjc.A.dylib"}, ignored);
   if (!library) fail(ErrorCode::device_unavailable, "Metal exists only on a Mac");
   return *library;
 }
-
-SharedLibrary open_framework(const char* /*name*/) { return open_objc(); }
 #endif
 
 Runtime bind_runtime() {
-  const SharedLibrary objc = open_objc();
+  const SharedLibrary objc = open_library("/usr/lib/libobjc.A.dylib");
   open_framework("Foundation");
-  open_framework(
-      "CoreGraphics");  // Without it a program that has no window gets no default device.
+  open_framework("CoreGraphics");  // Without it, a program with no window gets no default device.
   const SharedLibrary metal = open_framework("Metal");
   Runtime bound{};
   objc.bind(bound.message, "objc_msgSend");
@@ -50,13 +40,17 @@ Runtime bind_runtime() {
 
 }  // namespace
 
+SharedLibrary open_framework(const char* name) {
+  return open_library(concat("/System/Library/Frameworks/", name, ".framework/", name));
+}
+
 const Runtime& runtime() {
   static const Runtime bound = bind_runtime();
   return bound;
 }
 
 Id to_ns_string(const std::string& text) {
-  return send(runtime().class_named("NSString"), "stringWithUTF8String:", text.c_str());
+  return send(class_named("NSString"), "stringWithUTF8String:", text.c_str());
 }
 
 std::string from_ns_string(Id string) {

@@ -5,6 +5,8 @@
 #include <memory>
 #include <string>
 
+#include "runtime/shared_library.hpp"
+
 namespace tilemul::gpu::metal {
 
 using Id = void*;
@@ -22,6 +24,11 @@ struct Runtime {
 
 // Throws `device_unavailable` if this is no Mac.
 const Runtime& runtime();
+
+// Loads one of the system's, such as "Metal", with its classes.
+SharedLibrary open_framework(const char* name);
+
+inline Id class_named(const char* name) { return runtime().class_named(name); }
 
 // The arguments must have exactly the method's types: `UInteger` for an integer, `bool` for a BOOL.
 template <class Result = Id, class... Arguments>

@@ -1,5 +1,7 @@
 // Stands in for ROCm 6's libamdhip64 and libhiprtc, with the signatures of their headers. It has
 // two devices, one with waves of 32 lanes and one of 64. A "code object" is the kernel's text.
+#include "emulator/stand_in/hip.hpp"
+
 #include <cstring>
 #include <functional>
 #include <map>
@@ -14,12 +16,6 @@
 #include "tilemul/error.hpp"
 
 namespace tilemul::emulator {
-namespace {
-
-constexpr int success = 0;
-constexpr int out_of_memory = 2;
-constexpr int launch_failure = 719;
-constexpr int compilation_failed = 6;
 
 using Work = std::function<void()>;
 using Graph = std::vector<Work>;
@@ -30,6 +26,13 @@ struct HipStream {
   Graph queue{};
   std::optional<Graph> capture{};
 };
+
+namespace {
+
+constexpr int success = 0;
+constexpr int out_of_memory = 2;
+constexpr int launch_failure = 719;
+constexpr int compilation_failed = 6;
 
 struct Program {
   std::string text;
@@ -69,13 +72,6 @@ HipStream& stream_of(HipStream* handle) {
   return handle == nullptr ? runtime().null_streams.at(runtime().current) : *handle;
 }
 
-int enqueue(HipStream* handle, const Work& work) {
-  HipStream& stream = stream_of(handle);
-  require(stream.device == runtime().current, "a stream must belong to the current device");
-  (stream.capture ? *stream.capture : stream.queue).push_back(work);
-  return success;
-}
-
 int drain(HipStream& stream) try {
   for (const Work& work : std::exchange(stream.queue, {})) work();
   return success;
@@ -96,7 +92,30 @@ void release(void* base) {
   runtime().gpus.at(runtime().owners.extract(base).mapped()).free(base);
 }
 
+gpu::Description description_of(int device) {
+  gpu::Description description = runtime().gpus.at(device).description();
+  if (plays_small_gpu()) {
+    description.compute_units = 1;
+    description.l2_bytes = 64 << 10;
+    description.memory_bytes = 256 << 20;
+  }
+  return description;
+}
+
 }  // namespace
+
+int current_hip_device() { return runtime().current; }
+
+bool is_on_current_hip_device(const void* address, std::size_t bytes) {
+  return current_gpu().memory().holds(address, bytes);
+}
+
+int enqueue(HipStream* handle, const Work& work) {
+  HipStream& stream = stream_of(handle);
+  require(stream.device == runtime().current, "a stream must belong to the current device");
+  (stream.capture ? *stream.capture : stream.queue).push_back(work);
+  return success;
+}
 
 STAND_IN_EXPORT int hipRuntimeGetVersion(int* version) {
   *version = 60342134;
@@ -120,7 +139,7 @@ STAND_IN_EXPORT const char* hipGetErrorString(int status) {
 }
 
 STAND_IN_EXPORT int hipDeviceGetAttribute(int* value, int attribute, int device) {
-  const gpu::Description& gpu = runtime().gpus.at(device).description();
+  const gpu::Description gpu = description_of(device);
   const std::map<int, std::int64_t> values{{5, gpu.clock_mhz * 1000},
                                            {19, gpu.l2_bytes},
                                            {63, gpu.compute_units},
@@ -132,12 +151,12 @@ STAND_IN_EXPORT int hipDeviceGetAttribute(int* value, int attribute, int device)
 }
 
 STAND_IN_EXPORT int hipDeviceTotalMem(std::size_t* bytes, int device) {
-  *bytes = runtime().gpus.at(device).description().memory_bytes;
+  *bytes = description_of(device).memory_bytes;
   return success;
 }
 
 STAND_IN_EXPORT int hipGetDevicePropertiesR0600(char* properties, int device) {
-  const gpu::Description& gpu = runtime().gpus.at(device).description();
+  const gpu::Description gpu = description_of(device);
   std::memset(properties, 0, 1472);
   ("emulated " + gpu.name).copy(properties, 255);
   (gpu.arch + (gpu.lanes == 64 ? ":sramecc+:xnack-" : "")).copy(properties + 1160, 255);

@@ -1,5 +1,9 @@
 // Stands in for the classes of Metal and Foundation that the driver uses, with the methods and
 // ownership that Apple documents.
+#include "emulator/stand_in/metal.hpp"
+
+#include <unistd.h>
+
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -8,24 +12,22 @@
 #include <utility>
 
 #include "emulator/block.hpp"
-#include "emulator/emulator.hpp"
-#include "emulator/stand_in/objects.hpp"
 #include "tilemul/error.hpp"
 
 namespace tilemul::emulator::objc {
 namespace {
 
-using Reply = std::optional<Result>;
 using std::make_shared;
 using std::shared_ptr;
 
 constexpr Result done{};
 constexpr std::uint64_t most_buffer_bytes = 1 << 30;
 
-EmulatedGpu& the_gpu() {
-  static auto* const gpu = new EmulatedGpu("metal");
-  return *gpu;
-}
+constexpr std::align_val_t buffer_alignment{256};
+
+std::size_t shared_buffers = 0;  // How many have been made over host memory.
+
+const gpu::Description& the_gpu() { return gpu::describe_architecture("metal"); }
 
 // NSString, and NSError too.
 struct Text : Object {
@@ -54,9 +56,19 @@ struct CompileOptions : Object {
   std::uint64_t language = 0;
 };
 
+struct ProcessInfo : Object {
+  Reply receive(const Message& m) override {
+    if (m.selector != "operatingSystemVersionString") return std::nullopt;
+    return temporary(make_shared<Text>("Version 15.1 (Build 24B83)"));
+  }
+};
+
 struct Class : Object {
   explicit Class(std::string class_name) : name(std::move(class_name)) {}
   Reply receive(const Message& m) override {
+    if (name.starts_with("MPS")) return receive_as_mps_class(name, m);
+    if (name == "NSProcessInfo" && m.selector == "processInfo")
+      return temporary(make_shared<ProcessInfo>());
     if (name == "MTLCompileOptions" && m.selector == "new")
       return owned(make_shared<CompileOptions>());
     if (name != "NSString" || m.selector != "stringWithUTF8String:") return std::nullopt;
@@ -65,20 +77,19 @@ struct Class : Object {
   std::string name;
 };
 
-struct MetalBuffer : Object {
-  explicit MetalBuffer(std::size_t size)
-      : data(static_cast<char*>(the_gpu().allocate(size))), bytes(size) {}
-  ~MetalBuffer() override { the_gpu().free(data); }
-  Reply receive(const Message& m) override {
-    return m.selector == "contents" ? Reply(address(data)) : std::nullopt;
+// A kernel reaches only the buffers that are bound to it. Those over host pages may overlap.
+GlobalMemory memory_of(const std::vector<shared_ptr<MetalBuffer>>& buffers) {
+  std::multimap<const char*, const char*> ranges;
+  for (const auto& buffer : buffers)
+    ranges.emplace(buffer->at(0, 0), buffer->at(0, 0) + buffer->bytes());
+  GlobalMemory memory;
+  for (auto range = ranges.begin(); range != ranges.end();) {
+    auto [begin, end] = std::pair<const char*, const char*>(*range);
+    for (; range != ranges.end() && range->first < end; ++range) end = std::max(end, range->second);
+    memory.map(begin, end - begin);
   }
-  char* at(std::uint64_t offset, std::uint64_t length) const {
-    require(offset < bytes && offset + length <= bytes, "an offset must lie inside its buffer");
-    return data + offset;
-  }
-  char* data;
-  std::size_t bytes;
-};
+  return memory;
+}
 
 struct Function : Object {
   std::string text;
@@ -169,8 +180,8 @@ class Encoder : public Object {
     std::copy_n(sizes.words, 3, grid_.blocks.begin());
     grid_.threads = static_cast<int>(sizes.words[3]);
     commands_->work.emplace_back(
-        [pipeline = pipeline_, grid = grid_, kept = std::exchange(buffers_, {})] {
-          run(pipeline->module, grid, the_gpu().memory());
+        [pipeline = pipeline_, grid = grid_, buffers = std::exchange(buffers_, {})] {
+          run(pipeline->module, grid, memory_of(buffers));
         });
   }
 
@@ -202,6 +213,11 @@ class CommandBuffer : public Object {
     if (m.selector != "GPUStartTime" && m.selector != "GPUEndTime") return std::nullopt;
     require(status_ == completed, "times are known only after completion");
     return Result{0, m.selector == "GPUEndTime" ? 8.0 : 7.0};  // The emulator has no speed.
+  }
+
+  void add(const std::function<void()>& work) {
+    require(status_ == fresh && !commands_->is_being_encoded, "one encoder is open at a time");
+    commands_->work.push_back(work);
   }
 
  private:
@@ -244,14 +260,16 @@ struct CommandQueue : Object {
 
 struct MetalDevice : Object {
   Reply receive(const Message& m) override {
-    const gpu::Description& gpu = the_gpu().description();
-    if (m.selector == "name") return temporary(make_shared<Text>("emulated " + gpu.name));
+    const std::string name = plays_small_gpu() ? "M1" : the_gpu().name;
+    const std::uint64_t memory_bytes = plays_small_gpu() ? 256 << 20 : 4 * most_buffer_bytes;
+    if (m.selector == "name") return temporary(make_shared<Text>("emulated " + name));
     if (m.selector == "supportsFamily:") return integer(m.registers[0] <= 1007 ? 1U : 0U);
     if (m.selector == "maxThreadgroupMemoryLength") return integer(32768);
-    if (m.selector == "recommendedMaxWorkingSetSize") return integer(4 * most_buffer_bytes);
+    if (m.selector == "recommendedMaxWorkingSetSize") return integer(memory_bytes);
     if (m.selector == "maxBufferLength") return integer(most_buffer_bytes);
     if (m.selector == "newCommandQueue") return owned(make_shared<CommandQueue>());
     if (m.selector == "newBufferWithLength:options:") return new_buffer(m);
+    if (m.selector == "newBufferWithBytesNoCopy:length:options:deallocator:") return share(m);
     if (m.selector == "newLibraryWithSource:options:error:") return new_library(m);
     if (m.selector == "newComputePipelineStateWithFunction:error:") return new_pipeline(m);
     return std::nullopt;
@@ -262,6 +280,17 @@ struct MetalDevice : Object {
             "a buffer's length has limits");
     require(m.registers[1] == 0, "the host can reach only shared storage");
     return owned(make_shared<MetalBuffer>(m.registers[0]));
+  }
+
+  static Result share(const Message& m) {
+    const auto [start, bytes, options, deallocator] = m.registers;
+    require(start % getpagesize() == 0 && bytes % getpagesize() == 0 && bytes > 0 &&
+                bytes <= most_buffer_bytes,
+            "shared host memory comes in whole pages");
+    require(options == 0 && deallocator == 0, "shared host memory stays its owner's");
+    if (std::getenv("TILEMUL_TEST_NO_SHARING") != nullptr) return done;
+    ++shared_buffers;
+    return owned(make_shared<MetalBuffer>(m.pointer<char>(0), bytes));
   }
 
   static Result new_library(const Message& m) {
@@ -276,8 +305,7 @@ struct MetalDevice : Object {
 
   static Result new_pipeline(const Message& m) try {
     const auto function = m.object<Function>(0);
-    return owned(
-        make_shared<Pipeline>(compile(function->text, function->name, the_gpu().description())));
+    return owned(make_shared<Pipeline>(compile(function->text, function->name, the_gpu())));
   } catch (const Error& error) {
     *m.pointer<std::uint64_t>(1) = temporary(make_shared<Text>(error.what())).integer;
     return done;
@@ -294,6 +322,31 @@ struct DeviceArray : Object {
 };
 
 }  // namespace
+
+MetalBuffer::MetalBuffer(std::size_t size)
+    : storage_(operator new(size, buffer_alignment),
+               [](void* bytes) { operator delete(bytes, buffer_alignment); }),
+      data_(static_cast<char*>(std::memset(storage_.get(), 0xff, size))),
+      bytes_(size) {}
+
+Reply MetalBuffer::receive(const Message& m) {
+  if (m.selector == "length") return integer(bytes_);
+  return m.selector == "contents" ? Reply(address(data_)) : std::nullopt;
+}
+
+char* MetalBuffer::at(std::uint64_t offset, std::uint64_t length) const {
+  require(offset < bytes_ && offset + length <= bytes_, "an offset must lie inside its buffer");
+  return data_ + offset;
+}
+
+void require_device(const Message& m, int index) { m.object<MetalDevice>(index); }
+
+void add_to_command_buffer(const Message& m, int index, const std::function<void()>& work) {
+  m.object<CommandBuffer>(index)->add(work);
+}
+
+// The tests' own entry.
+STAND_IN_EXPORT std::size_t stand_in_shared_buffers() { return shared_buffers; }
 
 STAND_IN_EXPORT std::uint64_t objc_getClass(const char* name) {
   static std::map<std::string, std::uint64_t> classes;

@@ -61,16 +61,17 @@ STAND_IN_EXPORT void objc_autoreleasePoolPop(void* pool) {
 
 STAND_IN_EXPORT Result objc_msgSend(std::uint64_t receiver, const char* selector,
                                     std::uint64_t first, std::uint64_t second, std::uint64_t third,
-                                    std::uint64_t fourth, Message::Stack stack) {
+                                    std::uint64_t fourth, double first_real, double second_real,
+                                    Message::Stack stack) {
   if (receiver == 0) return {};
   require(selector == sel_registerName(selector), "a selector must have been registered");
-  const Message message{selector, {first, second, third, fourth}, stack};
+  const Message message{selector, {first, second, third, fourth}, {first_real, second_real}, stack};
   if (message.selector == "retain") return owned(live_object(receiver));
   if (message.selector == "release") {
     release(receiver);
     return {};
   }
-  const std::optional<Result> result = live_object(receiver)->receive(message);
+  const Reply result = live_object(receiver)->receive(message);
   require(result.has_value(), ("the receiver must know " + std::string(selector)).c_str());
   return *result;
 }

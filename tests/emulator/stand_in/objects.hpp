@@ -17,14 +17,15 @@ struct Result {
   double real;
 };
 
+// Empty if the receiver has no such method.
+using Reply = std::optional<Result>;
+
 struct Message;
 
 class Object : public std::enable_shared_from_this<Object> {
  public:
   virtual ~Object() = default;
-
-  // Empty if the class has no such method.
-  virtual std::optional<Result> receive(const Message& /*message*/) { return std::nullopt; }
+  virtual Reply receive(const Message& /*message*/) { return std::nullopt; }
 };
 
 // The driver must hold a reference to it, or a pool must.
@@ -39,8 +40,8 @@ inline Result address(const void* pointer) {
   return integer(std::bit_cast<std::uint64_t>(pointer));
 }
 
-// The arguments are where x86-64 passes them: four integers or pointers in registers, and any
-// others, and structs of more than 16 bytes, on the stack.
+// The arguments are where x86-64 passes them: four integers or pointers in registers, and doubles
+// too. Any others, and structs of more than 16 bytes, are on the stack.
 struct Message {
   struct Stack {
     std::uint64_t words[6];
@@ -48,6 +49,7 @@ struct Message {
 
   std::string_view selector;
   std::uint64_t registers[4];
+  double reals[2];
   Stack stack;
 
   template <class T>

@@ -1,0 +1,65 @@
+"""The program's commands on AMD's and Apple's GPUs, through the stand-in runtimes."""
+
+import json
+import platform
+from pathlib import Path
+
+import pytest
+from workbench import BUILD, FULL, need, run
+
+pytestmark = pytest.mark.skipif(
+    (platform.system(), platform.machine()) != ("Linux", "x86_64"),
+    reason="the stand-ins are for x86-64 Linux",
+)
+PEERS = {"hip:1": "rocBLAS", "metal": "MPS"}
+
+
+@pytest.fixture
+def tilemul(tmp_path):
+    need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
+    environment = {
+        "LD_LIBRARY_PATH": BUILD / "tests/emulator/stand_in",
+        "TILEMUL_CACHE_DIR": tmp_path / "cache",
+        "TILEMUL_NUM_THREADS": 1,
+        "TILEMUL_TEST_SMALL_GPU": 1,
+    }
+    return lambda *arguments: json.loads(
+        run(BUILD / "tilemul", *arguments, "--json", "-", env=environment, timeout=900).stdout
+    )
+
+
+@pytest.mark.parametrize("device", PEERS)
+def test_bench_races_the_makers_library(tilemul, device):
+    shapes = ["5x7x9", "1x7x9", "7x1x9", "3x5x7x9", "3x1x7x9"] if FULL else ["2x5x7x9", "1x7x9"]
+    dtypes = ["f16", "bf16", "f32", *(["f64"] if device != "metal" else [])] if FULL else ["f16"]
+    layouts = ["NN", "NT", "TN", "TT"] if FULL else ["NT"]
+    cases = [*shapes, "--dtype", ",".join(dtypes), "--layout", ",".join(layouts)]
+    results = tilemul("bench", "--device", device, "--rounds", 1, *cases)
+
+    assert [peer["name"] for peer in results["peers"]] == [PEERS[device]]
+    assert results["limits"]["gb_s"] > 0 and set(results["limits"]["gflops"]) == set(dtypes)
+    assert len(results["rows"]) == len(shapes) * len(dtypes) * len(layouts)
+    for row in results["rows"]:
+        peer = row["peers"][PEERS[device]]
+        assert "failure" not in row and "failure" not in peer
+        if (device, row["dtype"]) == ("metal", "bf16"):
+            assert peer["skipped"] == "no routine for bf16"
+        else:
+            assert row["ratio"] > 0
+
+
+@pytest.mark.parametrize("device", ["hip:1"])
+def test_tune_saves_a_winner(tilemul, device):
+    results = tilemul("tune", "--device", device, "--candidates", 2, "--dtype", "f16", "20x24x16")
+    assert [row["candidates"] for row in results["rows"]] == [2]
+    assert results["rows"][0]["kernel"] in Path(results["file"]).read_text()
+
+
+# A probe fails unless its sums are the model's.
+@pytest.mark.skipif(not FULL, reason="bench has run two of the probes; part of make test-full")
+@pytest.mark.parametrize("device", ["hip:0", *PEERS])
+def test_peak_runs_its_probes(tilemul, device):
+    names = [] if device == "metal" else ["f32_16x16x16_bf16", "i32_16x16x"]
+    results = tilemul("peak", "--device", device, "--ms", 1, *names)
+    assert len(results["instructions"]) >= 2
+    assert all(row["burst"] > 0 for row in [*results["instructions"], results["memory"]])
