@@ -16,6 +16,7 @@
 
 #include "core/text.hpp"
 #include "runtime/processor.hpp"
+#include "tilemul/openmp.hpp"
 
 namespace tilemul {
 namespace {
@@ -203,6 +204,27 @@ constinit Pool pool;
   for (int i = 0; i < size; ++i) pool.workers[i].stop();
 }
 
+constinit thread_local const OpenMpRuntime* borrowed = nullptr;
+
+// The whole team enters, since libgomp ends and restarts threads when a team's size changes.
+void run_on_borrowed(Loop& loop, int threads) {
+  struct Job {
+    Loop& loop;
+    int threads;
+    int (*thread_number)();
+  } job{loop, threads, borrowed->thread_number};
+  const auto body = [](void* context) {
+    const Job& shared = *static_cast<Job*>(context);
+    const int thread = shared.thread_number();
+    if (thread >= shared.threads) return;
+    const FloatMode own = float_mode();
+    set_float_mode(shared.loop.mode());
+    shared.loop.work(thread);
+    set_float_mode(own);
+  };
+  borrowed->parallel(body, &job, 0, 0);
+}
+
 // A new thread inherits this mask, and leaves the program's signals to the program's threads.
 sigset_t asynchronous_signals() {
   sigset_t signals;
@@ -235,6 +257,8 @@ void set_default_threads(int threads) {
   pool.detected_threads = 0;
 }
 
+void use_openmp(const OpenMpRuntime* runtime) { borrowed = runtime; }
+
 void start_threads(int threads) {
   const int wanted = std::min(threads, max_threads) - 1;
   if (pool.size >= wanted || Clock::now() < pool.next_attempt.load()) return;
@@ -250,8 +274,9 @@ void start_threads(int threads) {
 
 void run_tasks(int64_t tasks, Team team, TaskFunction function, const void* context) {
   const int threads = static_cast<int>(std::min<int64_t>({tasks, team.threads, max_threads}));
-  start_threads(threads);
   Loop loop(tasks, threads, function, context);
+  if (borrowed != nullptr) return run_on_borrowed(loop, threads);
+  start_threads(threads);
 
   // With several callers, only the first workers are asked, so that all together use no more
   // threads than one would, plus their own.
