@@ -1,12 +1,16 @@
 # The package is put together in the build folder as it is in a wheel:
-#   tilemul/{*.py, _core.*.so, lib/libtilemul*.so, bin/tilemul}
+#   tilemul/{*.py, torch/*.py, _core.*.so, lib/libtilemul*.so, bin/tilemul}
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tilemul)
 
 nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
+  src/array.cpp
+  src/companion.cpp
   src/dlpack.cpp
+  src/functions.cpp
   src/mma.cpp
   src/module.cpp
   src/numpy.cpp
+  src/packed.cpp
   src/product.cpp
 )
 target_compile_options(nanobind-static PRIVATE -w)
@@ -23,8 +27,9 @@ if(SKBUILD)
     install(TARGETS tilemul_program DESTINATION tilemul/bin)
   endif()
 else()
-  file(MAKE_DIRECTORY ${package}/bin ${package}/lib)
-  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} tilemul/*.py*)
+  file(MAKE_DIRECTORY ${package}/bin ${package}/lib ${package}/torch)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+       tilemul/*.py tilemul/*.pyi tilemul/torch/*.py)
   foreach(file IN LISTS sources ITEMS tilemul/py.typed)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${CMAKE_CURRENT_BINARY_DIR}/${file} SYMBOLIC)
   endforeach()

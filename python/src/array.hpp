@@ -4,7 +4,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <memory>
 #include <string>
+#include <tuple>
 
 #include "api/broadcast.hpp"
 #include "core/text.hpp"
@@ -18,9 +20,14 @@ class Library;
 
 // The shape and strides point into `object` or `lease`.
 struct Array : Tensor {
-  const Library* library = nullptr;
-  nb::object object{};
-  nb::ndarray<nb::ro> lease{};  // A DLPack export, which lasts as long as this does.
+  // An aggregate of this size is cleared with a string instruction, a twentieth of a small call.
+  Array(const Tensor& tensor, const Library* kind, nb::object array)
+      : Tensor(tensor), library(kind), object(std::move(array)) {}
+
+  const Library* library;
+  nb::object object;
+  nb::ndarray<nb::ro> lease;  // A DLPack export, which lasts as long as this does.
+  bool packed = false;        // `object` holds the bytes of packed weights.
 };
 
 // What a product needs from an array library. `name` is the argument's, for messages.
@@ -38,7 +45,7 @@ class Library {
   // A new row-major array on the device of `like`.
   virtual Array empty(const Array& like, Shape shape, DType dtype) const = 0;
 
-  // The caller's current stream on a GPU.
+  // The stream in which a GPU product follows the caller's work so far.
   virtual Stream stream(Device device) const = 0;
 
   // What the caller gets once the product into `result` is queued. `out` is the caller's, or None.
@@ -51,14 +58,49 @@ const Library& numpy_library();
 const Library& library_of(nb::handle object);
 
 bool is_numpy_array(nb::handle object);
+bool is_number(nb::handle object);  // Python's or NumPy's.
 void import_numpy();
 
 // Memory of tilemul's own as a DLPack array, for libraries whose arrays must not be written.
 nb::object allocate(nb::handle like, const nb::tuple& shape, std::string_view dtype);
 
+// The start of a buffer as a row-major DLPack array, which keeps `owner` alive.
+nb::object exported(const Buffer& buffer, const nb::capsule& owner,
+                    std::span<const std::size_t> shape, DType dtype);
+
+// Hands an object over to Python.
+template <class T>
+nb::capsule owner_of(std::unique_ptr<T> object) {
+  nb::capsule owner(object.get(), [](void* owned) noexcept { delete static_cast<T*>(owned); });
+  std::ignore = object.release();
+  return owner;
+}
+
+inline Stream stream_of(const Array& array) {
+  return array.device.backend == Backend::cpu ? nullptr : array.library->stream(array.device);
+}
+
+// An array of one to three axes. A vector is a row.
+View view_of(const Tensor& tensor);
+
+// Refuses an array that cannot take part in a product with `a`.
+void check_together(const Array& a, const char* name, const Array& other);
+
+// Runs code that was written for `matmul`, and puts another function's name on its refusals.
+template <class Action>
+auto on_behalf_of(const char* function, const Action& action) try {
+  return action();
+} catch (const Error& error) {
+  constexpr std::string_view usual = "matmul:";
+  const std::string_view message = error.what();
+  if (!message.starts_with(usual)) throw;
+  fail(error.code(), function, ":", message.substr(usual.size()));
+}
+
 [[noreturn]] inline void refuse_type(const char* name, const std::string& type) {
   fail(ErrorCode::unsupported_type, "matmul: ", name, " is ", type,
-       "; convert it to float64, float32, float16 or bfloat16");
+       "; convert it to float64, float32, "
+       "float16, bfloat16, float8_e4m3fn, float8_e5m2 or int8");
 }
 
 [[noreturn]] inline void refuse_read_only() {

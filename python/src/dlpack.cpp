@@ -28,22 +28,35 @@ const ExchangeApi* exchange_api_in(nb::handle capsule) {
   return api != nullptr && api->describe != nullptr ? api : nullptr;
 }
 
-nb::dlpack::dtype dlpack_type(DType dtype) {
+constexpr nb::dlpack::dtype dlpack_type(DType dtype) {
   using Code = nb::dlpack::dtype_code;
-  return {static_cast<std::uint8_t>(dtype == DType::bf16 ? Code::Bfloat : Code::Float),
-          static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  Code code = Code::Float;
+  if (dtype == DType::bf16) code = Code::Bfloat;
+  if (dtype == DType::e4m3) code = Code::Float8_E4M3FN;
+  if (dtype == DType::e5m2) code = Code::Float8_E5M2;
+  if (dtype == DType::i8 || dtype == DType::i32) code = Code::Int;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
 DType dtype_of(nb::dlpack::dtype type, nb::handle object, const char* name) {
-  for (const DType dtype : {DType::bf16, DType::f16, DType::f32, DType::f64}) {
+  using enum DType;
+  for (const DType dtype : {bf16, f16, f32, f64, i8, e4m3, e5m2, i32}) {
     if (type == dlpack_type(dtype)) return dtype;
   }
-  refuse_type(name, nb::str(nb::getattr(object, "dtype", nb::str("not of floats"))).c_str());
+  refuse_type(name, nb::str(nb::getattr(object, "dtype", nb::str("of another type"))).c_str());
 }
 
 int dlpack_device_type(Device device) {
-  if (device.backend == Backend::cpu) return nb::device::cpu::value;
-  return device.backend == Backend::cuda ? nb::device::cuda::value : nb::device::rocm::value;
+  switch (device.backend) {
+    case Backend::cuda:
+      return nb::device::cuda::value;
+    case Backend::hip:
+      return nb::device::rocm::value;
+    case Backend::metal:
+      return nb::device::metal::value;
+    default:
+      return nb::device::cpu::value;
+  }
 }
 
 Device device_of(int type, int index, const char* name) {
@@ -57,9 +70,11 @@ Device device_of(int type, int index, const char* name) {
       return Device::cuda(index);
     case nb::device::rocm::value:
       return {Backend::hip, index};
+    case nb::device::metal::value:
+      return {Backend::metal, 0};
     default:
       refuse("matmul: ", name, " is on DLPack device type ", type,
-             "; move it to the host, or to a CUDA or ROCm device");
+             "; move it to the host, or to a CUDA, ROCm or Metal device");
   }
 }
 
@@ -79,7 +94,12 @@ class DlpackLibrary final : public Library {
         empty_(adapter.attr("empty")),
         stream_(adapter.attr("stream")),
         adopt_(adapter.attr("adopt")),
-        written_(adapter.attr("written")) {}
+        written_(adapter.attr("written")),
+        byte_offset_(adapter.attr("byte_offset")) {
+    if (const nb::object other = adapter.attr("on_metal"); !other.is_none()) {
+      on_metal_ = std::make_unique<DlpackLibrary>(other);
+    }
+  }
 
   Array input(nb::handle object, const char* name) const override {
     return described(admit_(object, name), name, false);
@@ -147,12 +167,13 @@ class DlpackLibrary final : public Library {
     nb::dlpack::dltensor tensor;
     if (api_ == nullptr) {
       const auto& lease = array.lease = leased(array.object, name, writable);
-      tensor = {.data = const_cast<void*>(lease.data()),
+      tensor = {.data = lease.data_handle(),
                 .device = {lease.device_type(), lease.device_id()},
                 .ndim = static_cast<std::int32_t>(lease.ndim()),
                 .dtype = lease.dtype(),
                 .shape = const_cast<std::int64_t*>(lease.shape_ptr()),
-                .strides = const_cast<std::int64_t*>(lease.stride_ptr())};
+                .strides = const_cast<std::int64_t*>(lease.stride_ptr()),
+                .byte_offset = lease.byte_offset()};
     } else if (api_->describe(array.object.ptr(), &tensor) != 0) {
       nb::python_error cause;
       nb::raise_from(cause, PyExc_TypeError,
@@ -160,7 +181,12 @@ class DlpackLibrary final : public Library {
     }
     array.dtype = dtype_of(tensor.dtype, array.object, name);
     array.device = device_of(tensor.device.device_type, tensor.device.device_id, name);
-    array.data = static_cast<char*>(tensor.data) + tensor.byte_offset;
+    array.data = tensor.data;  // On Metal, a buffer's handle.
+    array.byte_offset = static_cast<std::int64_t>(tensor.byte_offset);
+    if (array.device.backend == Backend::metal) {
+      if (on_metal_) return on_metal_->described(std::move(array.object), name, writable);
+      array.byte_offset += nb::cast<std::int64_t>(byte_offset_(array.object));
+    }
     array.shape = {tensor.shape, static_cast<std::size_t>(tensor.ndim)};
     array.strides = tensor.strides;
     return array;
@@ -168,7 +194,8 @@ class DlpackLibrary final : public Library {
 
   const ExchangeApi* api_;
   bool has_streams_;
-  nb::object admit_, export_, copy_, empty_, stream_, adopt_, written_;
+  nb::object admit_, export_, copy_, empty_, stream_, adopt_, written_, byte_offset_;
+  std::unique_ptr<const DlpackLibrary> on_metal_;
 };
 
 }  // namespace
@@ -198,11 +225,15 @@ nb::object allocate(nb::handle like, const nb::tuple& shape, std::string_view dt
     if (__builtin_mul_overflow(bytes, lengths.back(), &bytes)) throw std::bad_alloc();
   }
   auto buffer = std::make_unique<Buffer>(device, std::max<std::size_t>(bytes, 1));
-  const nb::capsule owner(buffer.get(),
-                          [](void* owned) noexcept { delete static_cast<Buffer*>(owned); });
-  return nb::ndarray<nb::array_api>(buffer.release()->data(), lengths.size(), lengths.data(), owner,
-                                    nullptr, dlpack_type(dtype), dlpack_device_type(device),
-                                    device.index)
+  const Buffer& memory = *buffer;
+  return exported(memory, owner_of(std::move(buffer)), lengths, dtype);
+}
+
+nb::object exported(const Buffer& buffer, const nb::capsule& owner,
+                    std::span<const std::size_t> shape, DType dtype) {
+  return nb::ndarray<nb::array_api>(buffer.data(), shape.size(), shape.data(), owner, nullptr,
+                                    dlpack_type(dtype), dlpack_device_type(buffer.device()),
+                                    buffer.device().index)
       .cast();
 }
 

@@ -68,10 +68,12 @@ void bind_machine(nb::module_& module) {
 }  // namespace
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nanobind's signature
+  nb::set_leak_warnings(false);  // PyTorch keeps models, and so packed weights, until the end.
   import_numpy();
   nb::register_exception_translator(translate);
   bind_machine(module);
   bind_mma(module);
+  bind_packing(module);
   bind_products(module);
 }
 

@@ -4,7 +4,10 @@
 
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #include <numpy/arrayobject.h>
+#include <numpy/arrayscalars.h>
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <string_view>
 
@@ -22,6 +25,16 @@ nb::object checked(PyObject* result) {
   return nb::steal(result);
 }
 
+// The types that NumPy gets from ml_dtypes.
+struct AddedType {
+  DType dtype;
+  const char* name;
+  PyObject* type = nullptr;  // Not a guarded static: an import can release the GIL.
+};
+constinit std::array added_types{AddedType{DType::bf16, "bfloat16"},
+                                 AddedType{DType::e4m3, "float8_e4m3fn"},
+                                 AddedType{DType::e5m2, "float8_e5m2"}};
+
 DType dtype_of(PyArrayObject* array, const char* name) {
   switch (PyArray_TYPE(array)) {
     case NPY_DOUBLE:
@@ -30,9 +43,15 @@ DType dtype_of(PyArrayObject* array, const char* name) {
       return DType::f32;
     case NPY_HALF:
       return DType::f16;
+    case NPY_INT8:
+      return DType::i8;
+    case NPY_INT32:
+      return DType::i32;
     default:
       PyArray_Descr* type = PyArray_DESCR(array);
-      if (std::string_view(type->typeobj->tp_name).ends_with("bfloat16")) return DType::bf16;
+      for (const AddedType& added : added_types) {
+        if (std::string_view(type->typeobj->tp_name).ends_with(added.name)) return added.dtype;
+      }
       refuse_type(name, nb::str(nb::handle(reinterpret_cast<PyObject*>(type))).c_str());
   }
 }
@@ -42,11 +61,14 @@ PyArray_Descr* descriptor(DType dtype) {
   if (dtype == DType::f64) return PyArray_DescrFromType(NPY_DOUBLE);
   if (dtype == DType::f32) return PyArray_DescrFromType(NPY_FLOAT);
   if (dtype == DType::f16) return PyArray_DescrFromType(NPY_HALF);
-  static PyObject* bfloat16 = nullptr;  // Not a guarded static: an import can release the GIL.
-  if (bfloat16 == nullptr) {
-    bfloat16 = nb::object(nb::module_::import_("ml_dtypes").attr("bfloat16")).release().ptr();
+  if (dtype == DType::i8) return PyArray_DescrFromType(NPY_INT8);
+  if (dtype == DType::i32) return PyArray_DescrFromType(NPY_INT32);
+  AddedType& added = *std::find_if(added_types.begin(), added_types.end(),
+                                   [&](const AddedType& each) { return each.dtype == dtype; });
+  if (added.type == nullptr) {
+    added.type = nb::object(nb::module_::import_("ml_dtypes").attr(added.name)).release().ptr();
   }
-  return PyArray_DescrFromTypeObject(bfloat16);
+  return PyArray_DescrFromTypeObject(added.type);
 }
 
 class NumPy final : public Library {
@@ -118,6 +140,12 @@ const NumPy numpy;
 const Library& numpy_library() { return numpy; }
 
 bool is_numpy_array(nb::handle object) { return PyArray_Check(object.ptr()); }
+
+bool is_number(nb::handle object) {
+  return PyFloat_Check(object.ptr()) || PyLong_Check(object.ptr()) ||
+         (PyArray_IsScalar(object.ptr(), Generic) &&
+          !PyArray_IsScalar(object.ptr(), ComplexFloating));
+}
 
 void import_numpy() {
   if (_import_array() < 0) throw nb::python_error();

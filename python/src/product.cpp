@@ -1,13 +1,9 @@
-// matmul, and the functions that take its arguments.
-#include <nanobind/stl/optional.h>
+#include "product.hpp"
+
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
 
 #include <algorithm>
-#include <optional>
-
-#include "array.hpp"
-#include "bindings.hpp"
+#include <array>
 
 namespace tilemul::python {
 namespace {
@@ -15,204 +11,179 @@ namespace {
 // A microsecond or so of a core's work. Handing the GIL over would take a tenth as long again.
 constexpr double most_work_under_gil = 1 << 16;
 
-Tile tile_of(nb::handle tile) {
-  std::array<int, 4> sizes{};
-  const bool is_sequence = nb::isinstance<nb::tuple>(tile) || nb::isinstance<nb::list>(tile);
-  bool valid = is_sequence && nb::len(tile) == sizes.size();
-  for (std::size_t i = 0; valid && i < sizes.size(); ++i) valid = nb::try_cast(tile[i], sizes[i]);
-  if (!valid) {
-    refuse("matmul: tile is ", nb::repr(tile).c_str(), "; pass four integers (TM, TN, TK, warps)");
-  }
-  return {sizes[0], sizes[1], sizes[2], sizes[3]};
-}
-
-DType out_dtype_of(nb::handle out_dtype) {
-  static nb::handle name_of;  // Not a guarded static: an import can release the GIL.
-  if (!name_of) {
-    name_of = nb::object(nb::module_::import_("tilemul._adapters").attr("dtype_name")).release();
-  }
-  const nb::object name = name_of(out_dtype);
-  return parse_dtype(nb::cast<std::string_view>(name));
-}
+bool is_fp8(DType dtype) { return dtype == DType::e4m3 || dtype == DType::e5m2; }
 
 // The wider type. Neither half type holds the other's values, so together they make f32.
-DType promoted(DType a, DType b) {
-  if (a == b) return a;
-  return a == DType::f64 || b == DType::f64 ? DType::f64 : DType::f32;
+DType promoted(const Array& a, const Array& b) {
+  if (a.dtype == DType::i32) refuse_type("a", "int32");
+  if (a.dtype == b.dtype || (is_fp8(a.dtype) && is_fp8(b.dtype))) return a.dtype;
+  if (b.dtype == DType::i32) refuse_type("b", "int32");
+  const auto refuse_mix = [&](const char* cure) {
+    fail(ErrorCode::unsupported_type, "matmul: a is ", to_string(a.dtype), " but b is ",
+         to_string(b.dtype), "; ", cure);
+  };
+  if (size_of(a.dtype) == 1 || size_of(b.dtype) == 1) {
+    refuse_mix("8-bit types are not promoted, so convert one, or pack b with its scales");
+  }
+  const DType wider = a.dtype == DType::f64 || b.dtype == DType::f64 ? DType::f64 : DType::f32;
+  if (b.packed && wider != b.dtype) refuse_mix("packed weights keep their type, so convert a");
+  return wider;
 }
 
 void check_result_type(const char* name, DType result, DType input) {
-  const bool narrow = size_of(input) == 2;
-  if (result == input || (narrow && result == DType::f32)) return;
-  fail(ErrorCode::unsupported_type, "matmul: ", name, " is ", to_string(result),
-       " but the product is ", to_string(input), "; make it ", to_string(input),
-       narrow ? " or f32" : "");
-}
-
-// On a GPU, two libraries would have two current streams.
-void check_together(const Array& a, const char* name, const Array& other) {
-  if (a.device != other.device) {
-    refuse("matmul: a is on ", to_string(a.device), " but ", name, " is on ",
-           to_string(other.device), "; move them to one device");
-  }
-  if (a.device.backend != Backend::cpu && a.library != other.library) {
-    fail(ErrorCode::unsupported_type, "matmul: a is a ", nb::inst_name(a.object).c_str(), " but ",
-         name, " is a ", nb::inst_name(other.object).c_str(),
-         "; on a GPU, use one library's arrays");
-  }
-}
-
-// The arguments of a call, checked, and converted where they must be.
-class Product {
- public:
-  Product(nb::handle a, nb::handle b, nb::handle out, nb::handle out_dtype, Options& options)
-      : a_(library_of(a).input(a, "a")),
-        b_(library_of(b).input(b, "b")),
-        c_(result(out, out_dtype, options)),
-        out_(out),
-        options_(options) {
-    const DType input = promoted(a_.dtype, b_.dtype);
-    if (a_.dtype != input) a_ = a_.library->copy(a_, input);
-    if (b_.dtype != input) b_ = b_.library->copy(b_, input);
-    if (c_.device.backend != Backend::cpu) options.stream = c_.library->stream(c_.device);
-  }
-
-  nb::object matmul() {
-    Calls calls(a_, b_, c_);
-    // One call sees to its own overlap, but may write what a later one reads.
-    if (calls.count() > 1 && (may_overlap(a_, c_) || may_overlap(b_, c_))) {
-      for (Array* input : {&a_, &b_}) {
-        if (may_overlap(*input, c_)) *input = input->library->copy(*input, input->dtype);
-      }
-      calls = Calls(a_, b_, c_);
-    }
-    {
-      std::optional<nb::gil_scoped_release> unlocked;
-      const bool on_cpu = options_.device.value_or(c_.device).backend == Backend::cpu;
-      if (!on_cpu || calls.work() > most_work_under_gil) unlocked.emplace();
-      for (std::int64_t index = 0; index < calls.count(); ++index) {
-        calls.with(index, [&](const auto&... views) { tilemul::matmul(views..., options_); });
-      }
-    }
-    return c_.library->finish(c_, out_);
-  }
-
-  nb::object explain() {
-    const Calls calls(a_, b_, c_);
-    Explanation plan =
-        calls.with(0, [&](const auto&... views) { return tilemul::explain(views..., options_); });
-    if (calls.count() > 1) {
-      plan.text +=
-          concat("\nthe batch axes do not merge into one, so this runs ", calls.count(), " times");
-    }
-    return nb::make_tuple(plan.text, to_string(plan.device), plan.kernel, plan.workspace_bytes);
-  }
-
-  nb::object tune() {
-    const Calls calls(a_, b_, c_);
-    const TuneResult found = calls.with(0, [&](const auto&... views) {
-      const nb::gil_scoped_release unlocked;
-      return tilemul::tune(views..., options_);
-    });
-    return nb::make_tuple(found.kernel, found.microseconds, found.default_kernel,
-                          found.default_microseconds, found.candidates, found.file);
-  }
-
- private:
-  Array result(nb::handle out, nb::handle out_dtype, const Options& options) const {
-    const ResultShape shape(a_.shape, b_.shape);
-    check_together(a_, "b", b_);
-    const DType input = promoted(a_.dtype, b_.dtype);
-    const DType dtype = out_dtype.is_none() ? input : out_dtype_of(out_dtype);
-    check_result_type("out_dtype", dtype, input);
-    if (!out.is_none())
-      return given_result(out, shape.shape(), input,
-                          out_dtype.is_none() ? std::nullopt : std::optional(dtype));
-    if (options.beta != 0) {
-      refuse("matmul: beta is ", options.beta,
-             " but there is no out to scale; pass out, or beta=0");
-    }
-    const Array& like = a_.library == &numpy_library() ? b_ : a_;
-    return like.library->empty(like, shape.shape(), dtype);
-  }
-
-  Array given_result(nb::handle out, Shape shape, DType input, std::optional<DType> asked) const {
-    Array c = library_of(out).output(out);
-    check_together(a_, "out", c);
-    if (!std::equal(shape.begin(), shape.end(), c.shape.begin(), c.shape.end())) {
-      refuse("matmul: out has shape ", to_string(c.shape), "; it must have the product's, ",
-             to_string(shape));
-    }
-    if (asked && asked != c.dtype) {
-      fail(ErrorCode::unsupported_type, "matmul: out is ", to_string(c.dtype), " but out_dtype is ",
-           to_string(*asked), "; leave out_dtype out");
-    }
-    check_result_type("out", c.dtype, input);
-    return c;
-  }
-
-  Array a_;
-  Array b_;
-  Array c_;
-  nb::handle out_;
-  const Options& options_;
-};
-
-// Defines a function with matmul's signature.
-template <nb::object (Product::*action)()>
-void define(nb::module_& module, const char* name, const char* doc) {
-  using namespace nb::literals;  // NOLINT(google-build-using-namespace): literals only
-  const auto function = [](nb::handle a, nb::handle b, nb::handle out, nb::handle out_dtype,
-                           double alpha, double beta, std::string_view precision,
-                           bool batch_invariant, nb::handle tile,
-                           std::optional<std::string_view> kernel, nb::handle device) {
-    Options options{.alpha = alpha, .beta = beta, .batch_invariant = batch_invariant};
-    if (precision != "full") options.precision = parse_precision(precision);
-    if (!tile.is_none()) options.tile = tile_of(tile);
-    if (kernel) options.kernel = parse_kernel(*kernel);
-    if (!device.is_none()) options.device = parse_device(nb::str(device).c_str());
-    return (Product(a, b, out, out_dtype, options).*action)();
+  const auto refuse_all_but = [&](const auto&... cure) {
+    fail(ErrorCode::unsupported_type, "matmul: ", name, " is ", to_string(result),
+         " but the product is ", to_string(input), "; make it ", cure...);
   };
-  module.def(name, function, "a"_a.none(), "b"_a.none(), nb::kw_only(), "out"_a = nb::none(),
-             "out_dtype"_a = nb::none(), "alpha"_a = 1.0, "beta"_a = 0.0, "precision"_a = "full",
-             "batch_invariant"_a = false, "tile"_a = nb::none(), "kernel"_a = nb::none(),
-             "device"_a = nb::none(), doc);
+  if (size_of(input) > 1) {
+    const bool narrow = size_of(input) == 2;
+    if (result == input || (narrow && result == DType::f32)) return;
+    refuse_all_but(to_string(input), narrow ? " or f32" : "");
+  }
+  if (result == DType::f32 || size_of(result) == 2) return;
+  if (input != DType::i8) refuse_all_but("f32, f16 or bf16");
+  if (result != DType::i32) refuse_all_but("i32, f32, f16 or bf16");
 }
 
-constexpr const char* matmul_doc =
-    R"(Return ``alpha * (a @ b) + beta * out``, by the shape rules of ``numpy.matmul``.
+DType default_result_type(DType input, const Arguments& arguments, const Options& options) {
+  if (size_of(input) > 1) return input;
+  const bool plain = arguments.bias.is_none() && arguments.scale_a.is_none() &&
+                     arguments.scale_b.is_none() && options.alpha == 1 &&
+                     options.activation == Activation::none;
+  return input == DType::i8 && plain ? DType::i32 : DType::f32;
+}
 
-The product runs where its operands are. On a GPU it is queued on the current stream of PyTorch
-or CuPy, and the call does not wait for it. No gradient is recorded.
-
-Args:
-    a, b: NumPy, PyTorch or other DLPack arrays of float64, float32, float16 or bfloat16, with
-        any strides. Mixed types are promoted.
-    out: Receives the result, and is returned. It may overlap ``a`` or ``b``.
-    out_dtype: The result's type: the operands', or float32 for float16 and bfloat16.
-    alpha: With 0, ``a`` and ``b`` are not read.
-    beta: With 0, ``out`` is not read.
-    precision: How float32 is multiplied: "full" (any method as accurate as float32),
-        "fma" (plain float32 arithmetic) or "tf32" (10 fraction bits, where that is faster).
-    batch_invariant: A row's bits do not depend on the call's other rows.
-    tile: ``(TM, TN, TK, warps)``, which forces the portable GPU kernel with that tile.
-    kernel: Forces a family of GPU kernels, such as "portable".
-    device: Runs host arrays on this device, such as "cuda:0", and brings the result back.
-
-Returns:
-    ``out``, or a new row-major array of the kind that was given.
-
-Raises:
-    ValueError: A shape or a value is wrong. Nothing was changed.
-    TypeError: A type is not supported. Nothing was changed.
-    RuntimeError: The device, its driver or its compiler is missing or failed.)";
+DType checked_input_type(const Array& a, const Array& b, const Arguments& arguments) {
+  const DType input = promoted(a, b);
+  check_together(a, "b", b);
+  if (arguments.out_dtype) check_result_type("out_dtype", *arguments.out_dtype, input);
+  return input;
+}
 
 }  // namespace
 
-void bind_products(nb::module_& module) {
-  define<&Product::matmul>(module, "matmul", matmul_doc);
-  define<&Product::explain>(module, "explain", "The plan's text, device, kernel and workspace.");
-  define<&Product::tune>(module, "tune", "The fields of a TuneResult.");
+Product::Product(Array& a, Array& b, Shape shape, const Arguments& arguments, Options& options)
+    : a_(a),
+      b_(b),
+      options_(options),
+      out_(arguments.out),
+      input_(checked_input_type(a, b, arguments)),
+      c_(out_.is_none() ? new_result(shape, arguments) : given_result(shape, arguments)) {
+  if (a.dtype != b.dtype && size_of(input_) > 1) {
+    if (a.dtype != input_) a = a.library->copy(a, input_);
+    if (b.dtype != input_) b = b.library->copy(b, input_);
+  }
+  if (!arguments.bias.is_none())
+    companions_.emplace_back(Companion::bias, arguments.bias, a, b, c_);
+  if (!arguments.scale_a.is_none()) add_scale(Companion::scale_a, arguments.scale_a);
+  if (!arguments.scale_b.is_none()) add_scale(Companion::scale_b, arguments.scale_b);
+}
+
+template <class Function>
+auto Product::with(const Calls& calls, std::int64_t index, Function function) {
+  int which = 0;
+  for (const Companion& companion : companions_) {
+    options_.*companion.role().option = calls.companion(which++, companion.first_matrix(), index);
+  }
+  return calls.with(index, [&](const auto&... views) { return function(views..., options_); });
+}
+
+nb::object Product::matmul() {
+  Calls calls = plan_calls();
+  if (calls.count() > 1 && copy_what_c_overlaps()) calls = plan_calls();
+  options_.stream = stream_of(c_);
+  {
+    std::optional<nb::gil_scoped_release> unlocked;
+    const bool on_cpu = options_.device.value_or(c_.device).backend == Backend::cpu;
+    if (!on_cpu || calls.work() > most_work_under_gil) unlocked.emplace();
+    for (std::int64_t index = 0; index < calls.count(); ++index)
+      with(calls, index, tilemul::matmul);
+  }
+  return c_.library->finish(c_, out_);
+}
+
+nb::object Product::grouped_matmul(const Array& offsets) {
+  options_.stream = stream_of(c_);
+  {
+    const nb::gil_scoped_release unlocked;
+    tilemul::grouped_matmul(view_of(a_), view_of(b_), view_of(offsets), view_of(c_), options_);
+  }
+  return c_.library->finish(c_, out_);
+}
+
+nb::object Product::explain() {
+  const Calls calls = plan_calls();
+  Explanation plan = with(calls, 0, tilemul::explain);
+  if (calls.count() > 1) {
+    plan.text +=
+        concat("\nthe batch axes do not merge into one, so this runs ", calls.count(), " times");
+  }
+  return nb::make_tuple(plan.text, to_string(plan.device), plan.kernel, plan.workspace_bytes);
+}
+
+nb::object Product::tune() {
+  options_.stream = stream_of(c_);
+  const TuneResult found = with(plan_calls(), 0, [](const auto&... arguments) {
+    const nb::gil_scoped_release unlocked;
+    return tilemul::tune(arguments...);
+  });
+  return nb::make_tuple(found.kernel, found.microseconds, found.default_kernel,
+                        found.default_microseconds, found.candidates, found.file);
+}
+
+Array Product::new_result(Shape shape, const Arguments& arguments) const {
+  if (options_.beta != 0) {
+    refuse("matmul: beta is ", options_.beta, " but there is no out to scale; pass out, or beta=0");
+  }
+  const Array& like = a_.library == &numpy_library() && !b_.packed ? b_ : a_;
+  return like.library->empty(
+      like, shape, arguments.out_dtype.value_or(default_result_type(input_, arguments, options_)));
+}
+
+Array Product::given_result(Shape shape, const Arguments& arguments) const {
+  Array c = library_of(out_).output(out_);
+  check_together(a_, "out", c);
+  if (!std::ranges::equal(shape, c.shape)) {
+    refuse("matmul: out has shape ", to_string(c.shape), "; it must have the product's, ",
+           to_string(shape));
+  }
+  if (const auto asked = arguments.out_dtype; asked && asked != c.dtype) {
+    fail(ErrorCode::unsupported_type, "matmul: out is ", to_string(c.dtype), " but out_dtype is ",
+         to_string(*asked), "; leave out_dtype out");
+  }
+  check_result_type("out", c.dtype, input_);
+  return c;
+}
+
+// A number joins alpha, so that a GPU needs no copy of it. It is rounded as an array's would be.
+void Product::add_scale(const Companion::Role& role, nb::handle scale) {
+  if (is_number(scale)) {
+    const auto value = static_cast<double>(nb::float_(scale));
+    options_.alpha *= input_ == DType::f64 ? value : static_cast<float>(value);
+  } else {
+    companions_.emplace_back(role, scale, a_, b_, c_);
+  }
+}
+
+Calls Product::plan_calls() const {
+  if (companions_.empty()) return {a_, b_, c_};
+  std::array<Tensor, Calls::most_companions> batches;
+  std::ranges::transform(companions_, batches.begin(), &Companion::batch);
+  return {a_, b_, c_, std::span(batches).first(companions_.size())};
+}
+
+// One call sees to its own overlap, but may write what a later one reads.
+bool Product::copy_what_c_overlaps() {
+  bool copied = false;
+  const auto protect = [&](Array& input) {
+    if (input.packed || !may_overlap(input, c_)) return;
+    input = input.library->copy(input, input.dtype);
+    copied = true;
+  };
+  protect(a_);
+  protect(b_);
+  for (Companion& companion : companions_) protect(companion.array());
+  return copied;
 }
 
 }  // namespace tilemul::python

@@ -6,12 +6,14 @@ array([3., 3.])
 """
 
 import contextlib
+import importlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilemul import _core, mma
+from tilemul import _adapters, _core, mma
 from tilemul._core import get_num_threads, matmul, set_num_threads
+from tilemul._packed import Packed, pack
 
 with contextlib.suppress(ImportError):  # threadpoolctl is missing, or older than 3.2.
     from tilemul import _threadpool  # noqa: F401
@@ -20,14 +22,17 @@ __all__ = [
     "CheckResult",
     "DeviceInfo",
     "Explanation",
+    "Packed",
     "TuneResult",
     "blas_library",
     "check",
     "devices",
     "explain",
     "get_num_threads",
+    "grouped_matmul",
     "matmul",
     "mma",
+    "pack",
     "set_num_threads",
     "tune",
 ]
@@ -86,6 +91,24 @@ class TuneResult:
     file: str
 
 
+def grouped_matmul(a: Any, b: Any, offsets: Any, *, out: Any = None) -> Any:
+    """Multiply each group of `a`'s rows by its own matrix, as a mixture of experts does.
+
+    Args:
+        a: The rows of all groups, one group after the other: `(M, K)`.
+        b: `(groups, K, N)`, which may come from `pack`.
+        offsets: Integers, on the operands' device: the rows of group g end at `offsets[g]`. A group
+            may be empty, and the rows after the last have a product of zero. On a GPU they are
+            never read by the host, so a graph can capture the call; one that is less than the one
+            before it, or more than M, is clamped. On the CPU it is refused.
+        out: Receives the result, and sets its type, as in `matmul`.
+
+    Returns:
+        `out`, or a new `(M, N)` array of the kind that was given.
+    """
+    return _core.grouped_matmul(a, b, _adapters.addressable(offsets), out)
+
+
 def explain(a: Any, b: Any, **options: Any) -> Explanation:
     """Return what `matmul` would do with these arguments, and why. Compiles and runs no kernel."""
     text, device, kernel, workspace_bytes = _core.explain(a, b, **options)
@@ -106,7 +129,7 @@ def devices() -> list[DeviceInfo]:
 
 def check(device: object = "cpu") -> list[CheckResult]:
     """Run products of every type and layout against a plain reference: `all(check("cuda"))`."""
-    return [CheckResult(*row) for row in _core.check(str(device))]
+    return [CheckResult(*row) for row in _core.check(_adapters.device_name(device))]
 
 
 def blas_library() -> str:
@@ -115,3 +138,9 @@ def blas_library() -> str:
     if not path.exists():
         raise RuntimeError(f"blas_library: {path} is missing; the overlay is built on Linux only")
     return str(path)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "torch":  # It imports PyTorch, so it waits until it is asked for.
+        return importlib.import_module("tilemul.torch")
+    raise AttributeError(f"module 'tilemul' has no attribute '{name}'")

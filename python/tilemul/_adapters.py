@@ -8,7 +8,16 @@ import numpy as np
 
 from tilemul import _core
 
-_LONG_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bfloat16"}
+LONG_NAMES = {
+    "f64": "float64",
+    "f32": "float32",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "e4m3": "float8_e4m3fn",
+    "e5m2": "float8_e5m2",
+    "i8": "int8",
+    "i32": "int32",
+}
 _DLPACK_CPU = 1
 
 Axes = tuple[int, ...]
@@ -23,6 +32,7 @@ class Adapter:
 
     exchange_api: object = None  # DLPack's table of C functions, which replaces two methods.
     has_streams = False
+    on_metal: "Adapter | None" = None  # Takes over for arrays that are on an Apple GPU.
 
     def __init__(self, module: Any) -> None:
         self.module = module
@@ -38,14 +48,18 @@ class Adapter:
         except TypeError:  # The library predates DLPack 1.
             return array.__dlpack__()
 
+    def byte_offset(self, array: Any) -> int:
+        """On Metal: return the offset into the array's buffer that `export` leaves out."""
+        return 0
+
     def stream(self, device_index: int) -> int:
-        """Return the handle of the caller's current stream."""
+        """Return the handle of a stream in which a product follows the caller's work so far."""
         return 0
 
     def copy(self, array: Any, dtype: str) -> Any:
         """Return a new array with the same values."""
         array = self.module.from_dlpack(array)
-        return self.module.asarray(array, dtype=getattr(self.module, _LONG_NAMES[dtype]), copy=True)
+        return self.module.asarray(array, dtype=getattr(self.module, LONG_NAMES[dtype]), copy=True)
 
     def empty(self, like: Any, gpu: int | None, shape: Axes, strides: Axes, dtype: str) -> Any:
         """Return a new row-major array on the device of `like`, whose index is `gpu`."""
@@ -60,6 +74,14 @@ class Adapter:
     def written(self, out: Any) -> None:
         """Note that the caller's array has changed."""
 
+    def constant(self, array: Any) -> Any:
+        """Return the array without any record of gradients."""
+        return array
+
+    def place(self, array: Any, device: str) -> Any:
+        """Return packed bytes from the host as an array of this library, on the device."""
+        return self.adopt(array if device == "cpu" else _core.copy_bytes(array, device))
+
 
 class TorchAdapter(Adapter):
     """PyTorch, on the CPU, CUDA and ROCm."""
@@ -69,13 +91,15 @@ class TorchAdapter(Adapter):
     def __init__(self, module: Any) -> None:
         super().__init__(module)
         self.exchange_api = getattr(module.Tensor, "__dlpack_c_exchange_api__", None)
-        self.dtypes = {short: getattr(module, name) for short, name in _LONG_NAMES.items()}
+        self.dtypes = {short: getattr(module, name, None) for short, name in LONG_NAMES.items()}
         # The allocators that torch.compile's code calls skip the argument parser and the
         # dispatcher, which are two thirds of new_empty. They are private, so they may be missing.
         compiled = getattr(getattr(module._C, "_dynamo", None), "guards", None)
         self.empty_on_cpu = getattr(compiled, "_empty_strided_cpu", None)
         self.empty_on_current_gpu = getattr(compiled, "_empty_strided_cuda", None)
         self.current_gpu = getattr(module._C, "_cuda_getDevice", module.cuda.current_device)
+        if type(self) is TorchAdapter:
+            self.on_metal = MpsAdapter(module)
 
     def admit(self, array: Any, name: str) -> Any:
         if array.requires_grad and self.module.is_grad_enabled():
@@ -110,6 +134,58 @@ class TorchAdapter(Adapter):
         if tell := getattr(self.module.autograd.graph, "increment_version", None):
             tell(out)
 
+    def constant(self, array: Any) -> Any:
+        return array.detach()
+
+    def place(self, array: Any, device: str) -> Any:
+        name = device.replace("hip", "cuda").replace("metal", "mps")
+        return self.module.from_dlpack(array).to(name, copy=True)
+
+
+class MpsAdapter(TorchAdapter):
+    """PyTorch on an Apple GPU. Its queue is hidden, so each side waits for the other."""
+
+    has_streams = False
+
+    def __init__(self, module: Any) -> None:
+        super().__init__(module)
+        self.exchange_api = None
+
+    def export(self, array: Any) -> object:
+        # Some releases add a view's offset to the buffer's handle.
+        return super().export(array.detach().as_strided(array.shape, array.stride(), 0))
+
+    def byte_offset(self, array: Any) -> int:
+        return int(array.storage_offset() * array.element_size())
+
+    def stream(self, device_index: int) -> int:
+        self.module.mps.synchronize()  # Also for earlier users of the result's memory.
+        return 0
+
+    def empty(self, like: Any, gpu: int | None, shape: Axes, strides: Axes, dtype: str) -> Any:
+        return like.new_empty(shape, dtype=self.dtypes[dtype])
+
+    def adopt(self, result: Any) -> Any:
+        return result
+
+
+class MlxAdapter(Adapter):
+    """MLX, whose arrays are lazy. Releases without `from_dlpack` export host memory."""
+
+    def admit(self, array: Any, name: str) -> Any:
+        if name == "out":
+            raise ValueError(
+                "matmul: out is an MLX array, whose buffer may be shared; leave it out"
+            )
+        self.module.eval(array)
+        return array
+
+    def copy(self, array: Any, dtype: str) -> Any:
+        return self.admit(array.astype(getattr(self.module, LONG_NAMES[dtype])), "a copy")
+
+    def adopt(self, result: Any) -> Any:
+        return getattr(self.module, "from_dlpack", self.module.array)(result)
+
 
 class CupyAdapter(Adapter):
     """CuPy."""
@@ -125,11 +201,19 @@ class CupyAdapter(Adapter):
 
     def copy(self, array: Any, dtype: str) -> Any:
         with array.device:
-            return array.astype(_LONG_NAMES[dtype])
+            return array.astype(LONG_NAMES[dtype])
 
     def empty(self, like: Any, gpu: int | None, shape: Axes, strides: Axes, dtype: str) -> Any:
         with like.device:
-            return self.module.empty(shape, _LONG_NAMES[dtype])
+            return self.module.empty(shape, LONG_NAMES[dtype])
+
+    def place(self, array: Any, device: str) -> Any:
+        if device == "cpu":
+            return np.from_dlpack(array)
+        with self.module.cuda.Device(int(device.partition(":")[2] or 0)):
+            placed = self.module.asarray(np.from_dlpack(array))
+            self.module.cuda.get_current_stream().synchronize()
+            return placed
 
 
 @functools.cache
@@ -141,7 +225,11 @@ def adapter_of(array: Any) -> Adapter | None:
     """Return the adapter for arrays of this one's type, or None if they do not speak DLPack."""
     if isinstance(array, np.generic) or not hasattr(array, "__dlpack__"):
         return None
-    for name, base, kind in (("torch", "Tensor", TorchAdapter), ("cupy", "ndarray", CupyAdapter)):
+    for name, base, kind in (
+        ("torch", "Tensor", TorchAdapter),
+        ("cupy", "ndarray", CupyAdapter),
+        ("mlx.core", "array", MlxAdapter),
+    ):
         module = sys.modules.get(name)
         if module is not None and isinstance(array, getattr(module, base)):
             return _adapter(kind, module)
@@ -153,7 +241,38 @@ def adapter_of(array: Any) -> Adapter | None:
 def dtype_name(dtype: Any) -> str:
     """Return tilemul's name for a type of NumPy or PyTorch, or for the name of one."""
     name = np.dtype(dtype).name if isinstance(dtype, type) else str(dtype).rpartition(".")[2]
-    for short, long in _LONG_NAMES.items():
+    for short, long in LONG_NAMES.items():
         if name in (short, long):
             return short
-    raise TypeError(f"matmul: out_dtype is {name}; use float64, float32, float16 or bfloat16")
+    raise TypeError(
+        f"matmul: out_dtype is {name}; use float64, float32, float16, bfloat16 or int32"
+    )
+
+
+def operand(value: Any) -> tuple[Adapter, Any]:
+    """Return a value's adapter, and the value as an array without gradients."""
+    adapter = None if isinstance(value, np.ndarray) else adapter_of(value)
+    if adapter is None:
+        return _adapter(Adapter, np), np.asarray(value)
+    return adapter, adapter.constant(value)
+
+
+def addressable(value: Any) -> Any:
+    """Return a value as an array without gradients. Integers other than int8 become int32."""
+    adapter, array = operand(value)
+    name = str(getattr(array, "dtype", "")).rpartition(".")[2]
+    if name in ("int8", "int32") or not name.startswith(("int", "uint")):
+        return array
+    if name in ("int64", "uint64"):  # What does not fit must not wrap to a valid value.
+        array = adapter.module.clip(array, -(2**31) if name == "int64" else 0, 2**31 - 1)
+    return array.astype(np.int32) if isinstance(array, np.ndarray) else adapter.copy(array, "i32")
+
+
+def device_name(device: object) -> str:
+    """Return tilemul's name for a device. PyTorch calls AMD's GPUs cuda, and Apple's mps."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(device, torch.device):
+        return str(device)
+    if device.type == "mps":
+        return "metal"
+    return str(device).replace("cuda", "hip") if torch.version.hip else str(device)

@@ -18,14 +18,20 @@ int64_t length_from_end(Shape batch, std::size_t back) {
   return back < batch.size() ? batch[batch.size() - 1 - back] : 1;
 }
 
-int64_t batch_stride_from_end(const Tensor& x, int back) {
-  const int axis = x.axes() - 3 - back;
+int64_t stride_from_end(const Tensor& x, int back) {
+  const int axis = x.axes() - 1 - back;
   return axis < 0 || x.shape[axis] == 1 ? 0 : x.stride(axis);
 }
 
 // The last axes as a matrix. A vector is a row or a column, and their product has neither axis.
 View matrix_of(const Tensor& x, bool has_rows, bool has_cols) {
-  View view{.dtype = x.dtype, .device = x.device, .data = x.data, .rows = 1, .cols = 1};
+  View view{.dtype = x.dtype,
+            .device = x.device,
+            .data = x.data,
+            .byte_offset = x.byte_offset,
+            .rows = 1,
+            .cols = 1,
+            .quantization = x.quantization};
   int axis = x.axes();
   if (has_cols) {
     view.cols = x.shape[--axis];
@@ -40,9 +46,9 @@ View matrix_of(const Tensor& x, bool has_rows, bool has_cols) {
   refuse("matmul: a has shape ", to_string(a), " and b has shape ", to_string(b), "; ", cure);
 }
 
-std::pair<const char*, const char*> extent_of(const Tensor& x) {
-  const auto* begin = static_cast<const char*>(x.data);
-  const char* end = begin + size_of(x.dtype);
+std::pair<int64_t, int64_t> extent_of(const Tensor& x) {
+  int64_t begin = reinterpret_cast<std::intptr_t>(x.data) + x.byte_offset;
+  int64_t end = begin + size_of(x.dtype);
   for (int axis = 0; axis < x.axes(); ++axis) {
     const int64_t reach = (x.shape[axis] - 1) * x.stride(axis) * size_of(x.dtype);
     (reach < 0 ? begin : end) += reach;
@@ -79,7 +85,7 @@ ResultShape::ResultShape(Shape a, Shape b) {
   if (b.size() > 1) lengths_[axes_++] = b.back();
 }
 
-Calls::Calls(const Tensor& a, const Tensor& b, const Tensor& c)
+Calls::Calls(const Tensor& a, const Tensor& b, const Tensor& c, std::span<const Tensor> companions)
     : a_(matrix_of(a, a.axes() > 1, true)),
       b_(matrix_of(b, true, b.axes() > 1)),
       c_(matrix_of(c, a.axes() > 1, b.axes() > 1)) {
@@ -89,36 +95,40 @@ Calls::Calls(const Tensor& a, const Tensor& b, const Tensor& c)
     c_.batch = 0;
     return;
   }
-  Axis merged{1, 0, 0, 0};
+  Axis merged{1, {}};
   for (int back = 0; back < batch_axes; ++back) {
     const int axis = batch_axes - 1 - back;
-    const Axis next{c.shape[axis], batch_stride_from_end(a, back), batch_stride_from_end(b, back),
-                    c.stride(axis)};
-    if (next.length == 1) continue;
-    if (next.c == 0) refuse("matmul: out repeats along axis ", axis, "; pass a dense array");
-    if (next.a == merged.a * merged.length && next.b == merged.b * merged.length &&
-        next.c == merged.c * merged.length) {
+    if (c.shape[axis] == 1) continue;
+    if (c.stride(axis) == 0)
+      refuse("matmul: out repeats along axis ", axis, "; pass a dense array");
+    Axis next{c.shape[axis],
+              {stride_from_end(a, 2 + back), stride_from_end(b, 2 + back), c.stride(axis)}};
+    for (std::size_t i = 0; i < companions.size(); ++i) {
+      next.strides[3 + i] = stride_from_end(companions[i], back);
+    }
+    const auto continues = [&](int64_t outer, int64_t inner) {
+      return outer == inner * merged.length;
+    };
+    if (std::equal(next.strides.begin(), next.strides.end(), merged.strides.begin(), continues)) {
       merged.length *= next.length;
     } else {
       add(std::exchange(merged, next));
     }
   }
   add(merged);
+  if (inner_.strides[1] != 0) b_ = b_.batched(inner_.length, inner_.strides[1]);
+  a_ = a_.batched(inner_.length, inner_.strides[0]);
+  c_ = c_.batched(inner_.length, inner_.strides[2]);
 }
 
 void Calls::add(Axis axis) {
-  if (axis.length > c_.batch) {
-    const Axis shorter{c_.batch, a_.batch_stride, b_.batch_stride, c_.batch_stride};
-    a_ = a_.batched(axis.length, axis.a);
-    b_ = b_.batched(axis.length, axis.b);
-    c_ = c_.batched(axis.length, axis.c);
-    axis = shorter;
-  }
+  if (axis.length > inner_.length) std::swap(axis, inner_);
   if (axis.length > 1) outer_.push_back(axis);
   count_ *= axis.length;
 }
 
 bool may_overlap(const Tensor& x, const Tensor& y) {
+  if (x.device.backend == Backend::metal && x.data != y.data) return false;
   const auto [x_begin, x_end] = extent_of(x);
   const auto [y_begin, y_end] = extent_of(y);
   return x_begin < y_end && y_begin < x_end;

@@ -21,6 +21,8 @@ struct Tensor {
   Shape shape{};
   const std::int64_t* strides = nullptr;
   int stride_shift = 0;  // 0 if `strides` counts elements, log2 of their size if it counts bytes.
+  std::int64_t byte_offset = 0;
+  Quantization quantization{};  // With bits, the batch stride counts bytes.
 
   int axes() const { return static_cast<int>(shape.size()); }
   std::int64_t stride(int axis) const { return strides[axis] >> stride_shift; }
@@ -44,8 +46,11 @@ class ResultShape {
 // becomes the views' batch, and each index of the others takes a call.
 class Calls {
  public:
-  // `c` has the `ResultShape` of the others.
-  Calls(const Tensor& a, const Tensor& b, const Tensor& c);
+  static constexpr int most_companions = 3;
+
+  // `c` has the `ResultShape` of the others. `companions` are the batch axes alone of further
+  // operands, such as scales, and broadcast to those of `c`.
+  Calls(const Tensor& a, const Tensor& b, const Tensor& c, std::span<const Tensor> companions = {});
 
   std::int64_t count() const { return count_; }
 
@@ -53,17 +58,13 @@ class Calls {
   template <class Function>
   auto with(std::int64_t index, Function function) const {
     if (index == 0) return function(a_, b_, c_);
-    ConstView a = a_;
-    ConstView b = b_;
-    View c = c_;
-    for (const Axis& axis : outer_) {
-      const std::int64_t position = index % axis.length;
-      index /= axis.length;
-      a.byte_offset += position * axis.a * size_of(a.dtype);
-      b.byte_offset += position * axis.b * size_of(b.dtype);
-      c.byte_offset += position * axis.c * size_of(c.dtype);
-    }
-    return function(a, b, c);
+    return function(moved(a_, 0, index), moved(b_, 1, index), moved(c_, 2, index));
+  }
+
+  // A companion in call `index`, given its first matrix.
+  ConstView companion(int which, const ConstView& first, std::int64_t index) const {
+    const std::int64_t stride = inner_.strides[3 + which];
+    return moved(stride == 0 ? first : first.batched(inner_.length, stride), 3 + which, index);
   }
 
   // About how many multiply-adds and stores all the calls take.
@@ -75,14 +76,25 @@ class Calls {
  private:
   struct Axis {
     std::int64_t length;
-    std::int64_t a, b, c;  // Strides.
+    std::array<std::int64_t, 3 + most_companions> strides;  // Of a, b, c and the companions.
   };
 
   void add(Axis axis);
 
+  template <class Void>
+  BasicView<Void> moved(BasicView<Void> view, int operand, std::int64_t index) const {
+    const int stride_bytes = view.quantization.bits != 0 ? 1 : size_of(view.dtype);
+    for (const Axis& axis : outer_) {
+      view.byte_offset += index % axis.length * axis.strides[operand] * stride_bytes;
+      index /= axis.length;
+    }
+    return view;
+  }
+
   ConstView a_;
   ConstView b_;
   View c_;
+  Axis inner_{1, {}};
   std::vector<Axis> outer_;
   std::int64_t count_ = 1;
 };

@@ -81,8 +81,8 @@ def test_read_only():
         tilemul.matmul(frozen, frozen, out=Bare(frozen))
 
 
-def test_integers_are_refused():
-    with pytest.raises(TypeError, match="b is not of floats"):
+def test_wide_integers_are_refused():
+    with pytest.raises(TypeError, match="b is int32"):
         tilemul.matmul(A, Bare(B.astype(np.int32)))
 
 

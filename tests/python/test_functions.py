@@ -1,10 +1,12 @@
 """The functions beside matmul."""
 
 import doctest
+import inspect
 
 import numpy as np
 import pytest
 import threadpoolctl
+from workbench import run_python
 
 import tilemul
 
@@ -51,6 +53,16 @@ def test_threadpoolctl_sees_and_limits_the_pool():
         assert tilemul.get_num_threads() == 1
     assert tilemul.get_num_threads() == 3
     tilemul.set_num_threads(0)
+
+
+def test_pytorch_is_not_imported():
+    run_python("import sys, tilemul; tilemul.pack([[1.0]]); assert 'torch' not in sys.modules")
+
+
+def test_matmuls_signature_gives_its_defaults():
+    a, b, *options = inspect.signature(tilemul.matmul).parameters.values()
+    assert (a.name, b.name, len(options)) == ("a", "b", 13)
+    assert tilemul.matmul([2.0], [3.0], **{each.name: each.default for each in options}) == 6
 
 
 def test_docstrings():

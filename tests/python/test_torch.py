@@ -1,5 +1,7 @@
 """PyTorch's tensors, on the CPU and on a GPU."""
 
+import pickle
+
 import numpy as np
 import pytest
 from workbench import run_python
@@ -47,6 +49,47 @@ def test_out_may_be_an_input(device):
     before = a.clone()
     assert tilemul.matmul(a, b, out=a) is a
     assert_product(a, before, b)
+
+
+@on_each_device
+@pytest.mark.parametrize("dtype", ["int8", "float8_e4m3fn", "float8_e5m2"])
+def test_scaled_8_bit_operands(device, dtype):
+    a, b = (integers(rows, 64, dtype=getattr(torch, dtype), device=device) for rows in (24, 40))
+    rows, cols, bias = (integers(*shape, device=device) for shape in [(24, 1), (40,), (40,)])
+    plain = tilemul.matmul(a, b.T)
+    assert_product(plain, a, b.T, torch.int32 if dtype == "int8" else torch.float32)
+    fused = tilemul.matmul(a, b.T, scale_a=rows, scale_b=cols, bias=bias, activation="relu")
+    assert torch.equal(fused, (plain * rows * cols + bias).relu())
+
+
+@on_each_device
+@pytest.mark.parametrize("bits", [None, 4])
+def test_packed_weights_are_the_same_on_every_device(device, bits):
+    weight = torch.nn.Parameter(torch.randn(24, 256, dtype=torch.bfloat16, device=device))
+    packed = tilemul.pack(weight.T, bits=bits)
+    assert packed.data.device == packed.unpack().device == weight.device
+    assert pickle.dumps(packed) == pickle.dumps(tilemul.pack(weight.T.cpu(), bits=bits))
+    loaded = pickle.loads(pickle.dumps(packed))
+    assert loaded.device == "cpu" and torch.equal(loaded.unpack(), packed.unpack().cpu())
+    a = torch.eye(256, dtype=torch.bfloat16, device=device)
+    assert torch.equal(tilemul.matmul(a, loaded.to(weight.device)), packed.unpack())
+
+
+@on_each_device
+def test_groups_follow_their_offsets(device):
+    a = integers(40, 32, dtype=torch.bfloat16, device=device)
+    b = integers(3, 24, 32, dtype=torch.bfloat16, device=device).mT
+    offsets = torch.tensor([40, 40, 40], device=device)
+    result = tilemul.grouped_matmul(a, b, offsets)
+    assert_product(result, a, b[0])
+    if device == "cuda":
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            tilemul.grouped_matmul(a, b, offsets, out=result)
+        offsets[:2] = 7
+        graph.replay()
+        assert_product(result[:7], a[:7], b[0])
+        assert_product(result[7:], a[7:], b[2])
 
 
 def test_beside_numpy():

@@ -1,0 +1,112 @@
+"""Weights that are laid out once, and perhaps quantised."""
+
+import importlib
+import importlib.util
+from typing import Any
+
+import numpy as np
+
+from tilemul import _adapters, _core
+
+FORMAT = 1
+"""The version of the bytes' layout. It is stored wherever they are."""
+
+
+class Packed(_core.PackedArray):
+    """What `pack` returns: a `b` for `matmul` and `grouped_matmul`.
+
+    Its bytes, `data`, are an array of the library that the weights came from, and are the same on
+    every device. A pickle holds no device, and loads on the host.
+    """
+
+    def __init__(self, data: Any, dtype: str, shape: tuple[int, ...], bits: int, group: int):
+        super().__init__(data, dtype, shape, bits, group)
+        self._parts = data, dtype, shape, bits, group  # torch.compile can read no property of C++.
+
+    def unpack(self) -> Any:
+        """Return the values that are multiplied, as a new array of the weights' shape."""
+        has_no_gpu = self._adapter().module is np
+        return _core.unpack(self.to("cpu") if has_no_gpu else self)
+
+    def to(self, device: object) -> "Packed":
+        """Return the same weights on a device, such as "cuda:0"."""
+        name = _adapters.device_name(device)
+        if name == self.device:
+            return self
+        return self._with(self._adapter().place(self._on_host(), name))
+
+    def _adapter(self) -> _adapters.Adapter:
+        return _adapters.operand(self.data)[0]
+
+    def _with(self, data: Any) -> "Packed":
+        return Packed(data, *self._parts[1:])
+
+    def _on_host(self) -> Any:
+        return _core.copy_bytes(self.data, "cpu")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        is_tensor = isinstance(self._adapter(), _adapters.TorchAdapter)
+        data = np.from_dlpack(self._on_host()).tobytes()
+        return _load, (FORMAT, "torch" if is_tensor else "numpy", data, *self._parts[1:])
+
+    def __copy__(self) -> "Packed":
+        return self._with(self.data)
+
+    def __deepcopy__(self, memo: object) -> "Packed":
+        return self._with(self._adapter().place(self._on_host(), self.device))
+
+    def __repr__(self) -> str:
+        return (
+            f"Packed(shape={self.shape}, dtype={self.dtype!r}, bits={self.bits}, "
+            f"group={self.group}, device={self.device!r})"
+        )
+
+
+def _load(version: int, library: str, data: bytes, *layout: Any) -> Packed:
+    """Stored pickles name this function."""
+    if version != FORMAT:
+        raise ValueError(
+            f"Packed: the weights have format {version}, but this release reads {FORMAT}; "
+            "upgrade tilemul"
+        )
+    aligned = _core.copy_bytes(np.frombuffer(data, np.int8), "cpu")
+    as_tensor = library == "torch" and importlib.util.find_spec("torch") is not None
+    return Packed(
+        (importlib.import_module("torch") if as_tensor else np).from_dlpack(aligned), *layout
+    )
+
+
+def check_quantization(function: str, bits: Any, group: Any) -> tuple[int, int]:
+    """Return both as `PackedArray` takes them, or raise."""
+    if bits not in (None, 4, 8):
+        raise ValueError(f"{function}: bits is {bits!r}; pass 4, 8 or None")
+    if group not in (32, 64, 128):
+        raise ValueError(f"{function}: group is {group!r}; pass 32, 64 or 128")
+    return int(bits or 0), int(group)
+
+
+def pack(
+    b: Any, *, bits: int | None = None, group: int = 128, scales: Any = None, zeros: Any = None
+) -> Packed:
+    """Lay weights out once, for products with any number of rows.
+
+    Args:
+        b: `(K, N)`, or `(batch, K, N)`. For a PyTorch layer, that is `layer.weight.T`.
+        bits: 4 or 8 rounds each value to the nearest of `2**bits` levels. None keeps the values.
+        group: The rows, 32, 64 or 128, over which a column keeps its scale and its zero.
+        scales: For weights that are already quantised, as by GPTQ or AWQ: `b` then holds integers,
+            and stands for `(b - zeros) * scales` in the type of `scales`. It has a row for each
+            group: `(ceil(K / group), N)`.
+        zeros: Integers, with the shape of `scales`.
+
+    Returns:
+        The weights, on the device of `b`.
+
+    Raises:
+        ValueError: A shape or a value is wrong.
+        TypeError: A type is not supported.
+    """
+    bits, group = check_quantization("pack", bits, group)
+    b, scales, zeros = (x if x is None else _adapters.addressable(x) for x in (b, scales, zeros))
+    data, dtype, shape, device = _core.pack(b, bits, group, scales, zeros)
+    return Packed(_adapters.operand(b)[0].place(data, device), dtype, shape, bits, group)

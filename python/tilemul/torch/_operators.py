@@ -1,0 +1,255 @@
+"""The operators in `torch.ops.tilemul`, and the way round the dispatcher when nothing needs it."""
+
+import contextlib
+import ctypes
+import functools
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from tilemul import _adapters, _core
+from tilemul._packed import Packed
+
+# Operators take an activation's number in C++, since DTensor's cache overlooks strings.
+ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "silu": 4}
+SHORT_NAMES = {getattr(torch, long): short for short, long in _adapters.LONG_NAMES.items()}
+FLOATS = torch.float64, torch.float32, torch.float16, torch.bfloat16
+
+Layout = tuple[torch.dtype, Sequence[int], int, int]
+"""Of packed bytes: the values' type and shape, the bits and the group."""
+
+_LAYOUT = "ScalarType dtype, int[] shape, int bits, int group"
+_library = torch.library.Library("tilemul", "DEF")
+_library.define(
+    "linear(Tensor x, Tensor weight, Tensor? bias, int activation, bool batch_invariant) -> Tensor",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+_library.define(
+    "packed_linear(Tensor x, Tensor data, Tensor? bias, int activation, bool batch_invariant, "
+    f"{_LAYOUT}) -> Tensor",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+_library.define(f"unpack(Tensor data, {_LAYOUT}) -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+linear_op = torch.ops.tilemul.linear.default
+packed_linear_op = torch.ops.tilemul.packed_linear.default
+unpack_op = torch.ops.tilemul.unpack.default
+
+
+def _weights(data: Tensor, dtype: torch.dtype, shape: Sequence[int], bits: int, group: int) -> Any:
+    return _core.PackedArray(data, SHORT_NAMES[dtype], tuple(shape), bits, group)
+
+
+def _packed_linear(
+    x: Tensor, data: Tensor, bias: Tensor | None, activation: int, invariant: bool, *layout: Any
+) -> Tensor:
+    return _core.linear(x, _weights(data, *layout), bias, activation, invariant)
+
+
+def _unpack(data: Tensor, *layout: Any) -> Tensor:
+    return _core.unpack(_weights(data, *layout))
+
+
+def _fake_product(x: Tensor, dtype: torch.dtype, k: int, n: int, bias: Tensor | None) -> Tensor:
+    if x.dtype != dtype or dtype not in FLOATS:
+        raise TypeError(
+            f"linear: x is {x.dtype} and weight is {dtype}; give both one type of 16 bits or more"
+        )
+    torch._check_value(
+        x.ndim > 0 and x.shape[-1] == k,
+        lambda: f"linear: x has shape {tuple(x.shape)}; the weight needs (..., {k})",
+    )
+    return x.new_empty((*x.shape[:-1], n))
+
+
+def _fake_linear(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    if weight.ndim != 2:
+        raise ValueError(f"linear: weight has shape {tuple(weight.shape)}; pass (out, in)")
+    return _fake_product(x, weight.dtype, weight.shape[1], weight.shape[0], bias)
+
+
+def _fake_packed_linear(x: Tensor, data: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
+    _, _, dtype, (k, n), _, _ = options
+    return _fake_product(x, dtype, k, n, bias)
+
+
+def _fake_unpack(
+    data: Tensor, dtype: torch.dtype, shape: Sequence[int], *quantization: int
+) -> Tensor:
+    return data.new_empty(shape, dtype=dtype)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weight, bias, ctx.activation, ctx.invariant, *ctx.layout = inputs
+    needs_x = ctx.activation or ctx.needs_input_grad[1]
+    ctx.save_for_backward(x if needs_x else None, weight, bias if ctx.activation else None)
+    ctx.bias_shape = None if bias is None else bias.shape
+
+
+def _through_activation(grad: Tensor, sums: Tensor, activation: int) -> Tensor:
+    if activation == ACTIVATIONS["relu"]:
+        return torch.ops.aten.threshold_backward(grad, sums, 0)
+    if activation == ACTIVATIONS["silu"]:
+        sigmoid = sums.sigmoid()
+        return grad * sigmoid * (1 + sums * (1 - sigmoid))
+    approximate = "tanh" if activation == ACTIVATIONS["gelu_tanh"] else "none"
+    return torch.ops.aten.gelu_backward(grad, sums, approximate=approximate)
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x.flatten(0, -2) if x.ndim > 1 else x.unsqueeze(0)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight, bias = ctx.saved_tensors
+    if ctx.layout:
+        weight = unpack_op(weight, *ctx.layout).T
+    if ctx.activation:  # The sums never reached memory, so they are computed again.
+        grad = _through_activation(
+            grad, linear_op(x, weight, bias, 0, ctx.invariant), ctx.activation
+        )
+    needs = ctx.needs_input_grad
+    return (
+        linear_op(grad, weight.T, None, 0, ctx.invariant) if needs[0] else None,
+        linear_op(_rows(grad).T, _rows(x).T, None, 0, False) if needs[1] else None,
+        grad.sum_to_size(ctx.bias_shape) if ctx.bias_shape is not None and needs[2] else None,
+        *(None for _ in needs[3:]),
+    )
+
+
+def _autocast_linear(
+    device: str, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
+) -> Tensor:
+    dtype = torch.get_autocast_dtype(device)
+
+    def cast(tensor: Tensor | None) -> Tensor | None:
+        if tensor is None or not tensor.is_floating_point() or tensor.dtype == torch.float64:
+            return tensor
+        return tensor.to(dtype)
+
+    with torch.autocast(device, enabled=False):
+        return linear_op(cast(x), cast(weight), cast(bias), *options)
+
+
+def _without_gradients(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Below autograd, the gradient is not a kernel's concern, whatever the mode."""
+
+    def kernel(*arguments: Any) -> Tensor:
+        if not torch.is_grad_enabled():
+            return function(*arguments)
+        with torch.no_grad():
+            return function(*arguments)
+
+    return kernel
+
+
+def _register() -> None:
+    for name, kernel, fake in (
+        ("linear", _core.linear, _fake_linear),
+        ("packed_linear", _packed_linear, _fake_packed_linear),
+        ("unpack", _unpack, _fake_unpack),
+    ):
+        _library.impl(name, _without_gradients(kernel), "CompositeExplicitAutograd")
+        torch.library.register_fake(f"tilemul::{name}", fake, lib=_library)
+    for operator in linear_op, packed_linear_op:
+        torch.library.register_autograd(operator, _backward, setup_context=_save, lib=_library)
+    for device in "cpu", "cuda", "mps":
+        if torch.amp.is_autocast_available(device):
+            autocast = functools.partial(_autocast_linear, device)
+            _library.impl("linear", autocast, f"Autocast{device.upper()}")
+
+
+def _share_threads() -> None:
+    """Run layers on PyTorch's own OpenMP workers. Two pools would spin on the same cores."""
+    runtime = ctypes.CDLL(torch._C.__file__)  # Its symbols include those of its dependencies.
+    with contextlib.suppress(AttributeError):  # A build without OpenMP.
+        entries = runtime.GOMP_parallel, runtime.omp_get_thread_num
+        _core.set_torch_threads(
+            *(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in entries)
+        )
+        # libgomp hangs in a forked child.
+        os.register_at_fork(after_in_child=lambda: _core.set_torch_threads(0, 0))
+
+
+_register()
+_share_threads()
+
+_PLAIN = (Tensor, torch.nn.Parameter, type(None))
+
+
+def needs_dispatcher(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Whether anything records, transforms or overrides this call. It costs more than a launch."""
+    if torch.compiler.is_compiling():
+        return True
+    if forward_ad._current_level >= 0:  # A registered operator would drop tangents silently.
+        tensors = (each for each in (x, weight, bias) if each is not None)
+        if any(forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+            raise NotImplementedError("linear: an input has a tangent; use reverse-mode autograd")
+    return bool(
+        type(x) not in _PLAIN
+        or type(weight) not in _PLAIN
+        or type(bias) not in _PLAIN
+        or not (x.is_cuda or x.is_cpu)
+        or (
+            torch.is_grad_enabled()
+            and (
+                x.requires_grad or weight.requires_grad or (bias is not None and bias.requires_grad)
+            )
+        )
+        or torch._C._is_any_autocast_enabled()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+    )
+
+
+def packed_linear(
+    x: Tensor, data: Tensor, bias: Tensor | None, activation: int, invariant: bool, layout: Layout
+) -> Tensor:
+    """Multiply in the type that was packed. The result has the type that `linear`'s would."""
+    dtype = layout[0]
+    if x.dtype == dtype and not needs_dispatcher(x, data, bias):
+        return _core.linear(x, _weights(data, *layout), bias, activation, invariant)
+    if not x.is_floating_point():
+        raise TypeError(f"linear: x is {x.dtype}; convert it to {dtype}")
+    device = x.device.type
+    casts = x.dtype != torch.float64 and device != "meta" and torch.is_autocast_enabled(device)
+    result = packed_linear_op(x.to(dtype), data, bias, activation, invariant, *layout)
+    return result.to(torch.get_autocast_dtype(device) if casts else x.dtype)
+
+
+def linear(
+    x: Tensor,
+    weight: Tensor | Packed,
+    bias: Tensor | None = None,
+    *,
+    activation: str | None = None,
+    batch_invariant: bool = False,
+) -> Tensor:
+    """Return `activation(x @ weight.T + bias)`: `torch.nn.functional.linear`, with an epilogue.
+
+    It works with autograd, autocast, `torch.compile`, `torch.export`, CUDA graphs and DTensor.
+
+    Args:
+        x: `(..., in)`.
+        weight: `(out, in)`, of the type of `x`. Or `tilemul.pack(weight.T)`, with no gradient.
+        bias: `(out,)`.
+        activation: "relu", "gelu", "gelu_tanh" or "silu", applied before the one rounding.
+        batch_invariant: A row's bits do not depend on the call's other rows.
+    """
+    if activation not in ACTIVATIONS:
+        raise ValueError(f"linear: activation is {activation!r}; pass one of {list(ACTIVATIONS)}")
+    number = ACTIVATIONS[activation]
+    if isinstance(weight, Packed):
+        data, dtype, shape, bits, group = weight._parts
+        if not isinstance(data, Tensor):
+            data = torch.from_dlpack(data)
+        layout = getattr(torch, _adapters.LONG_NAMES[dtype]), shape, bits, group
+        return packed_linear(x, data, bias, number, batch_invariant, layout)
+    if needs_dispatcher(x, weight, bias):
+        return linear_op(x, weight, bias, number, batch_invariant)
+    return _core.linear(x, weight, bias, number, batch_invariant)

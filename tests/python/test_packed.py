@@ -1,0 +1,137 @@
+"""pack, and products of packed weights and of groups."""
+
+import copy
+import pickle
+import re
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+from test_dlpack import Standard
+from test_matmul import assert_same, exact, integers
+
+import tilemul
+
+random = np.random.default_rng(1)
+WEIGHTS = random.standard_normal((200, 19)).astype(np.float32)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, bfloat16, np.int8])
+def test_without_bits_the_values_stay(dtype):
+    a, b = integers((3, 20), dtype), integers((20, 7), dtype)
+    packed = tilemul.pack(b)
+    assert (packed.shape, packed.bits, packed.group, packed.device) == ((20, 7), None, None, "cpu")
+    np.testing.assert_array_equal(packed.unpack(), b, strict=True)
+    assert_same(tilemul.matmul(a, packed), exact(a, b))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("group", [32, 128])
+def test_quantised_weights_serve_every_shape_of_a(bits, group):
+    packed = tilemul.pack(WEIGHTS, bits=bits, group=group)
+    values = packed.unpack()
+    assert 0 < np.abs(values - WEIGHTS).max() <= np.ptp(WEIGHTS) / (2**bits - 1)
+    for shape in [(200,), (1, 200), (40, 200), (2, 3, 200), (0, 200)]:
+        a = integers(shape)
+        np.testing.assert_allclose(tilemul.matmul(a, packed), exact(a, values), atol=1e-4)
+
+
+@pytest.mark.parametrize("bits", [None, 4])
+def test_a_batch_of_weights(bits):
+    packed = tilemul.pack(random.standard_normal((2, 40, 9), np.float32), bits=bits)
+    for a in integers((5, 40)), integers((3, 2, 5, 40)), integers((2, 3, 5, 40)).swapaxes(0, 1):
+        np.testing.assert_allclose(tilemul.matmul(a, packed), exact(a, packed.unpack()), atol=1e-4)
+
+
+@pytest.mark.parametrize("integer", [np.uint8, np.int32, np.int64])
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantised_integers_keep_their_values(integer, bits):
+    codes, zeros = (random.integers(0, 2**bits, (rows, 9)).astype(integer) for rows in (96, 3))
+    scales = random.uniform(0.01, 1, (3, 9)).astype(np.float16)
+    packed = tilemul.pack(codes, bits=bits, group=32, scales=scales, zeros=zeros)
+    expected = (codes.astype(np.float64) - zeros.repeat(32, 0)) * scales.repeat(32, 0)
+    np.testing.assert_array_equal(packed.unpack(), expected.astype(np.float16), strict=True)
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+@pytest.mark.parametrize("bits", [None, 4])
+def test_copies(clone, bits):
+    packed = tilemul.pack(WEIGHTS, bits=bits, group=64)
+    other = clone(packed)
+    assert repr(other) == repr(packed) and other.data.tobytes() == packed.data.tobytes()
+    a = integers((2, 200))
+    np.testing.assert_array_equal(tilemul.matmul(a, other), tilemul.matmul(a, packed))
+
+
+def test_a_pickle_of_a_later_format():
+    load, (version, *rest) = tilemul.pack(WEIGHTS, bits=4).__reduce__()
+    with pytest.raises(ValueError, match=f"format {version + 1}"):
+        load(version + 1, *rest)
+
+
+def test_the_kind_of_array_is_kept():
+    packed = tilemul.pack(Standard(WEIGHTS), bits=8)
+    assert type(packed.unpack()) is Standard
+    assert type(tilemul.matmul(integers(200), packed)) is np.ndarray
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "arguments"),
+    [
+        (ValueError, "bits is 3", {"bits": 3}),
+        (ValueError, "bits is 0", {"bits": 0}),
+        (ValueError, "group is 100", {"group": 100}),
+        (ValueError, "pack: b has shape (19,)", {"b": WEIGHTS[0]}),
+        (ValueError, "pass its scales", {"b": np.ones((128, 2), int)}),
+        (ValueError, "scales is", {"b": np.ones((128, 2), int), "scales": WEIGHTS}),
+        (ValueError, "2147483647", {"b": np.full((1, 1), 2**32), "scales": WEIGHTS[:1, :1]}),
+        (TypeError, "pack: b is complex64", {"b": WEIGHTS.astype(np.complex64)}),
+    ],
+)
+def test_pack_refuses(error, message, arguments):
+    with pytest.raises(error, match=re.escape(message)):
+        tilemul.pack(**{"b": WEIGHTS, "bits": 4, **arguments})
+
+
+def test_a_product_refuses():
+    packed = tilemul.pack(WEIGHTS, bits=4)
+    with pytest.raises(TypeError, match="packed weights keep their type"):
+        tilemul.matmul(np.ones(200), packed)
+    with pytest.raises(ValueError, match=re.escape("b has shape (200, 19)")):
+        tilemul.matmul(integers(199), packed)
+    with pytest.raises(ValueError, match=f"needs {packed.nbytes} contiguous"):
+        tilemul.matmul(integers(200), tilemul.Packed(packed.data[:-1], "f32", (200, 19), 4, 128))
+
+
+@pytest.mark.parametrize(
+    "offsets", [[3, 3, 11], [0, 0, 0], np.array([1, 0, 5, 0, 9], np.int32)[::2]]
+)
+@pytest.mark.parametrize("bits", ["plain", None, 4])
+def test_groups(offsets, bits):
+    a, values = integers((11, 40)), integers((3, 40, 9))
+    b = values if bits == "plain" else tilemul.pack(values, bits=bits)
+    values = values if bits == "plain" else b.unpack()
+    expected = np.zeros((11, 9))
+    for matrix, start, end in zip(values, [0, *offsets], offsets, strict=False):
+        expected[start:end] = exact(a[start:end], matrix)
+    np.testing.assert_allclose(tilemul.grouped_matmul(a, b, offsets), expected, atol=1e-4)
+    out = np.full((9, 11), np.nan, np.float32).T
+    assert tilemul.grouped_matmul(a, b, offsets, out=out) is out
+    np.testing.assert_allclose(out, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("error", "message", "offsets"),
+    [
+        (ValueError, "offsets[1] is 2; it must be from 3", [3, 2]),
+        (ValueError, "offsets[1] is 5", [3, 5]),
+        (ValueError, "offsets[0] is 2147483647", [2**32, 4]),
+        (ValueError, "(4, 5), (2, 5, 6) and (3,)", [1, 2, 3]),
+        (TypeError, "offsets is f64", [1.0, 2.0]),
+    ],
+)
+def test_grouped_matmul_refuses(error, message, offsets):
+    with pytest.raises(error, match=re.escape(message)):
+        tilemul.grouped_matmul(integers((4, 5)), integers((2, 5, 6)), offsets)

@@ -1,0 +1,287 @@
+"""tilemul.torch, on the CPU and on a GPU."""
+
+import copy
+import io
+import pickle
+import sys
+from pathlib import Path
+
+import pytest
+from workbench import BUILD, run, run_python
+
+import tilemul
+
+torch = pytest.importorskip("torch")
+nn, F = torch.nn, torch.nn.functional
+linear, accelerate = tilemul.torch.linear, tilemul.torch.accelerate
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+close = torch.testing.assert_close
+
+ACTIVATIONS = {
+    None: lambda x: x,
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda x: F.gelu(x, approximate="tanh"),
+    "silu": F.silu,
+}
+
+
+class Conv1D(nn.Module):
+    """What transformers' class of this name holds and computes."""
+
+    def __init__(self, nf, nx):
+        super().__init__()
+        self.nf = nf
+        self.weight = nn.Parameter(torch.randn(nx, nf) / 8)
+        self.bias = nn.Parameter(torch.randn(nf))
+
+    def forward(self, x):
+        return x @ self.weight + self.bias
+
+
+def network(device="cpu"):
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(48, 64), nn.Tanh(), Conv1D(24, 64), nn.Linear(24, 8, False)).to(
+        device
+    )
+
+
+def dequantized(model):
+    """The stock network with a quantised one's values."""
+    stock = network(model[0].bias.device)
+    for index in 0, 2, 3:
+        stock[index].weight.data = model[index].weight + 0
+    return stock
+
+
+def leaves(*shapes, **options):
+    return [torch.randn(shape, requires_grad=True, **options) for shape in shapes]
+
+
+@on_each_device
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("shape", [(6,), (2, 3, 6), (0, 6)])
+def test_values_and_gradients(device, activation, shape):
+    inputs = leaves(shape, (5, 6), (5,), device=device)
+    ours, theirs = (
+        linear(*inputs, activation=activation),
+        ACTIVATIONS[activation](F.linear(*inputs)),
+    )
+    close(ours, theirs)
+    grad = torch.randn_like(ours)
+    close(torch.autograd.grad(ours, inputs, grad), torch.autograd.grad(theirs, inputs, grad))
+    with torch.no_grad():
+        assert torch.equal(linear(*inputs, activation=activation), ours)
+
+
+@pytest.mark.parametrize("activation", [None, "gelu", "silu"])
+def test_second_derivatives(activation):
+    inputs = leaves((2, 3), (2, 3), (2,), dtype=torch.float64)
+    assert torch.autograd.gradgradcheck(lambda *x: linear(*x, activation=activation), inputs)
+
+
+def test_the_operators_keep_pytorchs_rules():
+    x, weight, bias = leaves((2, 3, 32), (5, 32), (5,))
+    data, layout = tilemul.pack(weight.T, bits=4).data, (torch.float32, (32, 5), 4, 128)
+    torch.library.opcheck(torch.ops.tilemul.linear, (x, weight, bias, 2, False))
+    torch.library.opcheck(torch.ops.tilemul.packed_linear, (x, data, bias, 2, False, *layout))
+
+
+@on_each_device
+@pytest.mark.parametrize("bits", [None, 8])
+def test_autocast(device, bits):
+    model, x = accelerate(network(device), bits), torch.randn(3, 48, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        result = model(x)
+        close(result, network(device)(x), rtol=0.05, atol=0.05)
+        with torch.no_grad():
+            assert torch.equal(model(x), result)
+    result.sum().backward()
+    assert model[0].bias.grad.dtype == torch.float32
+
+
+@on_each_device
+@pytest.mark.parametrize("bits", [None, 4])
+def test_compile(device, bits):
+    torch.compiler.reset()
+    model = accelerate(network(device), bits)
+    compiled = torch.compile(model, fullgraph=True, backend="aot_eager", dynamic=True)
+    for rows in 3, 5:
+        [x] = leaves((rows, 48), device=device)
+        close(compiled(x), model(x))
+        close(
+            *(torch.autograd.grad(each(x).sum(), (x, model[0].bias)) for each in (compiled, model))
+        )
+
+
+def test_inductor_with_packed_weights():
+    x, weight, bias = torch.randn(3, 32), torch.randn(5, 32), torch.randn(5, 5)
+    packed = tilemul.pack(weight.T, bits=4)
+
+    def function(x):
+        return linear(linear(x, packed, activation="silu"), bias)
+
+    close(torch.compile(function, fullgraph=True)(x), F.silu(x @ packed.unpack()) @ bias.T)
+
+
+def test_tracers_see_the_operator():
+    model, x = accelerate(network()).requires_grad_(False), torch.randn(3, 48)
+    with torch.no_grad():
+        assert "tilemul.linear" in str(torch.export.export(model, (x,)).graph)
+        close(torch.jit.trace(model, x)(2 * x), model(2 * x))
+        close(torch.fx.symbolic_trace(model)(x), model(x))
+        close(torch.vmap(model)(x), model(x))
+        assert model.to("meta")(x.to("meta")).shape == (3, 8)
+
+
+def test_forward_derivatives_are_not_dropped_silently():
+    x, weight = torch.randn(2, 3, 3)
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        linear(torch.autograd.forward_ad.make_dual(x, x), weight)
+
+
+@on_each_device
+def test_without_bits_the_parameters_stay(device):
+    stock, model, x = network(device), network(device), torch.randn(2, 3, 48, device=device)
+    parameters, calls = list(model.parameters()), []
+    model[0].register_forward_hook(lambda *_: calls.append(1))
+    assert accelerate(model) is model and str(model).count("tilemul.") == 3
+    assert all(old is new for old, new in zip(parameters, model.parameters(), strict=True))
+    close(model.state_dict(), stock.state_dict())
+    for each in model, stock:
+        each(x).sum().backward()
+    close([p.grad for p in model.parameters()], [p.grad for p in stock.parameters()])
+    assert calls == [1] and isinstance(model[0], nn.Linear)
+
+
+@on_each_device
+@pytest.mark.parametrize("bits", [4, 8])
+def test_quantised_layers(device, bits):
+    model = accelerate(network(device), bits, group=32)
+    stock = dequantized(model)
+    [x] = leaves((3, 48), device=device)
+    close(model(x), stock(x))
+    close(*(torch.autograd.grad(each(x).sum(), x) for each in (model, stock)))
+    close(model(x), network(device)(x), rtol=0, atol=8 / 2**bits)
+    assert [name for name, _ in model.named_parameters()] == ["0.bias", "2.bias"]
+    with pytest.raises(RuntimeError, match="read-only"):
+        model[0].weight.zero_()
+
+
+@on_each_device
+def test_packed_bytes_travel(device):
+    model, x = accelerate(network(device), 4), torch.randn(3, 48)
+    expected = model(x.to(device)).cpu()
+    file = io.BytesIO()
+    torch.save(model.state_dict(), file)
+    file.seek(0)
+    state = torch.load(file, map_location="cpu", weights_only=True)
+    close(state, accelerate(network(), 4).state_dict())
+
+    empty = accelerate(network("meta"), 4)
+    empty.load_state_dict(state, assign=True)
+    for other in empty, copy.deepcopy(model).cpu(), pickle.loads(pickle.dumps(model)).cpu():
+        close(other(x), expected)
+    close(empty.to(device)(x.to(device)).cpu(), expected)
+
+
+def test_a_state_dict_of_another_layout():
+    model = accelerate(network().half(), 4)
+    with pytest.raises(RuntimeError, match=r"0\.packed_format is"):
+        model.load_state_dict(accelerate(network().bfloat16(), 4).state_dict())
+
+
+def test_a_quantised_model_changes_type():
+    model, x = accelerate(network(), 8), torch.randn(3, 48)
+    expected = model(x).bfloat16()
+    close(model.bfloat16()(x.bfloat16()), expected, rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize("bits", [None, 4])
+def test_ties_hold(bits):
+    model = nn.ModuleList([nn.Embedding(8, 8), *(nn.Linear(8, 8) for _ in range(3))])
+    model[1].weight, model[3].weight = model[0].weight, model[2].weight
+    accelerate(model, bits)
+    shared = "packed_weight" if bits else "weight"
+    assert model[1].weight is model[0].weight
+    assert getattr(model[3], shared) is getattr(model[2], shared)
+
+
+def test_an_owner_that_reads_its_layers_weights():
+    model = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True).eval()
+    x = torch.randn(2, 3, 32)
+    with torch.no_grad():
+        expected = model(x)
+        close(accelerate(model, 8)(x), expected, rtol=0, atol=0.05)
+
+
+@on_each_device
+@pytest.mark.parametrize("bits", [None, 4])
+def test_batch_invariance(device, bits):
+    layer = accelerate(nn.Linear(1024, 96, device=device), bits, batch_invariant=True)
+    x = torch.randn(70, 1024, device=device)
+    assert torch.equal(layer(x)[:1], layer(x[:1]))
+
+
+def test_refusals():
+    with pytest.raises(ValueError, match="ReLU with no"):
+        accelerate(nn.ReLU())
+    with pytest.raises(ValueError, match="bits is 3"):
+        accelerate(network(), 3)
+    with pytest.raises(ValueError, match="already has bits=4"):
+        accelerate(accelerate(network(), 4), 8)
+    model = network()
+    model[3].double()
+    with pytest.raises(TypeError, match="accelerate: 3: pack: b is f64"):
+        accelerate(model, 4)
+    assert "tilemul" not in str(model)
+    x = torch.ones(2, 3)
+    with pytest.raises(ValueError, match=r"x has shape \(2, 3\) and weight has shape \(3, 2\)"):
+        linear(x, x.T)
+    with pytest.raises(TypeError, match="x is f32 and weight is f16"):
+        linear(x, x.half())
+    with pytest.raises(ValueError, match="activation is 'tanh'"):
+        linear(x, x, activation="tanh")
+
+
+@needs_gpu
+@pytest.mark.parametrize("bits", [None, 4])
+def test_graph_capture(bits):
+    model = accelerate(network("cuda").bfloat16(), bits)
+    x = torch.zeros(1, 48, dtype=torch.bfloat16, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.no_grad():
+        with torch.cuda.graph(graph):
+            result = model(x)
+        x.normal_()
+        graph.replay()
+        assert torch.equal(result, model(x))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
+def test_layers_use_pytorchs_threads_and_survive_a_fork():
+    run_python("""
+import os, signal, torch, tilemul.torch
+torch.set_num_threads(2), tilemul.set_num_threads(2)
+x = torch.ones(512, 512) + 0
+threads = len(os.listdir("/proc/self/task"))
+assert (tilemul.torch.linear(x, x) == 512).all()
+assert len(os.listdir("/proc/self/task")) == threads or not torch.backends.openmp.is_available()
+if os.fork() == 0:
+    signal.alarm(60)
+    os._exit(int(tilemul.torch.linear(x, x).numpy().min() != 512))
+assert os.wait()[1] == 0
+""")
+
+
+@pytest.mark.skipif(not torch.distributed.is_available(), reason="needs torch.distributed")
+def test_tensor_parallelism(tmp_path):
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    environment = {"PYTHONPATH": BUILD / "python", "GLOO_SOCKET_IFNAME": loopback}
+    run(
+        sys.executable,
+        Path(__file__).with_name("two_ranks.py"),
+        tmp_path / "store",
+        env=environment,
+    )
