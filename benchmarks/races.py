@@ -173,16 +173,20 @@ class CudaTrack(EagerCudaTrack):
         self.torch.cuda.set_stream(self.torch.cuda.Stream())  # The default one cannot be captured.
 
     def stage(self, runner: Runner, calls: int) -> Callable[[], float]:
+        return self.record(lambda i: runner.multiply(*runner.sets[i % len(runner.sets)]), calls)
+
+    def record(self, call: Callable[[int], Any], calls: int) -> Callable[[], float]:
+        """Captures `call(0)`, `call(1)` and so on. The result takes a turn, as `stage`'s does."""
         graph = self.torch.cuda.CUDAGraph()
         graph.capture_begin()
         try:
             for i in range(calls):
-                runner.multiply(*runner.sets[i % len(runner.sets)])
+                call(i)
         finally:
             graph.capture_end()
         start, stop = (self.torch.cuda.Event(enable_timing=True) for _ in range(2))
 
-        def turn() -> float:
+        def turn(inputs: object = call) -> float:  # The graph does not keep them alive.
             self.sweep.zero_()  # Also keeps the device busy while the host submits the graph.
             start.record()
             graph.replay()
@@ -191,6 +195,16 @@ class CudaTrack(EagerCudaTrack):
             return float(start.elapsed_time(stop)) * 1e-3 / calls
 
         return turn
+
+
+def interleave(turns: dict[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Each contestant's median. Every round starts with the next, and the first is not counted."""
+    names = list(turns)
+    seconds: dict[str, list[float]] = {name: [] for name in names}
+    for turn in range(rounds + 1):
+        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            seconds[name].append(turns[name]())
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
 def relative_error(operands: Operands, product: Any) -> float:
