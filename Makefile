@@ -3,7 +3,8 @@
 #   make                 build everything into build/
 #   make bench           build the program and race it: make bench ARGS="square --device cpu"
 #   make test            the quick tests
-#   make test-full       the tests in full, and the five below
+#   make test-full       the tests in full, and the six below
+#   make test-torch      the PyTorch tests, which make test skips without it (needs the network)
 #   make test-packages   install the Python package in each way that users do (needs the network)
 #   make test-emulated   the CPU tests under qemu, on older x86 processors and on Arm
 #   make test-macos      compile and link the library for arm64 macOS, with Zig
@@ -28,7 +29,7 @@ CTEST = GTEST_BRIEF=1 ctest --parallel $(JOBS) --output-on-failure
 PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
 
 .PHONY: all bench test test-full test-packages test-emulated test-macos test-asan test-tsan
-.PHONY: lint install package clean
+.PHONY: test-torch lint install package clean
 .NOTPARALLEL:
 
 all:
@@ -51,7 +52,13 @@ test:
 test-full: export TILEMUL_TEST_FULL = 1
 test-full:
 	@scripts/setup build python tools
-	@$(MAKE) test test-packages test-emulated test-macos test-asan test-tsan
+	@$(MAKE) test test-torch test-packages test-emulated test-macos test-asan test-tsan
+
+test-torch:
+	@scripts/setup build python torch
+	@$(CONFIGURE) -B '$(BUILD)' $(WITH_PYTHON) $(CMAKE_ARGS)
+	@cmake --build '$(BUILD)' --parallel $(JOBS) --target tilemul_python
+	@PATH='$(BUILD)/torch/bin':$$PATH; python3 -c 'import torch' && $(PYTEST) tests/python/test_torch*.py
 
 test-packages:
 	@scripts/setup build python
