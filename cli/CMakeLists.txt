@@ -8,16 +8,21 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 # Only the code that runs between the benchmark's timers, or once per element, repays the time that
 # optimising takes.
 set(hot_sources bench/stopwatch.cpp formats/npy.cpp peers/cblas.cpp peers/onednn.cpp peers/own.cpp)
-list(REMOVE_ITEM sources ${hot_sources})
+list(REMOVE_ITEM sources ${hot_sources} main.cpp)
 add_library(tilemul_program_hot OBJECT ${hot_sources})
 target_link_libraries(tilemul_program_hot PRIVATE tilemul_program_needs)
 
-add_executable(tilemul_program ${sources})
+# All but `main`, so that the fuzzers can link the parsers.
+add_library(tilemul_program_parts STATIC ${sources})
+target_compile_options(tilemul_program_parts PRIVATE -O0)
+target_link_libraries(tilemul_program_parts PRIVATE tilemul_program_hot PUBLIC tilemul_program_needs)
+set_target_properties(tilemul_program_parts PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
+add_executable(tilemul_program main.cpp)
 target_compile_options(tilemul_program PRIVATE -O0)
-target_link_libraries(tilemul_program PRIVATE tilemul_program_hot tilemul_program_needs)
+target_link_libraries(tilemul_program PRIVATE tilemul_program_parts)
 set_target_properties(tilemul_program PROPERTIES OUTPUT_NAME tilemul
-                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
-                      UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # The other files spend their time in the same headers, so they are compiled in groups, which
 # halves it. Within a group, file-local names must differ. A later call overrides an earlier one.
@@ -25,7 +30,7 @@ function(compile_together group pattern)
   list(FILTER sources INCLUDE REGEX "^(${pattern})")
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endfunction()
-compile_together(input "cases/|formats/|host_memory|main|progress|strings")
+compile_together(input "cases/|formats/|host_memory|progress|strings")
 compile_together(race "bench/|peers/|plot/|report/|commands/(bench|mul|plot)")
 compile_together(json "output|formats/json|report/results_file|commands/(check|compare|info|mma|peak)")
 

@@ -1,5 +1,6 @@
 #include "formats/json_file.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "core/text.hpp"
@@ -12,17 +13,23 @@ namespace {
 constexpr std::size_t largest_file = std::size_t{64} << 20;
 constexpr int deepest_nesting = 64;  // Copying and printing a value recurse.
 
+// The last character of the string or comment that starts at `first`, or else `first`.
+std::size_t skip_text(const std::string& text, std::size_t first) {
+  if (text.compare(first, 2, "//") == 0) return text.find('\n', first);
+  if (text.compare(first, 2, "/*") == 0)
+    return std::min(text.find("*/", first + 2), text.size()) + 1;
+  if (text[first] != '"') return first;
+  std::size_t last = first + 1;
+  while (last < text.size() && text[last] != '"') last += text[last] == '\\' ? 2 : 1;
+  return last;
+}
+
+// `text` ends with a line feed.
 void check_nesting(const std::string& text, const std::string& path) {
   int depth = 0;
-  bool in_string = false;
-  for (const char* c = text.data(); c < text.data() + text.size(); ++c) {
-    if (*c == '"') in_string = !in_string;
-    if (*c == '\\') {
-      ++c;
-    } else if (!in_string) {
-      if (*c == '[' || *c == '{') ++depth;
-      if (*c == ']' || *c == '}') --depth;
-    }
+  for (std::size_t i = 0; i < text.size(); i = skip_text(text, i) + 1) {
+    if (text[i] == '[' || text[i] == '{') ++depth;
+    if (text[i] == ']' || text[i] == '}') --depth;
     if (depth > deepest_nesting) {
       refuse(path, " is nested more deeply than the limit of ", deepest_nesting, " levels");
     }

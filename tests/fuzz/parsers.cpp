@@ -1,0 +1,151 @@
+#include "fuzz/parsers.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <map>
+#include <stdexcept>
+
+#include "cases/model.hpp"
+#include "cases/shapes_file.hpp"
+#include "core/text.hpp"
+#include "formats/npy.hpp"
+#include "gpu/kernel_cache.hpp"
+#include "gpu/tasks.hpp"
+#include "gpu/tuning.hpp"
+#include "mma/rewrite.hpp"
+#include "report/results_file.hpp"
+#include "report/table.hpp"
+#include "runtime/files.hpp"
+
+namespace tilemul::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+
+const fs::path& scratch_folder() {
+  static const struct Folder {
+    fs::path path = fs::temp_directory_path() / concat("tilemul-fuzz-", getpid());
+    Folder() { make_private_directory(path); }
+    ~Folder() { fs::remove_all(path); }
+  } folder;
+  return folder.path;
+}
+
+std::string as_file(std::string_view bytes, const fs::path& path = scratch_folder() / "input") {
+  std::ofstream(path, std::ios::binary) << bytes;
+  return path.string();
+}
+
+template <class Check>
+void require(const char* promise, const Check& holds) {
+  try {
+    if (holds()) return;
+  } catch (const Error& error) {
+    throw std::logic_error(concat("broken: ", promise, ": ", error.what()));
+  }
+  throw std::logic_error(concat("broken: ", promise));
+}
+
+bool npy(std::string_view bytes) {
+  const cli::Array array = cli::read_npy(as_file(bytes), DType::f32);
+  require("an array is no larger than its file", [&] {
+    return array.strides().size() == array.shape.size() && array.elements() <= std::ssize(bytes);
+  });
+  return true;
+}
+
+bool all_have_work(const std::vector<cli::Case>& cases) {
+  require("each case has work to do", [&] {
+    return std::ranges::all_of(cases, [](const cli::Case& x) {
+      return std::min({x.m, x.n, x.k, x.batch, x.count}) > 0;
+    });
+  });
+  return true;
+}
+
+bool shapes(std::string_view bytes) {
+  return all_have_work(cli::read_shapes_file(as_file(bytes), DType::f32));
+}
+
+bool model(std::string_view bytes) {
+  return all_have_work(cli::read_model(as_file(bytes), {1, 1 << 24}, DType::f32));
+}
+
+bool results(std::string_view bytes) {
+  const std::string path = as_file(bytes);
+  const cli::Results read = cli::read_results_json(path);
+  const auto names = [](const cli::Results& results) {
+    std::string all;
+    for (const cli::Row& row : results.rows) all += row.product.name() + "\n";
+    return all;
+  };
+  require("results can be shown, and saved again", [&] {
+    cli::format_preamble(read);
+    for (const cli::Row& row : read.rows) cli::format_row(row, read.limits);
+    cli::format_verdict(read);
+    cli::write_results_json(path, read);
+    return names(cli::read_results_json(path)) == names(read);
+  });
+  return true;
+}
+
+bool shader(std::string_view bytes) {
+  const mma::Rewritten once = mma::rewrite_msl(bytes);
+  require("a shader without the helper is left alone",
+          [&] { return once.definitions != 0 || once.text == bytes; });
+  require("a second rewriting changes nothing",
+          [&] { return mma::rewrite_msl(once.text).text == once.text; });
+  return true;
+}
+
+class NoCompiler final : public gpu::Compiler {
+ public:
+  std::string version() const override { return "1.0"; }
+  std::string path() const override { return ""; }
+  gpu::Compiled compile(const gpu::KernelSource& /*source*/,
+                        const gpu::Description& /*target*/) const override {
+    return {};
+  }
+};
+
+// An entry's key changes with the kernels, so the bytes are what follows it.
+bool cache(std::string_view bytes) {
+  static const fs::path folder = scratch_folder() / "cache";
+  static const gpu::KernelSource source{"entry", "text"};
+  static const gpu::Description& target = gpu::describe_architecture("sm_90");
+  static const NoCompiler compiler;
+  static const auto [file, key] = [] {
+    gpu::KernelCache(folder).store(source, target, compiler, "");
+    const fs::path entry = fs::directory_iterator(folder)->path();
+    const std::string text = read_file(entry).value_or("");
+    return std::pair{entry, text.substr(0, text.rfind(compiler.version() + "\n"))};
+  }();
+  as_file(key + std::string(bytes), file);
+  const std::optional<std::string> binary =
+      gpu::KernelCache(folder).find(source, target, &compiler);
+  require("a binary is the end of its entry", [&] { return !binary || bytes.ends_with(*binary); });
+  return binary.has_value();
+}
+
+bool tuning(std::string_view bytes) {
+  static const gpu::Task task = gpu::dense_task(DType::f16, "NT", 16, 4096, 1024);
+  const std::optional<gpu::Config> config = gpu::Tuning(as_file(bytes)).find(task);
+  require("a configuration is one that the file spells",
+          [&] { return !config || bytes.find(to_string(*config)) != std::string_view::npos; });
+  return config.has_value();
+}
+
+}  // namespace
+
+bool feed(std::string_view parser, std::string_view bytes) try {
+  static const std::map<std::string_view, bool (*)(std::string_view)> parsers{
+      {"npy", npy},       {"shapes", shapes}, {"model", model},  {"results", results},
+      {"shader", shader}, {"cache", cache},   {"tuning", tuning}};
+  return parsers.at(parser)(bytes);
+} catch (const Error&) {
+  return false;
+}
+
+}  // namespace tilemul::fuzz
