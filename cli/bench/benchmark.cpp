@@ -67,8 +67,7 @@ class Run {
 
     stopwatch_ = make_stopwatch(device_, plan_.lone);
     describe();
-    results_.limits =
-        measure_limits(device_, threads_, runnable_types(), plan_.rules.options.precision);
+    results_.limits = probe();
     print(format_preamble(results_));
     if (plan_.peers.found.empty()) {
       for (const std::string& why : plan_.peers.missing) print("no peer " + why + "\n");
@@ -143,6 +142,21 @@ class Run {
     return dtypes;
   }
 
+  Limits probe() const {
+    return measure_limits(device_, threads_, runnable_types(), plan_.rules.options.precision);
+  }
+
+  // A CPU's row that beats a limit shows that another program disturbed the probe.
+  void revise_limits(const Row& row) {
+    Limits& limits = results_.limits;
+    if (!on_cpu() || limits.share(row).value_or(0) <= 1 || revisions_left_ == 0) return;
+    --revisions_left_;
+    const Limits again = probe();
+    limits.gb_s = std::max(limits.gb_s, again.gb_s);
+    for (const auto& [dtype, rate] : again.gflops)
+      limits.gflops[dtype] = std::max(limits.gflops[dtype], rate);
+  }
+
   // A turn's length by a rough guess at the device's speed. Only the proportions matter.
   std::vector<double> expected_costs() const {
     const double flops_per_second = on_cpu() ? 1e11 * threads_ : 3e14;
@@ -210,6 +224,7 @@ class Run {
         results_.complete = false;
       } else {
         results_.rows.push_back(row);
+        revise_limits(row);
         print(format_row(row, results_.limits));
       }
     }
@@ -223,6 +238,7 @@ class Run {
 
   std::unique_ptr<Stopwatch> stopwatch_;
   std::optional<Arena> arena_;
+  int revisions_left_ = 3;
   Results results_;
 };
 

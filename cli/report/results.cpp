@@ -34,6 +34,7 @@ std::optional<double> Limits::share(const Row& row) const {
   const double of_memory = row.gb_s(row.ours) / gb_s;
   const double of_rate = row.gflops(row.ours) / rate->second;
   if (of_memory > of_rate && row.product.bytes() <= cached_bytes) return std::nullopt;
+  if (of_memory > 1 && cached_bytes > 0) return std::nullopt;  // Partly from a still larger cache.
   return std::max(of_rate, of_memory);
 }
 
