@@ -55,6 +55,32 @@ def test_a_run_is_recorded(blas):
     assert summary["geometric_mean"] == pytest.approx(math.prod(ratios) ** (1 / 16), rel=2e-3)
 
 
+def test_peers_get_unpacked_weights_and_equal_groups_as_a_batch(blas):
+    flags = ["--bits", "0,4", "--group", 32, "--groups", "0,2,5", "--against", blas]
+    rows = bench("6x16x128", *flags)["rows"]
+    assert len(rows) == 6
+    for row in rows:
+        variant = row.get("variant", {})
+        groups = int(variant.get("groups", 1))
+        weights = groups * 16 * 128 * (0.5 + 8 / 32 if "bits" in variant else 4)
+        assert row["gb_s"] == pytest.approx(1e-3 * (4 * 6 * 144 + weights) / row["us"], rel=1e-3)
+        assert 0 < row["error"] < 1e-6
+        assert ("ratio" in row) == (groups != 5)
+
+
+def test_fused_cases_come_back_from_their_files(blas, tmp_path):
+    flags = ["9x7x50", "--dtype", "i8,e4m3,f32", "--scales", "vector", "--bias"]
+    flags += ["--activation", "none,gelu"]
+    run_file, table = tmp_path / "run.json", tmp_path / "run.csv"
+    tilemul("bench", *BRIEFLY, *flags, "--against", blas, "--json", run_file, "--csv", table)
+    for row in json.loads(run_file.read_text())["rows"]:
+        assert 0 < row["error"] < 1e-2
+        assert "no routine for scales=vector bias=yes" in row["peers"]["OpenBLAS"]["skipped"]
+    names = [line.removeprefix("shapes ") for line in listed(*flags)]
+    assert listed("--shapes", table) == [f"workload {name} count=1" for name in names]
+    assert [case["case"] for case in as_json("compare", run_file, run_file)["cases"]] == names
+
+
 def test_a_wrong_peer_is_reported_and_not_counted(blas):
     fault = {"FAKE_BLAS_FAULT": "gemm"}
     table = tilemul("bench", *BRIEFLY, "16x16x16", "--against", blas, env=fault).stdout
@@ -169,3 +195,6 @@ def test_installed_peers_do_the_same_job():
     timings = [timing for row in results["rows"] for timing in row["peers"].values()]
     assert [timing for timing in timings if "failure" in timing] == []
     assert all("ratio" in row for row in results["rows"] if row["dtype"] == "f32")
+    flags[1:2] = ["f32,i8", "--activation", "none,relu,gelu_tanh,silu", "--bias"]
+    for row in as_json("bench", "32x48x64", *flags, "--threads", 1)["rows"]:
+        assert [timing for timing in row["peers"].values() if "failure" in timing] == []

@@ -24,6 +24,13 @@ def test_types_and_layouts_multiply():
     ]
 
 
+def test_variants_multiply_and_weights_default_to_a_linear_layers():
+    assert listed("2x3x4", "--bits", "0,4", "--group", "32,128") == [
+        f"shapes f32 NT 2x3x4{variant}" for variant in ("", " bits=4 group=32", " bits=4")
+    ]
+    assert listed("2x3x4", "--dtype", "i8") == ["shapes i8 NT 2x3x4"]
+
+
 def test_random_shapes_follow_the_seed():
     first = listed("random-aligned", "--seed", 7)
     assert first == listed("random-aligned", "--seed", 7) != listed("random-aligned")
@@ -43,6 +50,11 @@ def test_random_shapes_follow_the_seed():
         (["--tile", "1,2"], "TM,TN,TK,WARPS"),
         (["--threads", "-1"], "--threads is '-1'"),
         (["--precision", "high"], "tf32"),
+        (["--bits", "3"], "bits is '3'; use one of 0, 4, 8"),
+        (["--group", "100"], "32, 64, 128"),
+        (["--groups", "-1"], "groups is '-1'"),
+        (["2x4x4x4", "--groups", "2"], "both a batch and groups"),
+        (["--activation", "tanh"], "gelu_tanh"),
         (["--frobnicate"], "tilemul bench --help"),
     ],
 )
@@ -217,6 +229,7 @@ BAD_MODELS = {
     "line 2": '{"hidden_size":\n}',
     "not an object": "[1]",
     "limit of 64 levels": "[" * 1000000,
+    "nested more deeply": '/* " */ {"n_embd": ' + "[" * 1000000 + "]" * 1000000 + "}",
 }
 
 

@@ -132,6 +132,29 @@ def test_bfloat16_must_be_declared(mul, refused):
     np.testing.assert_array_equal(product, a.astype("f4") @ a.astype("f4"))
 
 
+def test_int8_is_exact(mul, refused):
+    a = np.full((2, 2001), -128, "i1")
+    np.testing.assert_array_equal(mul(a, a.T), a.astype("i4") @ a.T, strict=True)
+    assert "128, which i8 cannot hold" in refused(-a.astype("i4"), a.T, "--dtype", "i8")
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float8_e4m3fn", "e4m3"), ("float8_e5m2", "e5m2")])
+def test_fp8(mul, name, dtype):
+    a = integers((3, 3))
+    stored = a.astype(getattr(pytest.importorskip("ml_dtypes"), name))
+    np.testing.assert_array_equal(mul(stored, stored, "--dtype", dtype), a @ a, strict=True)
+
+
+def test_bias_and_activation(mul, tmp_path):
+    a, b, bias = integers((2, 3, 4), "i1"), integers((4, 5), "i1"), tmp_path / "bias.npy"
+    np.save(bias, np.arange(5.0))
+    product = mul(a, b, "--bias", bias, "--activation", "relu")
+    np.testing.assert_array_equal(product, np.maximum(a @ b + np.arange(5), 0))
+    np.save(bias, np.arange(4.0))
+    files = [tmp_path / "a.npy", tmp_path / "b.npy", "-o", tmp_path / "c.npy"]
+    assert "save one of shape (5,)" in refusal("mul", *files, "--bias", bias)
+
+
 def test_replay_truncates_as_the_tensor_cores_do(mul, refused):
     a = np.array([1, 3 * 2.0**-13], "f2")
     b = np.array([1, 2.0**-12], "f2")  # The sum is 1 and three quarters of f32's last place.
