@@ -3,11 +3,12 @@
 #   make                 build everything into build/
 #   make bench           build the program and race it: make bench ARGS="square --device cpu"
 #   make test            the quick tests
-#   make test-full       the tests in full, and the six below
+#   make test-full       the tests in full, and the targets below
 #   make test-torch      the PyTorch tests, which make test skips without it (needs the network)
 #   make test-packages   install the Python package in each way that users do (needs the network)
 #   make test-emulated   the CPU tests under qemu, on older x86 processors and on Arm
 #   make test-macos      compile and link the library for arm64 macOS, with Zig
+#   make test-hiprtc     compile kernels with AMD's own run-time compiler
 #   make test-asan       the host's C++ tests under AddressSanitizer and UBSan
 #   make test-tsan       the host's C++ tests under ThreadSanitizer
 #   make lint, make install [PREFIX=DIR], make package, make clean
@@ -20,16 +21,19 @@ override BUILD := $(abspath $(BUILD))
 export BUILD OFFLINE
 export PATH := $(BUILD)/venv/bin:$(PATH)
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+export CMAKE_CXX_COMPILER_LAUNCHER ?= $(if $(shell command -v ccache),ccache)
+export CCACHE_BASEDIR ?= $(CURDIR)
 
 CONFIGURE = cmake -S . --log-level=NOTICE -DCMAKE_PREFIX_PATH='$(BUILD)/deps/usr' \
-  -DFETCHCONTENT_FULLY_DISCONNECTED=$(if $(OFFLINE),ON,OFF)
+  -DFETCHCONTENT_FULLY_DISCONNECTED=$(if $(OFFLINE),ON,OFF) \
+  -DCMAKE_CXX_COMPILER_LAUNCHER='$(CMAKE_CXX_COMPILER_LAUNCHER)'
 WITH_PYTHON = -DTILEMUL_BUILD_PYTHON=AUTO \
   -DPython_EXECUTABLE="$$(python3 -c 'import sys; print(sys.executable)')"
 CTEST = GTEST_BRIEF=1 ctest --parallel $(JOBS) --output-on-failure
 PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
 
 .PHONY: all bench test test-full test-packages test-emulated test-macos test-asan test-tsan
-.PHONY: test-torch lint install package clean
+.PHONY: test-programs test-torch test-hiprtc lint install package clean
 .NOTPARALLEL:
 
 all:
@@ -43,21 +47,23 @@ bench:
 	@cmake --build '$(BUILD)' --parallel $(JOBS) --target tilemul_program
 	@'$(BUILD)/tilemul' bench $(ARGS)
 
-test:
+test-programs:
 	@scripts/setup build peers python
 	@$(CONFIGURE) -B '$(BUILD)' $(WITH_PYTHON) $(CMAKE_ARGS)
 	@cmake --build '$(BUILD)' --parallel $(JOBS)
+
+test: test-programs
 	@$(CTEST) --test-dir '$(BUILD)'; status=$$?; $(PYTEST) && exit $$status
 
 test-full: export TILEMUL_TEST_FULL = 1
 test-full:
 	@scripts/setup build python tools
-	@$(MAKE) test test-torch test-packages test-emulated test-macos test-asan test-tsan
+	@$(MAKE) test-programs
+	@scripts/side-by-side test test-emulated test-asan test-tsan test-packages test-macos \
+	  test-torch test-hiprtc
 
-test-torch:
-	@scripts/setup build python torch
-	@$(CONFIGURE) -B '$(BUILD)' $(WITH_PYTHON) $(CMAKE_ARGS)
-	@cmake --build '$(BUILD)' --parallel $(JOBS) --target tilemul_python
+test-torch: test-programs
+	@scripts/setup torch
 	@PATH='$(BUILD)/torch/bin':$$PATH; python3 -c 'import torch' && $(PYTEST) tests/python/test_torch*.py
 
 test-packages:
@@ -72,9 +78,17 @@ test-macos:
 	@scripts/setup build tools
 	scripts/link-macos
 
-# Not the emulator, whose fibers switch stacks behind a sanitizer's back.
+# A sample. Clang compiles every kernel.
+test-hiprtc: test-programs
+	@scripts/setup hiprtc
+	env -u TILEMUL_TEST_FULL ROCM_PATH="$${ROCM_PATH:-$(BUILD)/rocm}" '$(BUILD)/tests/gpu/gpu_test' \
+	  --gtest_filter='Hiprtc.*'
+
+# Not the emulator, whose fibers switch stacks behind a sanitizer's back. A sanitizer slows the
+# kernels a hundredfold, so the product of 2048^3 is left out, and random tests draw their usual count.
 TESTS ?= api core cpu mma peak threads
-test-asan test-tsan: export GTEST_FILTER = -*Emulat*:Lower.*:Rewrite.TranslatedShaders*
+test-asan test-tsan: export GTEST_FILTER = \
+  -*Emulat*:Lower.*:Rewrite.TranslatedShaders*:Cpu.TheReferenceCase*
 test-asan: SANITIZERS = address,undefined
 test-tsan: SANITIZERS = thread
 test-asan test-tsan: test-%:
@@ -82,7 +96,8 @@ test-asan test-tsan: test-%:
 	@$(CONFIGURE) -B '$(BUILD)/$*' -DTILEMUL_SANITIZE=$(SANITIZERS) -DTILEMUL_BUILD_CLI=OFF \
 	  -DTILEMUL_BUILD_TESTS=ON -DTILEMUL_QUICK_BUILD=ON
 	@cmake --build '$(BUILD)/$*' --parallel $(JOBS) --target $(TESTS:%=%_test)
-	$(CTEST) --test-dir '$(BUILD)/$*' -R "^($$(tr ' ' '|' <<<'$(TESTS)'))$$"
+	unset TILEMUL_TEST_FULL; \
+	  $(CTEST) --test-dir '$(BUILD)/$*' -R "^($$(tr ' ' '|' <<<'$(TESTS)'))$$"
 
 lint:
 	@scripts/setup build python lint

@@ -14,6 +14,14 @@ TILEMUL_EMULATOR_CACHE_DIR=\"${CMAKE_CURRENT_BINARY_DIR}/cache\"")
 tilemul_add_test(emulator faults_test.cpp gemv_test.cpp self_check_test.cpp tile_test.cpp)
 target_link_libraries(emulator_test PRIVATE tilemul_emulator)
 
+# One launch is emulated at a time, so several processes share the tests.
+set_tests_properties(emulator PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=0")
+foreach(shard 1 2 3)
+  add_test(NAME emulator_${shard} COMMAND emulator_test)
+  set_tests_properties(emulator_${shard} PROPERTIES
+                       ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+endforeach()
+
 # The stand-in for Objective-C reads its arguments where x86-64 puts them.
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   return()
@@ -36,4 +44,4 @@ file(CREATE_LINK libamdhip64.so.7 ${stand_in_dir}/librocblas.so.4 SYMBOLIC)
 
 target_sources(emulator_test PRIVATE drivers_test.cpp)
 set_source_files_properties(drivers_test.cpp PROPERTIES COMPILE_DEFINITIONS
-  "TILEMUL_STAND_IN_DIR=\"${stand_in_dir}\";TILEMUL_PROGRAM=\"${PROJECT_BINARY_DIR}/tilemul\"")
+  "TILEMUL_STAND_IN_DIR=\"${stand_in_dir}\"")

@@ -5,7 +5,6 @@
 
 #include "api/check.hpp"
 #include "core/text.hpp"
-#include "emulator/sample.hpp"
 #include "gpu/driver.hpp"
 #include "runtime/shared_library.hpp"
 
@@ -112,14 +111,6 @@ TEST_P(StandIn, ReportsFailures) {
               });
   });
   EXPECT_NE(fault.find("out of bounds"), std::string::npos) << fault;
-}
-
-TEST_P(StandIn, PassesTheProgramsCheck) {
-  if (!runs_everything()) GTEST_SKIP() << "takes a minute or two; set TILEMUL_TEST_FULL=1";
-  const std::string command = concat("TILEMUL_NUM_THREADS=1 LD_LIBRARY_PATH='" TILEMUL_STAND_IN_DIR
-                                     "' '" TILEMUL_PROGRAM "' check --device ",
-                                     GetParam());
-  EXPECT_EQ(std::system(command.c_str()), 0);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, StandIn, testing::Values("hip:0", "hip:1", "metal"));

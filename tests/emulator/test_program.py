@@ -1,6 +1,7 @@
 """The program's commands on AMD's and Apple's GPUs, through the stand-in runtimes."""
 
 import json
+import os
 import platform
 from pathlib import Path
 
@@ -17,15 +18,25 @@ PEERS = {"hip:1": "rocBLAS", "metal": "MPS"}
 @pytest.fixture
 def tilemul(tmp_path):
     need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
-    environment = {
-        "LD_LIBRARY_PATH": BUILD / "tests/emulator/stand_in",
-        "TILEMUL_CACHE_DIR": tmp_path / "cache",
-        "TILEMUL_NUM_THREADS": 1,
-        "TILEMUL_TEST_SMALL_GPU": 1,
-    }
-    return lambda *arguments: json.loads(
-        run(BUILD / "tilemul", *arguments, "--json", "-", env=environment, timeout=900).stdout
-    )
+
+    def as_json(*arguments, small=True):
+        environment = {
+            "LD_LIBRARY_PATH": BUILD / "tests/emulator/stand_in",
+            "TILEMUL_CACHE_DIR": tmp_path / "cache",
+            "TILEMUL_NUM_THREADS": 1,
+            **({"TILEMUL_TEST_SMALL_GPU": 1} if small else {}),
+        }
+        done = run(BUILD / "tilemul", *arguments, "--json", "-", env=environment, timeout=1200)
+        return json.loads(done.stdout)
+
+    return as_json
+
+
+@pytest.mark.skipif(not FULL and "CI" not in os.environ, reason="part of make test-full and of CI")
+@pytest.mark.parametrize("device", [*PEERS, *(["hip:0"] if FULL else [])])
+def test_check_passes(tilemul, device):
+    results = tilemul("check", "--device", device, small=False)
+    assert results["passed"] and len(results["cases"]) > 40
 
 
 @pytest.mark.parametrize("device", PEERS)
