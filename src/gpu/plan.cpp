@@ -22,8 +22,8 @@ const Family& family_of(Kernel name) {
                                   : portable_family;
 }
 
-void move_to_slot(Operand& operand, Slot slot) {
-  operand.byte_offset = reinterpret_cast<std::intptr_t>(operand.address()) & (slot_alignment - 1);
+void move_to_slot(Operand& operand, Slot slot, bool is_handle) {
+  operand.byte_offset = misalignment(pointer_to(operand), is_handle, slot_alignment);
   operand.data = slot_base(slot);
 }
 
@@ -52,9 +52,9 @@ Slot slot_of(const void* base) {
 Task make_task(const Problem& problem, const Options& options) {
   Task task{problem,      options.precision, options.batch_invariant,
             options.tile, options.kernel,    output_overlaps_input(problem)};
-  move_to_slot(task.problem.a, Slot::a);
-  move_to_slot(task.problem.b, Slot::b);
-  move_to_slot(task.problem.c, Slot::c);
+  move_to_slot(task.problem.a, Slot::a, problem.has_handles);
+  move_to_slot(task.problem.b, Slot::b, problem.has_handles);
+  move_to_slot(task.problem.c, Slot::c, problem.has_handles);
   move_to_own_slot(task.problem.fusion.scale_a, Slot::scale_a);
   move_to_own_slot(task.problem.fusion.scale_b, Slot::scale_b);
   move_to_own_slot(task.problem.fusion.bias, Slot::bias);

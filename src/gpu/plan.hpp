@@ -22,6 +22,13 @@ constexpr std::int64_t slot_alignment = 128;
 void* slot_base(Slot slot);
 Slot slot_of(const void* base);
 
+// The bytes from the last multiple of `alignment` to the pointer. A buffer that has a handle, and
+// no address, starts on a page.
+inline std::int64_t misalignment(Pointer pointer, bool is_handle, std::int64_t alignment) {
+  const std::intptr_t start = is_handle ? 0 : reinterpret_cast<std::intptr_t>(pointer.base);
+  return (start + pointer.byte_offset) & (alignment - 1);
+}
+
 // What is to be planned.
 struct Task {
   Problem problem;  // Not empty. Its operands are in slots.

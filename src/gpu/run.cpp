@@ -22,12 +22,6 @@ std::size_t workspace_bytes(const Plan& plan) {
   return plan.workspace_bytes == 0 ? 0 : plan.workspace_bytes + workspace_alignment;
 }
 
-// The multiple of `alignment` at or below the pointer.
-Pointer align_down(void* base, std::int64_t byte_offset, std::int64_t alignment) {
-  const auto address = reinterpret_cast<std::intptr_t>(base) + byte_offset;
-  return {base, byte_offset - (address & (alignment - 1))};
-}
-
 class Scratch {
  public:
   Scratch(Driver& driver, std::size_t bytes, Stream stream)
@@ -144,15 +138,16 @@ void Executable::run(const Problem& problem, Workspace workspace, Stream stream)
   const std::size_t needed = workspace_bytes(plan_);
   check_workspace(workspace, needed);
   const Scratch scratch(*driver_, workspace.data == nullptr ? needed : 0, stream);
-  const auto slot_for = [](const Operand& x) {
-    return align_down(x.data, x.byte_offset, slot_alignment);
+  const auto align_down = [&](Pointer pointer, std::int64_t alignment) {
+    return Pointer{pointer.base,
+                   pointer.byte_offset - misalignment(pointer, problem.has_handles, alignment)};
   };
+  void* const scratch_base = workspace.data != nullptr ? workspace.data : scratch.base();
   const std::array<Pointer, slot_count> slots{
-      slot_for(problem.a),
-      slot_for(problem.b),
-      slot_for(problem.c),
-      align_down(workspace.data != nullptr ? workspace.data : scratch.base(),
-                 workspace_alignment - 1, workspace_alignment),
+      align_down(pointer_to(problem.a), slot_alignment),
+      align_down(pointer_to(problem.b), slot_alignment),
+      align_down(pointer_to(problem.c), slot_alignment),
+      align_down({scratch_base, workspace_alignment - 1}, workspace_alignment),
       pointer_to(problem.fusion.scale_a),
       pointer_to(problem.fusion.scale_b),
       pointer_to(problem.fusion.bias),

@@ -1,10 +1,12 @@
 #include "gpu/self_check.hpp"
 
-#include <array>
+#include <algorithm>
 #include <cstdlib>
 #include <mutex>
 #include <set>
 
+#include "core/arithmetic.hpp"
+#include "core/records.hpp"
 #include "core/text.hpp"
 #include "gpu/families/family.hpp"
 #include "gpu/run.hpp"
@@ -13,8 +15,8 @@ namespace tilemul::gpu {
 namespace {
 
 // A little more than `enough`. The remainder stays, since it decides which loads can be wide.
-std::int64_t shortened(std::int64_t side, std::int64_t enough) {
-  return std::min(side, enough + 16 + side % 16);
+std::int64_t shortened(std::int64_t side, std::int64_t enough, int unit = 16) {
+  return std::min(side, round_up(enough, unit) + unit + side % unit);
 }
 
 // Lines of the same direction and alignment as the operand's.
@@ -27,25 +29,37 @@ verify::Storage storage_like(const Operand& x, DType dtype, std::int64_t rows, s
           .step = alignment == 0 ? 2 : 1};
 }
 
+verify::Scale scale_like(const Operand& x) {
+  if (x.data == nullptr) return verify::Scale::none;
+  return x.row_stride == 0 && x.col_stride == 0 ? verify::Scale::tensor : verify::Scale::vector;
+}
+
+// A bias is one for each column, so only swapping the product can make it one for each row.
+verify::Case unswapped(verify::Case test) {
+  std::swap(test.m, test.n);
+  std::swap(test.a, test.b);
+  std::swap(test.scale_a, test.scale_b);
+  if (test.b_input) std::swap(test.input, *test.b_input);
+  for (verify::Storage* x : {&test.a, &test.b, &test.c}) x->transposed = !x->transposed;
+  return test;
+}
+
 std::string run_miniature(Driver& driver, const Task& task, const Config& config,
                           const verify::Trial& trial, Stream stream) {
-  const std::array matrices{&trial.a(), &trial.b(), &trial.c()};
   const auto release = [&](void* base) { driver.release_scratch(base, stream); };
   std::vector<std::unique_ptr<void, decltype(release)>> copies;
-  std::vector<View> views;
-  for (const verify::GuardedMatrix* matrix : matrices) {
-    void* base =
-        copies.emplace_back(driver.acquire_scratch(matrix->bytes(), stream), release).get();
-    driver.write({base, 0}, matrix->view().data, matrix->bytes(), stream);
-    views.push_back(matrix->view().on({driver.description().backend, 0}));
-    views.back().data = base;
-  }
-  const Options& options = trial.test().options;
-  const Problem problem = make_problem(views[0], views[1], views[2], options);
-  Task small = make_task(problem, options);
+  const Call call = trial.call([&](const verify::GuardedMatrix& matrix) {
+    void* base = copies.emplace_back(driver.acquire_scratch(matrix.bytes(), stream), release).get();
+    driver.write({base, 0}, matrix.view().data, matrix.bytes(), stream);
+    View view = matrix.view().on({driver.description().backend, 0});
+    view.data = base;
+    return view;
+  });
+  const Problem problem = make_problem(call);
+  Task small = make_task(problem, call.options);
   small.through_copy = task.through_copy;
   Executable(driver, make_plan(small, driver.description(), config)).run(problem, {}, stream);
-  driver.read(trial.c().view().data, {views[2].data, 0}, trial.c().bytes(), stream);
+  driver.read(trial.c().view().data, {problem.c.data, 0}, trial.c().bytes(), stream);
   return trial.judge();
 }
 
@@ -58,19 +72,34 @@ verify::Case miniature(const Task& task, const Config& config) {
   const std::int64_t m = shortened(p.m, config.tile.m);
   const std::int64_t n = shortened(p.n, config.tile.n);
   const std::int64_t k =
-      shortened(p.k, std::int64_t{config.tile.k} * config.splits * (config.stages + 1));
-  return {.m = m,
-          .n = n,
-          .k = k,
-          .batch = std::min<std::int64_t>(p.batch, 9),  // Enough for matrices to share a block.
-          .input = p.input,
-          .f32_output = p.output != p.input,
-          .a = storage_like(p.a, p.input, m, k),
-          .b = storage_like(p.b, p.input, k, n),
-          .c = storage_like(p.c, p.output, m, n),
-          .options = {.beta = p.beta == 0 ? 0.0 : 2.0,
-                      .precision = task.precision,
-                      .batch_invariant = task.batch_invariant}};
+      shortened(p.k, std::int64_t{config.tile.k} * config.splits * (config.stages + 1),
+                p.quantized() ? Records::k : 16);
+  const Fusion& fusion = p.fusion;
+  // Enough for matrices to share a block.
+  const auto matrices = static_cast<int>(std::min<std::int64_t>(p.batch, 9));
+  verify::Case test{.m = m,
+                    .n = n,
+                    .k = k,
+                    .batch = p.grouped() ? 1 : matrices,
+                    .input = p.a_type(),
+                    .output = p.output,
+                    .bits = p.quantization.bits,
+                    .group = p.quantization.group,
+                    .groups = p.grouped() ? matrices : 0,
+                    .scale_a = scale_like(fusion.scale_a),
+                    .scale_b = scale_like(fusion.scale_b),
+                    .a = storage_like(p.a, p.input, m, k),
+                    .b = storage_like(p.b, p.input, k, n),
+                    .c = storage_like(p.c, p.output, m, n),
+                    .options = {.beta = p.beta == 0              ? 0.0
+                                        : p.output == DType::i32 ? 1.0
+                                                                 : 2.0,
+                                .activation = fusion.activation,
+                                .precision = task.precision,
+                                .batch_invariant = task.batch_invariant}};
+  if (p.mixes_fp8) test.b_input = p.b_type();
+  if (fusion.bias.data != nullptr) test.bias = fusion.bias_type;
+  return p.swapped && test.bias ? unswapped(test) : test;
 }
 
 void check_before_first_use(Driver& driver, const Task& task, const Plan& plan) {

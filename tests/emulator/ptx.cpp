@@ -2,8 +2,10 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <unordered_map>
 
+#include "core/elements.hpp"
 #include "core/text.hpp"
 #include "emulator/block.hpp"
 #include "emulator/instructions.hpp"
@@ -145,6 +147,44 @@ void round_to_tf32(const Call& call) {
   call.set(0, std::isnan(call.get<float>(1)) ? 0x7fffe000U : (bits + 0x1000) & ~0x1fffU);
 }
 
+// In f64 the product is exact, and so is the sum wherever the kernels use this.
+template <class T>
+void multiply_add_pairs(const Call& call) {
+  const auto term = [&](int argument, int half) {
+    return double{static_cast<float>(call.get<std::array<T, 2>>(argument).at(half))};
+  };
+  const auto result = [&](int half) {
+    return T::from(term(1, half) * term(2, half) + term(3, half));
+  };
+  call.set(0, std::array{result(0), result(1)});
+}
+
+void multiply_add_quads(const Call& call) {
+  const auto a = call.get<std::array<std::int8_t, 4>>(1);
+  const auto b = call.get<std::array<std::int8_t, 4>>(2);
+  call.set(0, std::inner_product(a.begin(), a.end(), b.begin(), call.get<std::uint32_t>(3)));
+}
+
+// The last argument is a table of eight bits, indexed by a bit of each operand.
+void look_up_bits(const Call& call) {
+  std::uint32_t result = 0;
+  for (int row = 0; row < 8; ++row) {
+    const auto agrees = [&](int argument, int weight) {
+      return call.get<std::uint32_t>(argument) ^ ((row & weight) != 0 ? 0 : ~0U);
+    };
+    if ((call.get<int>(4) >> row & 1) != 0) result |= agrees(1, 4) & agrees(2, 2) & agrees(3, 1);
+  }
+  call.set(0, result);
+}
+
+void widen_e4m3_pair(const Call& call) {
+  const auto bytes = call.get<std::array<std::byte, 2>>(1);
+  const auto result = [&](int half) {
+    return Float16::from(load_element(DType::e4m3, &bytes.at(half)));
+  };
+  call.set(0, std::array{result(0), result(1)});
+}
+
 struct Opcode {
   std::string_view prefix;
   void (*run)(const Call& call);
@@ -162,6 +202,11 @@ constexpr Opcode opcodes[] = {
     {"cvt.rn.f16.f32", [](const Call& call) { call.set(0, Float16::from(call.get<float>(1))); }},
     {"cvt.rn.bf16.f32", [](const Call& call) { call.set(0, BFloat16::from(call.get<float>(1))); }},
     {"cvt.rna.tf32.f32", round_to_tf32},
+    {"cvt.rn.f16x2.e4m3x2", widen_e4m3_pair},
+    {"fma.rn.f16x2", multiply_add_pairs<Float16>},
+    {"fma.rn.bf16x2", multiply_add_pairs<BFloat16>},
+    {"dp4a.s32.s32", multiply_add_quads},
+    {"lop3.b32", look_up_bits},
     {"ex2.approx.ftz.f32", [](const Call& call) { call.set(0, std::exp2(call.get<float>(1))); }},
     {"rcp.approx.ftz.f32", [](const Call& call) { call.set(0, 1 / call.get<float>(1)); }},
     {"griddepcontrol.wait", [](const Call&) { Block::running().thread().may_touch_memory = true; }},

@@ -4,10 +4,12 @@
 
 #include <random>
 
+#include "emulator/sample.hpp"
 #include "gpu/compiler.hpp"
 #include "gpu/run.hpp"
 #include "gpu/tasks.hpp"
 #include "runtime/shared_library.hpp"
+#include "verify/trial.hpp"
 
 namespace tilemul::gpu {
 namespace {
@@ -42,6 +44,34 @@ std::vector<Task> typical_tasks(bool all) {
   return tasks;
 }
 
+// A small product's operands are aligned as a large one's, and planning touches none of them.
+Task enlarged(const verify::Case& test) {
+  Task task = make_task(make_problem(verify::Trial(test).call()), test.options);
+  task.problem.m = task.problem.n = task.problem.k = 4096;
+  return task;
+}
+
+// The tile kernel's fused, 8-bit, quantised and grouped instances.
+std::vector<Task> tasks_of_other_kinds() {
+  using enum DType;
+  using enum verify::Scale;
+  const verify::Storage k_major{.transposed = true};
+  std::vector<Task> tasks;
+  for (verify::Case test : std::vector<verify::Case>{
+           {.input = bf16, .bias = bf16, .b = k_major, .options = {.activation = Activation::gelu}},
+           {.input = i8, .output = i32},
+           {.input = e4m3, .output = bf16, .scale_a = vector, .scale_b = vector, .b = k_major},
+           {.input = bf16, .bits = 4},
+           {.input = f16, .bits = 8, .group = 32},
+           {.input = f32, .bits = 4},
+           {.input = bf16, .groups = 8, .b = k_major}}) {
+    test.m = test.n = test.k = 16;
+    test.options.kernel = Kernel::portable;
+    tasks.push_back(enlarged(test));
+  }
+  return tasks;
+}
+
 class Compile : public testing::TestWithParam<const char*> {};
 
 TEST_P(Compile, DefaultKernelsHaveNoSpills) {
@@ -57,6 +87,8 @@ TEST_P(Compile, DefaultKernelsHaveNoSpills) {
 
   std::vector<Plan> plans;
   for (const Task& task : typical_tasks(!environment("TILEMUL_TEST_FULL").empty()))
+    plans.push_back(make_plan(task, target));
+  for (const Task& task : emulator::sample(tasks_of_other_kinds(), 1))
     plans.push_back(make_plan(task, target));
   for_each_kernel(plans, [&](const KernelSource& kernel) {
     const Compiled compiled = compiler->compile(kernel, target);

@@ -22,15 +22,13 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
 }
 
 gpu::Task task_of(const verify::Trial& trial) {
-  const Options& options = trial.test().options;
-  return gpu::make_task(make_problem(trial.a().view(), trial.b().view(), trial.c().view(), options),
-                        options);
+  return gpu::make_task(make_problem(trial.call()), trial.test().options);
 }
 
 namespace {
 
 // After a fault, every later call fails too, so the first error ends the test.
-void expect_trial(const verify::Case& test, Device device, const Multiply& multiply,
+void expect_trial(const verify::Case& test, Device device, const RunCall& multiply,
                   const std::string& label) {
   try {
     EXPECT_EQ(run_trial(verify::Trial(test), device, multiply), "")
@@ -56,7 +54,7 @@ void OnHopper::SetUp() {
 void OnGpu::expect_right(const std::vector<verify::Case>& cases) const {
   ASSERT_FALSE(cases.empty());
   in_parallel(cases.size(),
-              [&](std::size_t index) { expect_trial(cases[index], device_, matmul, ""); });
+              [&](std::size_t index) { expect_trial(cases[index], device_, run, ""); });
 }
 
 void OnGpu::expect_right_in_each_config(
@@ -73,11 +71,10 @@ void OnGpu::expect_right_in_each_config(
   in_parallel(runs.size(), [&](std::size_t index) {
     // Neighbours share kernels, and would wait for one compile together.
     const auto& run = runs[index * 1000003 % runs.size()];
-    const auto multiply = [&](const ConstView& a, const ConstView& b, const View& c,
-                              const Options& options) {
-      const Problem problem = make_problem(a, b, c, options);
+    const auto multiply = [&](const Call& call) {
+      const Problem problem = make_problem(call);
       gpu::Executable(driver(),
-                      make_plan(gpu::make_task(problem, options), description, run.second))
+                      make_plan(gpu::make_task(problem, call.options), description, run.second))
           .run(problem, {}, nullptr);
     };
     expect_trial(run.first, device_, multiply, to_string(run.second));

@@ -9,7 +9,9 @@
 #include "emulator/sample.hpp"
 #include "gpu/compiler.hpp"
 #include "gpu/flatten.hpp"
+#include "gpu/kind_cases.hpp"
 #include "gpu/on_gpu.hpp"
+#include "gpu/self_check.hpp"
 #include "gpu/tile_cases.hpp"
 #include "runtime/files.hpp"
 
@@ -83,6 +85,30 @@ TEST(PortablePlan, RefusesATileWithTheLimitThatItBreaks) {
       ADD_FAILURE() << "accepted a tile that breaks: " << limit;
     } catch (const Error& error) {
       EXPECT_TRUE(contains(error.what(), limit)) << error.what();
+    }
+  }
+}
+
+TEST(PortablePlan, RefusesATileThatWouldSplitAWordOfCodes) {
+  try {
+    plan_for({.m = 9, .n = 9, .k = 9, .bits = 4, .options = {.tile = Tile{32, 32, 48, 1}}},
+             "sm_80");
+    ADD_FAILURE() << "accepted it";
+  } catch (const Error& error) {
+    EXPECT_TRUE(contains(error.what(), "depth must be a multiple of 32")) << error.what();
+  }
+}
+
+TEST(PortablePlan, EveryDeviceTakesEveryKindAndChecksItWithTheSameKernels) {
+  for (const gpu::Description& device : gpu::known_architectures()) {
+    for (const Case& test : for_backend(cases_of_every_kind(), device.backend, Kernel::automatic)) {
+      const gpu::Task task = task_of(verify::Trial(test));
+      const gpu::Plan plan = make_plan(task, device);
+      if (has_run_on_hardware(device)) continue;
+      const gpu::Task small = task_of(verify::Trial(miniature(task, plan.config)));
+      EXPECT_EQ(make_plan(small, device, plan.config).steps.back().kernel.text,
+                plan.steps.back().kernel.text)
+          << device.arch << " " << describe(test);
     }
   }
 }

@@ -31,11 +31,29 @@ constexpr Choice for_f64[] = {
     {{64, 64, 16, 4}, 4}, {{128, 64, 16, 4}, 3}, {{128, 128, 16, 8}, 4},
 };
 
+// Those for 16 bits, with lines of as many bytes.
+constexpr Choice for_8_bits[] = {
+    {{32, 32, 32, 1}, 1},  {{16, 16, 256, 4}, 4},  {{16, 32, 256, 4}, 4},   {{32, 32, 128, 4}, 6},
+    {{64, 64, 128, 4}, 4}, {{128, 64, 128, 4}, 3}, {{128, 128, 128, 8}, 3}, {{128, 256, 64, 8}, 4},
+};
+constexpr Choice for_records[] = {
+    {{16, 32, 128, 4}, 8}, {{16, 64, 128, 4}, 5},  {{32, 64, 128, 4}, 4},
+    {{64, 64, 128, 4}, 3}, {{64, 128, 128, 4}, 3}, {{128, 128, 128, 8}, 3},
+};
+// For weights that are decoded into shared memory, and for 8 bits without NVIDIA's instructions.
+constexpr Choice for_other_bytes[] = {
+    {{16, 16, 128, 4}, 3}, {{16, 64, 64, 4}, 3},  {{32, 32, 32, 4}, 3},
+    {{64, 64, 32, 4}, 3},  {{64, 128, 32, 4}, 2},
+};
+
 // Enough to cover the memory's latency with any tile that is worth forcing.
 constexpr int stages_of_forced_tiles = 4;
 
 std::span<const Choice> choices_for(const Task& task, const Description& device) {
   const int size = size_of(task.problem.input);
+  if (can_fetch_records(task, device)) return for_records;
+  if (size == 1 && device.sm() >= 80) return for_8_bits;
+  if (size == 1 || task.problem.quantized()) return for_other_bytes;
   if (size == 8) return for_f64;
   if (size == 2 && uses_mma(task, device)) return for_16_bits;
   return for_f32;
@@ -50,14 +68,15 @@ Design fit(const Task& task, const Description& device, Choice choice) {
   }
 }
 
-bool is_worth_running(const Design& design, const Description& device) {
+bool is_worth_running(const Design& design, DType input, const Description& device) {
   if (design.team_bytes > device.shared_bytes_per_block) return false;
   constexpr int quarter_of_the_registers = 64;
   if (design.sum_registers <= quarter_of_the_registers) return true;
+  if (size_of(input) == 1 && input != DType::i8) return false;  // Widening takes registers too.
   // More sums leave too few registers for shifts or two strides, or for the other blocks that hide
   // a block's loads where copies are not asynchronous.
-  const auto is_plain = [](Fetch fetch) {
-    return fetch == Fetch::vectors || fetch == Fetch::elements;
+  const auto is_plain = [&](Fetch fetch) {
+    return fetch == Fetch::vectors || (fetch == Fetch::elements && size_of(input) > 1);
   };
   return copies_asynchronously(device) && is_plain(design.a.fetch) && is_plain(design.b.fetch);
 }
@@ -67,8 +86,6 @@ std::string obstacle(const Task& task, const Description& device) {
     fail(ErrorCode::unsupported_type,
          "matmul: a and b are f64, which Metal does not have; use f32, or the device cpu");
   }
-  if (task.problem.quantized() || task.problem.grouped() || size_of(task.problem.input) == 1)
-    return "the portable kernel takes no 8-bit, quantised or grouped product";
   if (!task.tile) return "";
   const Tile& tile = *task.tile;
   const std::string limit = broken_limit(task, device, tile);
@@ -85,7 +102,7 @@ void propose(const Task& task, const Description& device, std::vector<Candidate>
   if (task.tile) return add(fit(task, device, {*task.tile, stages_of_forced_tiles}));
   for (const Choice& choice : choices_for(task, device)) {
     const Design design = fit(task, device, choice);
-    if (is_worth_running(design, device)) add(design);
+    if (is_worth_running(design, task.problem.input, device)) add(design);
   }
 }
 

@@ -27,6 +27,10 @@ constexpr double per_warp = 38;
 constexpr double per_output_in_vectors = 0.196;
 constexpr double per_single_output = 0.28;
 
+// These are counted from the instructions, and not fitted.
+constexpr double per_value_decoded_in_pairs = 0.03;
+constexpr double per_value_decoded_singly = 0.08;
+
 // A unit has this many schedulers, and a block with fewer warps leaves some idle.
 constexpr double schedulers = 4;
 
@@ -39,12 +43,14 @@ double multiply_adds_per_clock(DType input, const Description& device, bool uses
   if (input == DType::f64) return !for_computing ? 2 : sm == 90 ? plain : plain / 2;
   if (!uses_mma || device.backend == Backend::metal) return plain / beside_loads;
   const double of_16_bits = sm == 90 ? 1300 : for_computing ? 1024 : sm != 0 ? 256 : 512;
-  return of_16_bits * 2 / size_of(input);
+  return of_16_bits * 2 / (input == DType::i8 ? 1 : std::max(size_of(input), 2));
 }
 
 double clocks_to_copy(const PanelDesign& panel, int extent, int depth, int size) {
   const double bytes = extent * depth * size;
   if (panel.fetch == Fetch::vectors) return bytes * per_aligned_byte;
+  if (panel.fetch == Fetch::records) return panel.bytes * per_aligned_byte;
+  if (panel.fetch == Fetch::decoded) return extent * depth * per_value_decoded_singly;
   if (panel.fetch != Fetch::shifted) return bytes * per_single_byte;
   return bytes * per_shifted_byte + (panel.k_major ? extent : depth) * per_shifted_line;
 }
@@ -58,7 +64,9 @@ TeamClocks clocks_of(const Problem& p, const Description& device, const Design& 
   const Tile& tile = design.tile;
   const int size = size_of(p.input);
   const auto k_tiles = static_cast<double>(ceil_div(p.k, tile.k));
+  const int decoded = design.b.fetch == Fetch::records ? design.warps_m * tile.n * tile.k : 0;
   const double multiply =
+      decoded * per_value_decoded_in_pairs +
       tile.m * tile.n * tile.k / multiply_adds_per_clock(p.input, device, design.uses_mma);
   const double copy = clocks_to_copy(design.a, tile.m, tile.k, size) +
                       clocks_to_copy(design.b, tile.n, tile.k, size);
@@ -68,19 +76,26 @@ TeamClocks clocks_of(const Problem& p, const Description& device, const Design& 
 
   const auto slowdown = [](int warps) { return std::max(1.0, schedulers / warps); };
   const double latency =
-      tile.k * size / 32.0 * per_32_bytes_of_k + (design.stages == 1 ? per_unhidden_load : 0);
+      tile.k * size / 32.0 * per_32_bytes_of_k +
+      (design.stages == 1 || design.b.fetch == Fetch::decoded ? per_unhidden_load : 0);
   const double work =
       std::hypot(multiply * slowdown(design.warps_m * design.warps_n), copy * slowdown(tile.warps));
   return {k_tiles * (latency + work) + store * slowdown(tile.warps),
           k_tiles * std::hypot(multiply, copy) + store + tile.warps * per_warp};
 }
 
+// The groups' sizes are unknown. If they vary, each wastes half a tile.
+std::int64_t likely_row_tiles(const Problem& p, int block_m) {
+  if (!p.grouped()) return ceil_div(p.m, block_m);
+  return std::max(std::min(p.m, p.batch), ceil_div(p.m + p.batch * (block_m / 2), block_m));
+}
+
 }  // namespace
 
 double predicted_us(const Task& task, const Description& device, const Design& design) {
   const Problem& p = task.problem;
-  const std::int64_t tiles = ceil_div(p.m, design.tile.m) * ceil_div(p.n, design.tile.n);
-  const auto blocks = static_cast<double>(tiles * ceil_div(p.batch, design.teams));
+  const std::int64_t tiles = likely_row_tiles(p, design.tile.m) * ceil_div(p.n, design.tile.n);
+  const auto blocks = static_cast<double>(tiles * ceil_div(matrices_of_c(p), design.teams));
   const double per_unit = std::ceil(blocks / device.compute_units);
   const double rounds = std::ceil(per_unit / design.blocks_per_unit);
   const bool share_units = per_unit > 1 && design.blocks_per_unit > 1;

@@ -24,10 +24,13 @@
 //   barrier(), warp_barrier()      order the block's, or the warp's, accesses to shared memory
 //   shuffle_xor(value, mask)       the value of lane `lane ^ mask`; all lanes must call it
 //   opaque(x)                      x, of which the optimiser should assume nothing
-//   prefetch_to_l2(address)       a hint to the cache, which counts as no access
+//   pin(x)                         has an int or a global pointer worked out by here
+//   prefetch_to_l2(address)        a hint to the cache, which counts as no access
 //   wait_for_previous_kernel(), allow_next_kernel()
 //   start_copy, start_partial_copy, commit_copies, wait_for_copies
 //                                  only where TM_COPIES_ASYNCHRONOUSLY is 1
+//   multiply_add_pairs, multiply_add_quads, mask_and_flip, permute_bytes, widen_pair
+//                                  only where TM_MULTIPLIES_PAIRS is 1
 #pragma once
 
 #include "params.h"

@@ -1,4 +1,4 @@
-// Reads 16 bytes from any even address as two aligned words.
+// Reads 16 bytes from any address as two aligned words.
 #pragma once
 
 #include "dialect.h"
@@ -6,7 +6,7 @@
 namespace tilemul::gpu {
 
 // Bytes `shift` to `shift + 15` of `low` followed by `high`. `shift` is below 16, and a multiple of
-// `unit`, which is 2, 4 or 8.
+// `unit`, which is 1, 2, 4 or 8.
 template <int unit>
 TM_FUNCTION Vector<u32, 4> shift_bytes(Vector<u32, 4> low, Vector<u32, 4> high, int shift) {
   u32 parts[8] = {low.at[0],  low.at[1],  low.at[2],  low.at[3],
@@ -20,8 +20,9 @@ TM_FUNCTION Vector<u32, 4> shift_bytes(Vector<u32, 4> low, Vector<u32, 4> high, 
   Vector<u32, 4> shifted;
   TM_UNROLL
   for (int i = 0; i < 4; ++i) {
-    shifted.at[i] =
-        unit == 2 ? u32((u64(parts[i + 1]) << 32 | parts[i]) >> (shift & 2) * 8) : parts[i];
+    shifted.at[i] = unit <= 2
+                        ? u32((u64(parts[i + 1]) << 32 | parts[i]) >> (shift & (4 - unit)) * 8)
+                        : parts[i];
   }
   return shifted;
 }

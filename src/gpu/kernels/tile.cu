@@ -4,11 +4,14 @@
 // The planner, families/portable_design.cpp, defines the TILE_ constants.
 #include "dialect.h"
 #include "fusion.h"
+#include "groups.h"
+#include "records.h"
 #include "tile/fma.h"
 #include "tile/loader.h"
 #include "tile/multiplier.h"
 #include "tile/panel.h"
 #include "tile/params.h"
+#include "tile/record_loader.h"
 #include "tile/storer.h"
 
 #if defined(__METAL_VERSION__)
@@ -22,6 +25,7 @@
 namespace tilemul::gpu::tile {
 
 using Input = TILE_INPUT;
+using InputB = TILE_INPUT_B;
 using Output = TILE_OUTPUT;
 using Sum = SumOf<Input>;
 using Instruction = TILE_INSTRUCTION;
@@ -36,11 +40,24 @@ TM_CONSTANT bool all_multiply = TILE_WARPS_M * TILE_WARPS_N == warps;
 TM_CONSTANT int threads = warps * lanes;
 TM_CONSTANT int sums_pitch = block_n + TILE_SUMS_PADDING;
 
-using PanelA = Panel<Input, block_m, block_k, TILE_A_PANEL_K_MAJOR, TILE_A_PADDING, TILE_A_SWIZZLE>;
-using PanelB = Panel<Input, block_n, block_k, TILE_B_PANEL_K_MAJOR, TILE_B_PADDING, TILE_B_SWIZZLE>;
-using LoaderA = Loader<PanelA, TILE_A_K_MAJOR, Fetch::TILE_A_FETCH, threads>;
-using LoaderB = Loader<PanelB, TILE_B_K_MAJOR, Fetch::TILE_B_FETCH, threads>;
 using Sums = Multiplier<Instruction, block_m, block_n, TILE_WARPS_M, TILE_WARPS_N>;
+using PanelA = Panel<Input, block_m, block_k, TILE_A_PANEL_K_MAJOR, TILE_A_PADDING, TILE_A_SWIZZLE>;
+using LoaderA = Loader<PanelA, TILE_A_K_MAJOR, Fetch::TILE_A_FETCH, threads>;
+
+#if TILE_B_AS_RECORDS
+using PanelB = RecordPanel;
+using LoaderB =
+    RecordLoader<Record<Input, TILE_BITS, TILE_GROUP>, block_n, Sums::turn_cols, threads>;
+#else
+using PanelB =
+    Panel<InputB, block_n, block_k, TILE_B_PANEL_K_MAJOR, TILE_B_PADDING, TILE_B_SWIZZLE>;
+#if TILE_BITS != 0
+using LoaderB = DecodingLoader<PanelB, Record<Input, TILE_BITS, TILE_GROUP>, threads>;
+#else
+using LoaderB = Loader<PanelB, TILE_B_K_MAJOR, Fetch::TILE_B_FETCH, threads>;
+#endif
+#endif
+
 using StorerC = Storer<Sum, Output, Sums::slab_rows, block_n, sums_pitch, threads>;
 
 // A team's shared memory holds the stages, | A0 B0 | A1 B1 | ..., and afterwards a slab of sums.
@@ -120,15 +137,16 @@ class Pipeline {
 
  private:
   TM_CONSTANT int steps = block_k / Instruction::k;
+  TM_CONSTANT int longest_chunk = sizeof(Input) == 1 ? 16 : 8;
 
   // Multiplying one step behind hides the latency of the fragments' loads, and the barrier's. With
-  // one stage other blocks do that, and want the registers.
-  TM_CONSTANT bool lags = stages > 1;
+  // one stage other blocks do that, and want the registers. So do records, whose tiles are deep.
+  TM_CONSTANT bool lags = stages > 1 && !TILE_B_AS_RECORDS;
 
   // Copies are spread among the steps, since a burst of them would hold up the fragments' loads.
   // With two stages, the last ones need time to arrive. 0 stands for all before the first step.
   TM_CONSTANT int parts =
-      stages == 1 || !all_multiply ? 0 : least(8, stages > 2 ? steps : (steps + 1) / 2);
+      !lags || !all_multiply ? 0 : least(8, stages > 2 ? steps : (steps + 1) / 2);
 
   TM_FUNCTION PanelA panel_a(int stage) const { return {shared_ + stage * stage_bytes}; }
   TM_FUNCTION PanelB panel_b(int stage) const {
@@ -147,9 +165,10 @@ class Pipeline {
     k_to_copy_ -= block_k;
   }
 
-  // Whether the next tile can be copied without checks. The longest chunk has eight elements.
+  // Whether the next tile can be copied without checks.
   TM_FUNCTION bool is_far_from_the_end() const {
-    return k_to_copy_ >= block_k + 8 && a_.can_read_whole_chunks() && b_.can_read_whole_chunks();
+    return k_to_copy_ >= block_k + longest_chunk && a_.can_read_whole_chunks() &&
+           b_.can_read_whole_chunks();
   }
 
   TM_FUNCTION void copy_tile(int stage) {
@@ -172,10 +191,11 @@ class Pipeline {
     team_barrier();  // This stage is whole, and the one before it has been read.
     const int free_stage = stage_ == 0 ? stages - 1 : stage_ - 1;
     const PanelA a = panel_a(stage_);
-    const PanelB b = panel_b(stage_);
+    const PanelB whole_b = panel_b(stage_);
     stage_ = stage_ + 1 == stages ? 0 : stage_ + 1;
     if (stages > 1 && parts == 0) copy_part<checked>(free_stage, 0, 1);
     if (!multiplies_) return;
+    const auto b = LoaderB::open(whole_b, sums_.first_col(), sums_.lane());
     TM_UNROLL
     for (int step = 0; step < steps; ++step) {
       // Steps of zeros are wasted, and RDNA 3's instruction need not leave a sum as it was.
@@ -199,9 +219,52 @@ class Pipeline {
   int stage_ = 0;
 };
 
-// With TILE_MARKED, `marks` has a byte for each tile, and those with a zero are left alone.
-TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const Input* b,
-                              TM_GLOBAL Output* c, TM_GLOBAL const u8* marks, Fusion fusion,
+// What a team computes.
+struct Job {
+  Index matrix_b;
+  Corner corner;
+  Index end_row;
+  Index k;
+};
+
+// `guide` has the offsets with TILE_GROUPED. With TILE_MARKED it has a byte for each tile, and
+// those with a zero are left alone. A job may have no rows.
+TM_FUNCTION Job find_job(Index matrix, u32 block, TM_GLOBAL const u8* guide, TileParams params) {
+  const Corner corner = corner_of(block, params.tiles_m, params.tiles_n);
+  Job job = {matrix, corner, params.product.m, params.product.k};
+  if constexpr (TILE_MARKED || TILE_GROUPED) {
+    wait_for_previous_kernel();
+    allow_next_kernel();
+  }
+  if constexpr (TILE_MARKED) {
+    const Index tile_row = matrix * params.tiles_m + corner.row / block_m;
+    if (guide[tile_row * params.tiles_n + corner.col / block_n] == 0) job.end_row = 0;
+  }
+  if constexpr (TILE_GROUPED) {
+    Groups<block_m> groups(reinterpret_cast<TM_GLOBAL const i32*>(guide), params.groups);
+    const RowTile tile = groups.find(u32(corner.row / block_m));
+    job.matrix_b = tile.group;
+    job.corner.row = tile.first_row;
+    job.end_row = tile.end_row;
+    if (tile.group == params.groups.count) job.k = 0;
+  }
+  return job;
+}
+
+TM_FUNCTION LoaderB loader_b(TM_GLOBAL const InputB* b, ProductParams p, Job job,
+                             int thread_index) {
+  const Index col = job.corner.col;
+#if TILE_BITS != 0
+  TM_GLOBAL const u8* records = reinterpret_cast<TM_GLOBAL const u8*>(b);
+  return LoaderB(records + job.matrix_b * p.b.batch, p.k, col, p.n - col, thread_index);
+#else
+  return LoaderB(b + job.matrix_b * p.b.batch + col * p.b.col, p.b.col, p.b.row, p.n - col,
+                 thread_index);
+#endif
+}
+
+TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const InputB* b,
+                              TM_GLOBAL Output* c, TM_GLOBAL const u8* guide, Fusion fusion,
                               TileParams params, Place place) {
   const ProductParams p = params.product;
   const int team = teams == 1 ? 0 : place.warp();
@@ -209,27 +272,21 @@ TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const Input* b
   const Index matrix = (Index(place.block_z) * place.blocks_y + place.block_y) * teams + team;
   if (matrix >= p.batch) return;
 
-  const Corner corner = corner_of(place.block_x, params.tiles_m, params.tiles_n);
-  if constexpr (TILE_MARKED) {
-    wait_for_previous_kernel();
-    allow_next_kernel();
-    const Index tile_row = matrix * params.tiles_m + corner.row / block_m;
-    if (marks[tile_row * params.tiles_n + corner.col / block_n] == 0) return;
-  }
-  const Index rows_left = p.m - corner.row;
-  const Index cols_left = p.n - corner.col;
+  const Job job = find_job(matrix, place.block_x, guide, params);
+  const Corner corner = job.corner;
+  const Index rows_left = job.end_row - corner.row;
+  if ((TILE_MARKED || TILE_GROUPED) && rows_left <= 0) return;
   a += matrix * p.a.batch + corner.row * p.a.row;
-  b += matrix * p.b.batch + corner.col * p.b.col;
   c += matrix * p.c.batch + corner.row * p.c.row + corner.col * p.c.col;
   Pipeline pipeline(LoaderA(a, p.a.row, p.a.col, rows_left, thread_index),
-                    LoaderB(b, p.b.col, p.b.row, cols_left, thread_index), p.k,
-                    place.shared + team * team_bytes, thread_index);
+                    loader_b(b, p, job, thread_index), job.k, place.shared + team * team_bytes,
+                    thread_index);
   if (params.prefetches != 0) pipeline.prefetch();
   wait_for_previous_kernel();
   allow_next_kernel();
   pipeline.run();
   pipeline.store(
-      StorerC(c, fusion.from(matrix, corner.row, corner.col), params, rows_left, cols_left),
+      StorerC(c, fusion.from(matrix, corner.row, corner.col), params, rows_left, p.n - corner.col),
       thread_index);
 }
 
@@ -238,9 +295,9 @@ TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const Input* b
 using namespace tilemul::gpu;
 
 TM_KERNEL(tilemul_tile, tile::teams* tile::threads, TILE_BLOCKS_PER_UNIT,
-          TM_BUFFER(0, const tile::Input, a), TM_BUFFER(1, const tile::Input, b),
-          TM_BUFFER(2, tile::Output, c), TM_BUFFER(3, const u8, marks),
+          TM_BUFFER(0, const tile::Input, a), TM_BUFFER(1, const tile::InputB, b),
+          TM_BUFFER(2, tile::Output, c), TM_BUFFER(3, const u8, guide),
           TM_FUSED_PARAMS(4, TileParams, params)) {
   const Place place = TM_PLACE;
-  tile::compute_tile(a, b, c, marks, TM_FUSION(params), params, place);
+  tile::compute_tile(a, b, c, guide, TM_FUSION(params), params, place);
 }

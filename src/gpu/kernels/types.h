@@ -42,4 +42,14 @@ struct e5m2 {
   u8 bits;
 };
 
+template <class T, class U>
+struct Same {
+  enum { value = false };
+};
+
+template <class T>
+struct Same<T, T> {
+  enum { value = true };
+};
+
 }  // namespace tilemul::gpu

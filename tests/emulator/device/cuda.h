@@ -32,6 +32,13 @@ inline unsigned long __cvta_generic_to_shared(const void* pointer) {
   return static_cast<const unsigned char*>(pointer) - tilemul_shared;
 }
 
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choice) {
+  const unsigned long bytes = static_cast<unsigned long>(high) << 32 | low;
+  unsigned chosen = 0;
+  for (int i = 0; i < 4; ++i) chosen |= (bytes >> 8 * (choice >> 4 * i & 7) & 0xff) << 8 * i;
+  return chosen;
+}
+
 template <class T>
 T __shfl_xor_sync(unsigned /*lanes*/, T value, int mask) {
   using tilemul::emulator::host;

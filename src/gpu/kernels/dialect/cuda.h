@@ -9,6 +9,7 @@
 #define TM_UNROLL _Pragma("unroll")
 #define TM_NO_UNROLL _Pragma("unroll 1")
 #define TM_COPIES_ASYNCHRONOUSLY (__CUDA_ARCH__ >= 800)
+#define TM_MULTIPLIES_PAIRS (__CUDA_ARCH__ >= 800)
 
 #define TM_KERNEL(name, threads, blocks_per_unit, ...) \
   extern "C" __global__ void __launch_bounds__(threads, blocks_per_unit) name(__VA_ARGS__)
@@ -67,6 +68,59 @@ TM_FUNCTION bf16 narrow<bf16>(f32 x) {
 TM_FUNCTION f32 multiply_add(f32 a, f32 b, f32 c) { return __fmaf_rn(a, b, c); }
 TM_FUNCTION f64 multiply_add(f64 a, f64 b, f64 c) { return __fma_rn(a, b, c); }
 
+#if TM_MULTIPLIES_PAIRS
+// For two f16, or two bf16, in each word.
+TM_FUNCTION u32 multiply_add_pairs(f16, u32 a, u32 b, u32 c) {
+  u32 d;
+  asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+  return d;
+}
+
+TM_FUNCTION u32 multiply_add_pairs(bf16, u32 a, u32 b, u32 c) {
+  u32 d;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+  return d;
+}
+
+// Adds the products of four i8 in each word.
+TM_FUNCTION i32 multiply_add_quads(u32 a, u32 b, i32 c) {
+  i32 d;
+  asm("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(c));
+  return d;
+}
+
+// (x & mask) ^ flips. Given two constants, the compiler would spend two instructions on it.
+TM_FUNCTION u32 mask_and_flip(u32 x, u32 mask, u32 flips) {
+  u32 y;
+  asm("lop3.b32 %0, %1, %2, %3, 106;" : "=r"(y) : "r"(x), "r"(mask), "r"(flips));
+  return y;
+}
+
+// Each hexadecimal digit of `choice` names a byte: 0 to 3 of `low`, 4 to 7 of `high`.
+TM_FUNCTION u32 permute_bytes(u32 low, u32 high, u32 choice) {
+  return __byte_perm(low, high, choice);
+}
+
+// Half `half_index` of the word, two fp8, as two f16.
+TM_FUNCTION u32 widen_pair(e5m2, u32 word, int half_index) {
+  return permute_bytes(word, 0, 0x1404 + 0x2020 * half_index);
+}
+
+TM_FUNCTION u32 widen_pair(e4m3, u32 word, int half_index) {
+#if __CUDA_ARCH__ >= 890
+  u32 pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(word >> 16 * half_index)));
+  return pair;
+#else
+  // As in `widen`. A NaN alone carries into the top bit, which then fills the exponent.
+  const u32 bytes = widen_pair(e5m2{}, word, half_index);
+  const u32 sizes = bytes & 0x7f007f00;
+  const u32 nans = (sizes + 0x01000100) & 0x80008000;
+  return multiply_add_pairs(f16{}, (bytes ^ sizes) | (sizes | nans) >> 1, 0x5c005c00, 0x80008000);
+#endif
+}
+#endif
+
 TM_FUNCTION f32 magnitude(f32 x) { return fabsf(x); }
 
 TM_FUNCTION f32 quick_exp2(f32 x) {
@@ -106,6 +160,17 @@ TM_FUNCTION int opaque(int value) {
 TM_FUNCTION const u8* opaque(const u8* pointer) {
   asm("" : "+l"(pointer));
   return pointer;
+}
+
+// Makes the compiler work a value out by here, where the thread would only wait, and not later.
+TM_FUNCTION void pin(int& value) { asm volatile("" : "+r"(value)); }
+
+template <class T>
+TM_FUNCTION void pin(T*& pointer) {
+  asm volatile("" : "+l"(pointer));
+#if defined(__CUDACC_RTC__)
+  __builtin_assume(__isGlobal(pointer));
+#endif
 }
 
 TM_FUNCTION u32 shared_address(const void* pointer) {

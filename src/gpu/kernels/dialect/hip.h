@@ -17,6 +17,7 @@
 #define TM_UNROLL _Pragma("unroll")
 #define TM_NO_UNROLL _Pragma("nounroll")
 #define TM_COPIES_ASYNCHRONOUSLY 0
+#define TM_MULTIPLIES_PAIRS 0
 
 #define TM_KERNEL(name, threads, blocks_per_unit, ...)                                      \
   extern "C" __global__ __attribute__((amdgpu_flat_work_group_size(1, threads))) void name( \
@@ -123,6 +124,9 @@ template <class T>
 TM_FUNCTION T opaque(T value) {
   return value;
 }
+
+template <class T>
+TM_FUNCTION void pin(T& /*value*/) {}
 
 // Launches never overlap, so there is no wait for a hint to fill.
 TM_FUNCTION void prefetch_to_l2(const void*) {}

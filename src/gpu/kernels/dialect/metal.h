@@ -9,6 +9,7 @@
 #define TM_UNROLL _Pragma("clang loop unroll(full)")
 #define TM_NO_UNROLL _Pragma("clang loop unroll(disable)")
 #define TM_COPIES_ASYNCHRONOUSLY 0
+#define TM_MULTIPLIES_PAIRS 0
 
 // clang-format off
 #define TM_KERNEL(name, threads, blocks_per_unit, ...)                    \
@@ -73,6 +74,9 @@ template <class T>
 TM_FUNCTION T opaque(T value) {
   return value;
 }
+
+template <class T>
+TM_FUNCTION void pin(thread T& /*value*/) {}
 
 // Metal's launches never overlap.
 TM_FUNCTION void wait_for_previous_kernel() {}

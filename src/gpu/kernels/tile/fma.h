@@ -54,13 +54,13 @@ struct Fma {
   }
 
  private:
-  template <int count>
-  TM_FUNCTION static Array<Sum, count> load(TM_SHARED const T* from) {
+  template <int count, class Element>
+  TM_FUNCTION static Array<Sum, count> load(TM_SHARED const Element* from) {
     constexpr int width = least<int>(count, 16 / sizeof(T));
     Array<Sum, count> values;
     TM_UNROLL
     for (int i = 0; i < count; i += width) {
-      const Vector<T, width> part = load_shared<width>(from + i);
+      const Vector<Element, width> part = load_shared<width>(from + i);
       TM_UNROLL
       for (int j = 0; j < width; ++j) values.at[i + j] = widen(part.at[j]);
     }

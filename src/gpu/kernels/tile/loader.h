@@ -46,10 +46,10 @@ class Loader {
   static_assert(k_major == Target::k_major || width == 1, "vectors cannot be transposed");
 
   // Transposing, eight lanes along K fill a 32-byte sector, and their writes miss each other's
-  // banks. Shifting, a thread's lines are a multiple of eight apart, and so all have the same
+  // banks. Shifting, a thread's lines are a multiple of `width` apart, and so all have the same
   // shift.
   TM_CONSTANT int most_across =
-      k_major != Target::k_major ? 8 : least(lanes, shifted ? threads / 8 : lanes);
+      k_major != Target::k_major ? 8 : least(lanes, shifted ? threads / width : lanes);
   using Share = Spread<lines, length / width, threads, most_across>;
 
   // A shifted line shares sectors with its neighbours. On an H100 the L1 cache then gains up to 25
@@ -121,6 +121,9 @@ class Loader {
       }
     }
   }
+
+  // What the multiplier reads of a stage that is whole.
+  TM_FUNCTION static Target open(Target panel, int /*first_mn*/, int /*lane*/) { return panel; }
 
   // Finishes a tile whose copies by this warp have arrived. A line belongs to one warp.
   TM_FUNCTION void settle(Target panel) const {

@@ -35,6 +35,9 @@ class Multiplier {
         first_row_(warp / warps_n * Instruction::m),
         first_col_(warp % warps_n * Instruction::n) {}
 
+  TM_FUNCTION int lane() const { return lane_; }
+  TM_FUNCTION int first_col() const { return first_col_; }
+
   struct Fragments {
     typename Instruction::A a[slabs];
     typename Instruction::B b[pieces_n];

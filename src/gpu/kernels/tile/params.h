@@ -7,9 +7,11 @@ namespace tilemul::gpu {
 // has its elements closer together.
 enum class Fetch {
   vectors,   // 16 bytes at a time. Every line starts on a multiple of 16.
-  shifted,   // 16 aligned bytes at a time, shifted into place afterwards. For 16-bit elements.
+  shifted,   // 16 aligned bytes at a time, shifted into place afterwards. For 8 and 16 bits.
   elements,  // One at a time, from adjacent addresses.
   strided,   // One at a time, from anywhere.
+  records,   // Quantised weights as they are, to be decoded from shared memory into registers.
+  decoded,   // Quantised weights, decoded on their way to shared memory.
 };
 
 struct TileParams {
@@ -18,6 +20,7 @@ struct TileParams {
   unsigned tiles_n;
   int prefetches;      // Asks for the first tiles while the previous kernel is still running.
   int stores_vectors;  // C's rows are dense, and aligned for `Storer::width` elements.
+  GroupParams groups;
   TM_FUSION_PARAMS
 };
 

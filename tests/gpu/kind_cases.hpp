@@ -1,0 +1,264 @@
+// Small fused, 8-bit, quantised and grouped products, for hardware and the emulator alike.
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <vector>
+
+#include "core/elements.hpp"
+#include "gpu/tile_cases.hpp"
+#include "tilemul/packed.hpp"
+#include "verify/trial.hpp"
+
+namespace tilemul {
+
+inline std::vector<verify::Case> fused_cases() {
+  using enum DType;
+  using enum verify::Scale;
+  std::vector<verify::Case> cases;
+  for (const Activation activation :
+       {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
+    for (const DType input : {f32, f64}) {
+      cases.push_back({.m = 21,
+                       .n = 36,
+                       .k = 5,
+                       .input = input,
+                       .bias = input,
+                       .options = {.activation = activation}});
+    }
+  }
+  cases.insert(cases.end(),
+               {
+                   {.m = 37,
+                    .n = 45,
+                    .k = 71,
+                    .input = bf16,
+                    .bias = bf16,
+                    .options = {.activation = Activation::gelu}},
+                   {.m = 37,
+                    .n = 20,
+                    .k = 24,
+                    .batch = 3,
+                    .input = f16,
+                    .bias = f32,
+                    .scale_a = vector,
+                    .scale_b = tensor,
+                    .vectors = {.offset = 1, .step = 2, .reversed = true},
+                    .options = {.alpha = -0.5, .beta = 2}},
+                   // C is swapped, and its bias runs down the rows.
+                   {.m = 19,
+                    .n = 70,
+                    .k = 9,
+                    .input = f16,
+                    .bias = f16,
+                    .scale_a = vector,
+                    .scale_b = vector,
+                    .c = {.transposed = true},
+                    .options = {.activation = Activation::silu}},
+                   {.m = 1, .n = 33, .k = 40, .input = f16, .bias = f16, .scale_a = vector},
+                   {.m = 33, .n = 1, .k = 40, .input = f16, .bias = f16, .scale_a = vector},
+                   {.m = 19,
+                    .n = 21,
+                    .k = 0,
+                    .bias = f32,
+                    .options = {.beta = 3, .activation = Activation::relu}},
+               });
+  return cases;
+}
+
+inline std::vector<verify::Case> byte_cases() {
+  using enum DType;
+  using enum verify::Scale;
+  std::vector<verify::Case> cases;
+  add_in_each_layout({.m = 48, .n = 80, .k = 176, .input = i8, .output = i32}, cases);
+  add_in_each_layout({.m = 37, .n = 45, .k = 171, .input = e4m3, .b_input = e5m2}, cases);
+  cases.insert(cases.end(), {
+                                {.m = 37,
+                                 .n = 45,
+                                 .k = 171,
+                                 .input = i8,
+                                 .output = i32,
+                                 .a = {.offset = 5},
+                                 .options = {.beta = 1}},
+                                {.m = 33,
+                                 .n = 35,
+                                 .k = 47,
+                                 .input = i8,
+                                 .output = bf16,
+                                 .bias = bf16,
+                                 .scale_a = vector,
+                                 .scale_b = vector,
+                                 .a = {.step = 2},
+                                 .b = {.reversed = true},
+                                 .c = {.step = 3},
+                                 .options = {.beta = 2}},
+                                {.m = 20,
+                                 .n = 40,
+                                 .k = 96,
+                                 .input = e5m2,
+                                 .b_input = e4m3,
+                                 .output = f16,
+                                 .scale_a = tensor,
+                                 .scale_b = tensor,
+                                 .b = {.transposed = true},
+                                 .c = {.transposed = true}},
+                                {.m = 7,
+                                 .n = 5,
+                                 .k = 300,
+                                 .batch = 10,
+                                 .input = e4m3,
+                                 .values = verify::Values::small_integers},
+                                {.m = 19, .n = 21, .k = 0, .input = i8, .output = i32},
+                            });
+  return cases;
+}
+
+inline std::vector<verify::Case> quantized_cases() {
+  using enum DType;
+  std::vector<verify::Case> cases;
+  for (const DType input : {f16, bf16, f32}) {
+    for (const int bits : {4, 8}) {
+      cases.push_back({.m = 20, .n = 75, .k = 384, .input = input, .output = f32, .bits = bits});
+      cases.push_back({.m = 3, .n = 41, .k = 288, .input = input, .bits = bits, .group = 32});
+      // K ends inside a group.
+      cases.push_back({.m = 37, .n = 19, .k = 171, .input = input, .bits = bits, .group = 64});
+    }
+  }
+  cases.insert(
+      cases.end(),
+      {
+          {.m = 18,
+           .n = 24,
+           .k = 192,
+           .batch = 2,
+           .input = bf16,
+           .bits = 4,
+           .group = 64,
+           .bias = bf16,
+           .a = {.transposed = true},
+           .c = {.transposed = true},
+           .options = {.beta = 2, .activation = Activation::gelu}},
+          {.m = 9, .n = 1, .k = 128, .input = f16, .bits = 4, .a = {.step = 2}},
+          {.m = 19, .n = 21, .k = 140, .bits = 8, .options = {.precision = Precision::tf32}},
+          {.m = 19, .n = 21, .k = 0, .input = f16, .bits = 4},
+      });
+  return cases;
+}
+
+inline std::vector<verify::Case> grouped_cases() {
+  using enum DType;
+  using enum verify::Ends;
+  using enum verify::Scale;
+  return {
+      {.m = 150, .n = 40, .k = 72, .input = bf16, .groups = 5, .b = {.transposed = true}},
+      {.m = 90,
+       .n = 21,
+       .k = 19,
+       .input = f16,
+       .groups = 9,
+       .ends = disorderly,
+       .vectors = {.step = 3}},
+      {.m = 70,
+       .n = 20,
+       .k = 24,
+       .groups = 4,
+       .bias = f32,
+       .scale_a = vector,
+       .c = {.transposed = true},
+       .options = {.beta = 2, .activation = Activation::silu}},
+      {.m = 5, .n = 17, .k = 16, .input = f16, .groups = 40, .ends = at_m},
+      {.m = 1, .n = 24, .k = 40, .input = f16, .groups = 3},
+      {.m = 40, .n = 1, .k = 8, .input = f64, .groups = 1},
+      {.m = 60, .n = 24, .k = 256, .input = bf16, .bits = 4, .groups = 4},
+      {.m = 60, .n = 24, .k = 100, .input = f16, .bits = 8, .groups = 3},
+      {.m = 60,
+       .n = 32,
+       .k = 64,
+       .input = e4m3,
+       .output = bf16,
+       .groups = 4,
+       .scale_a = vector,
+       .scale_b = vector,
+       .b = {.transposed = true}},
+      {.m = 30, .n = 9, .k = 0, .input = f16, .groups = 3},
+  };
+}
+
+inline std::vector<verify::Case> cases_of_every_kind() {
+  std::vector<verify::Case> cases;
+  for (const auto& more : {fused_cases(), byte_cases(), quantized_cases(), grouped_cases()})
+    cases.insert(cases.end(), more.begin(), more.end());
+  return cases;
+}
+
+// For `fill_with_special_values`.
+inline std::vector<verify::Case> special_value_cases() {
+  std::vector<verify::Case> cases;
+  for (const DType input : {DType::e4m3, DType::e5m2, DType::i8})
+    cases.push_back({.m = 256, .n = 2, .k = 1, .input = input});
+  for (const Activation activation :
+       {Activation::relu, Activation::gelu, Activation::gelu_tanh, Activation::silu}) {
+    cases.push_back({.m = 256, .n = 2, .k = 1, .options = {.activation = activation}});
+  }
+  return cases;
+}
+
+// A holds every byte, or a sweep through an activation's bend and out to the ends of f32.
+inline void fill_with_special_values(const verify::Trial& trial) {
+  constexpr std::array<double, 8> ends{NAN, INFINITY, 3e38, 1e20, 1e7, 200, 88, 1e-30};
+  const View& a = trial.a().view();
+  for (int row = 0; row < a.rows; ++row) {
+    void* place = element_address(a, 0, row, 0);
+    if (size_of(a.dtype) == 1) {
+      *static_cast<std::uint8_t*>(place) = static_cast<std::uint8_t>(row);
+    } else {
+      store_element(a.dtype, place, row < std::ssize(ends) ? ends.at(row) : (row - 8) / 25.0);
+    }
+  }
+  for (const int col : {0, 1})
+    store_element(a.dtype, element_address(trial.b().view(), 0, 0, col), 1 - 2 * col);
+}
+
+// For `fill_with_identity`. With a K of 70, the last group is not whole.
+inline std::vector<verify::Case> identity_cases() {
+  std::vector<verify::Case> cases;
+  for (const DType input : {DType::f16, DType::bf16, DType::f32}) {
+    for (const int bits : {4, 8}) {
+      const int k = bits == 4 && input == DType::bf16 ? 70 : 96;
+      cases.push_back({.m = k, .n = 16, .k = k, .input = input, .bits = bits, .group = 32});
+    }
+  }
+  return cases;
+}
+
+inline void fill_with_identity(const verify::Trial& trial) {
+  const View& a = trial.a().view();
+  for (std::int64_t i = 0; i < a.rows * a.cols; ++i) {
+    store_element(a.dtype, element_address(a, 0, i / a.cols, i % a.cols),
+                  i / a.cols == i % a.cols ? 1 : 0);
+  }
+}
+
+inline bool equals_unpacked_b(const verify::Trial& trial) {
+  const View& c = trial.c().view();
+  const verify::GuardedMatrix values(c.dtype, 1, c.rows, c.cols, {});
+  unpack(trial.b().view(), values.view());
+  for (std::int64_t i = 0; i < c.rows * c.cols; ++i) {
+    if (element(c, 0, i / c.cols, i % c.cols) != element(values.view(), 0, i / c.cols, i % c.cols))
+      return false;
+  }
+  return true;
+}
+
+// Those that the back end has the types for, with that kernel.
+inline std::vector<verify::Case> for_backend(std::vector<verify::Case> cases, Backend backend,
+                                             Kernel kernel) {
+  std::erase_if(cases, [&](const verify::Case& test) {
+    return backend == Backend::metal && test.input == DType::f64;
+  });
+  for (verify::Case& test : cases) test.options.kernel = kernel;
+  return cases;
+}
+
+}  // namespace tilemul

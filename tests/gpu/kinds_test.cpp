@@ -1,0 +1,142 @@
+// Fused, 8-bit, quantised and grouped products on hardware, with the planner's choice of kernel and
+// with the portable one.
+#include "api/check.hpp"
+#include "gpu/kind_cases.hpp"
+#include "gpu/on_gpu.hpp"
+
+namespace tilemul {
+namespace {
+
+using verify::Case;
+using verify::GuardedMatrix;
+using verify::Scale;
+using verify::Trial;
+using enum DType;
+
+class Kinds : public OnGpu, public testing::WithParamInterface<Kernel> {
+ protected:
+  void expect_right(std::vector<Case> cases) const {
+    OnGpu::expect_right(for_backend(std::move(cases), device().backend, GetParam()));
+  }
+
+  static Case with_kernel(Case test) {
+    test.options.kernel = GetParam();
+    return test;
+  }
+};
+
+// Several tiles each way, and a K that goes round the stages.
+std::vector<Case> larger_cases() {
+  const verify::Storage k_major{.transposed = true};
+  std::vector<Case> cases{
+      {.input = bf16, .bias = bf16, .b = k_major, .options = {.activation = Activation::gelu}},
+      {.input = f32, .bias = f32, .scale_a = Scale::vector, .options = {.beta = 2}},
+      {.input = i8, .output = i32, .b = k_major},
+      {.input = i8, .output = f16, .scale_a = Scale::vector, .scale_b = Scale::vector},
+      {.input = e4m3, .b_input = e5m2, .output = bf16, .scale_b = Scale::tensor, .b = k_major},
+      {.input = bf16, .bits = 4, .bias = bf16},
+      {.input = f16, .bits = 8, .group = 32},
+      {.input = f32, .bits = 4, .group = 64},
+      {.input = bf16, .groups = 7, .b = k_major},
+  };
+  for (Case& test : cases) {
+    test.m = 300;
+    test.n = 336;
+    test.k = 1408;
+  }
+  return cases;
+}
+
+TEST_P(Kinds, Fused) { expect_right(fused_cases()); }
+TEST_P(Kinds, EightBits) { expect_right(byte_cases()); }
+TEST_P(Kinds, Quantized) { expect_right(quantized_cases()); }
+TEST_P(Kinds, Grouped) { expect_right(grouped_cases()); }
+
+TEST_P(Kinds, AtAnyM) {
+  std::vector<Case> cases;
+  for (Case test : larger_cases()) {
+    for (const int m : {1, 16, 300}) {
+      test.m = m;
+      cases.push_back(test);
+    }
+  }
+  expect_right(cases);
+}
+
+TEST_P(Kinds, GiveEverySpecialValueItsDue) {
+  for (const Case& test : special_value_cases()) {
+    const Trial trial(with_kernel(test));
+    fill_with_special_values(trial);
+    EXPECT_EQ(run_trial(trial, device()), "") << describe(test);
+  }
+}
+
+// One thread, and so one table of plans, sees calls that differ in a single thing.
+TEST_P(Kinds, DoNotShareAPlan) {
+  for (Case test : std::vector<Case>{
+           {.input = f16},
+           {.input = f16, .bias = f16},
+           {.input = f16, .bias = f32},
+           {.input = f16, .bias = f32, .vectors = {.step = 2}},
+           {.input = f16, .scale_a = Scale::tensor},
+           {.input = f16, .scale_a = Scale::vector},
+           {.input = f16, .options = {.activation = Activation::relu}},
+           {.input = f16, .bits = 4},
+           {.input = f16, .bits = 4, .group = 64},
+           {.input = e4m3},
+           {.input = e4m3, .b_input = e5m2},
+       }) {
+    test.m = test.n = test.k = 128;
+    EXPECT_EQ(run_trial(Trial(with_kernel(test)), device()), "") << describe(test);
+  }
+}
+
+TEST_P(Kinds, AGraphFollowsItsOffsets) {
+  Case test = with_kernel(larger_cases().back());
+  std::vector<Buffer> buffers;  // C's is the third.
+  Call call = Trial(test).call([&](const GuardedMatrix& host) {
+    View view = host.view().on(device());
+    view.data = buffers.emplace_back(device(), host.bytes()).data();
+    return view;
+  });
+  const auto graph = driver().record([&](Stream stream) {
+    call.options.stream = stream;
+    run(call);
+  });
+  for (const verify::Ends ends :
+       {verify::Ends::at_m, verify::Ends::disorderly, verify::Ends::early}) {
+    test.ends = ends;
+    ++test.seed;
+    const Trial trial(test);
+    auto buffer = buffers.begin();
+    trial.call([&](const GuardedMatrix& host) {
+      buffer++->write(host.view().data, host.bytes());
+      return host.view();
+    });
+    graph->replay();
+    buffers[2].read(trial.c().view().data, trial.c().bytes());
+    EXPECT_EQ(trial.judge(), "") << describe(test);
+  }
+}
+
+TEST_P(Kinds, QuantizedWeightsAreTheValuesOfUnpack) {
+  for (const Case& test : identity_cases()) {
+    const Trial trial(with_kernel(test));
+    fill_with_identity(trial);
+    ASSERT_EQ(run_trial(trial, device()), "") << describe(test);
+    EXPECT_TRUE(equals_unpacked_b(trial)) << describe(test);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(With, Kinds, testing::Values(Kernel::automatic, Kernel::portable),
+                         [](const auto& kernel) { return std::string(to_string(kernel.param)); });
+
+class PortableKinds : public OnGpu {};
+
+TEST_F(PortableKinds, AreRightWithEachDefaultTile) {
+  expect_right_in_each_config(for_backend(larger_cases(), device().backend, Kernel::portable),
+                              [](const gpu::Config&) { return true; });
+}
+
+}  // namespace
+}  // namespace tilemul
