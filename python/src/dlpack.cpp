@@ -83,6 +83,8 @@ nb::str name_of(DType dtype) {
   return nb::str(name.data(), name.size());
 }
 
+constexpr const char* not_strided = " has no strided memory; make it a dense array";
+
 class DlpackLibrary final : public Library {
  public:
   explicit DlpackLibrary(nb::handle adapter)
@@ -95,6 +97,7 @@ class DlpackLibrary final : public Library {
         stream_(adapter.attr("stream")),
         adopt_(adapter.attr("adopt")),
         written_(adapter.attr("written")),
+        byte_type_(adapter.attr("byte_type")),
         byte_offset_(adapter.attr("byte_offset")) {
     if (const nb::object other = adapter.attr("on_metal"); !other.is_none()) {
       on_metal_ = std::make_unique<DlpackLibrary>(other);
@@ -152,6 +155,7 @@ class DlpackLibrary final : public Library {
  private:
   nb::ndarray<nb::ro> leased(nb::handle object, const char* name, bool writable) const {
     const nb::object capsule = export_(object);
+    if (capsule.is_none()) fail(ErrorCode::unsupported_type, "matmul: ", name, not_strided);
     nb::ndarray<nb::ro> lease;
     if (nb::ndarray<> changeable; writable) {
       if (!nb::try_cast(capsule, changeable, false)) refuse_read_only();
@@ -176,10 +180,12 @@ class DlpackLibrary final : public Library {
                 .byte_offset = lease.byte_offset()};
     } else if (api_->describe(array.object.ptr(), &tensor) != 0) {
       nb::python_error cause;
-      nb::raise_from(cause, PyExc_TypeError,
-                     "matmul: %s has no strided memory; make it a dense array", name);
+      nb::raise_from(cause, PyExc_TypeError, "matmul: %s%s", name, not_strided);
     }
     array.dtype = dtype_of(tensor.dtype, array.object, name);
+    if (array.dtype == DType::i8 && api_ == nullptr) {
+      array.dtype = parse_dtype(nb::str(byte_type_(array.object)).c_str());
+    }
     array.device = device_of(tensor.device.device_type, tensor.device.device_id, name);
     array.data = tensor.data;  // On Metal, a buffer's handle.
     array.byte_offset = static_cast<std::int64_t>(tensor.byte_offset);
@@ -194,7 +200,7 @@ class DlpackLibrary final : public Library {
 
   const ExchangeApi* api_;
   bool has_streams_;
-  nb::object admit_, export_, copy_, empty_, stream_, adopt_, written_, byte_offset_;
+  nb::object admit_, export_, copy_, empty_, stream_, adopt_, written_, byte_type_, byte_offset_;
   std::unique_ptr<const DlpackLibrary> on_metal_;
 };
 

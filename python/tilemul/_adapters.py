@@ -42,11 +42,15 @@ class Adapter:
         return array
 
     def export(self, array: Any) -> object:
-        """Return a DLPack capsule, whose values are ready for `stream`."""
+        """Return a DLPack capsule, whose values are ready for `stream`, or None."""
         try:
             return array.__dlpack__(max_version=(1, 0))
         except TypeError:  # The library predates DLPack 1.
             return array.__dlpack__()
+
+    def byte_type(self, array: Any) -> str:
+        """Return the type of an array that `export` gave as int8."""
+        return "i8"
 
     def byte_offset(self, array: Any) -> int:
         """On Metal: return the offset into the array's buffer that `export` leaves out."""
@@ -114,7 +118,14 @@ class TorchAdapter(Adapter):
         return array.resolve_neg()
 
     def export(self, array: Any) -> object:
+        if array.is_meta or array.layout != self.module.strided:
+            return None
+        if array.dtype in (self.dtypes["e4m3"], self.dtypes["e5m2"]):  # Older releases refuse them.
+            array = array.view(self.module.int8)
         return self.module.utils.dlpack.to_dlpack(array)
+
+    def byte_type(self, array: Any) -> str:
+        return dtype_name(array.dtype)
 
     def stream(self, device_index: int) -> int:
         return int(self.module.cuda.current_stream(device_index).cuda_stream)

@@ -120,7 +120,8 @@ def pytorch(device):
     events = []
 
     class FakeTensor(Array):
-        requires_grad = False
+        requires_grad = is_meta = False
+        dtype, layout = np.float32, "strided"
 
         def is_neg(self):
             return False
@@ -157,6 +158,7 @@ def pytorch(device):
     vars(sys.modules["torch"]).update(
         Tensor=FakeTensor,
         float32=np.float32,
+        strided="strided",
         _C=None,
         cuda=SimpleNamespace(current_device=lambda: 0, current_stream=current_stream),
         mps=SimpleNamespace(synchronize=synchronize),

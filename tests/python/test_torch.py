@@ -158,7 +158,8 @@ torch.Tensor.__dlpack_c_exchange_api__ = None
 torch._C._dynamo.guards._empty_strided_cpu = torch._C._dynamo.guards._empty_strided_cuda = None
 for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
     a = torch.arange(6.0, device=device).reshape(2, 3)
-    assert tilemul.matmul(a, a.T).tolist() == [[5, 14], [14, 50]]
+    for x in a, a.to(torch.int8), a.to(torch.float8_e4m3fn):
+        assert tilemul.matmul(x, x.T).tolist() == [[5, 14], [14, 50]]
 """)
 
 

@@ -50,7 +50,12 @@ def _packed_linear(
 
 
 def _unpack(data: Tensor, *layout: Any) -> Tensor:
-    return _core.unpack(_weights(data, *layout))
+    weights = _weights(data, *layout)
+    if data.is_cpu:
+        return _core.unpack(weights)
+    # `_core.unpack` goes by way of the host, which is too slow for each backward pass.
+    identity = torch.eye(weights.shape[0], dtype=layout[0], device=data.device)
+    return _core.linear(identity, weights, None, 0, False)
 
 
 def _fake_product(x: Tensor, dtype: torch.dtype, k: int, n: int, bias: Tensor | None) -> Tensor:
