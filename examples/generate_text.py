@@ -47,7 +47,7 @@ def variants(stock: Any) -> dict[str, Any]:
         return tilemul.torch.accelerate(model, bits, group=group)
 
     return {
-        "PyTorch, f32": stock,
+        "PyTorch, f32": copy.deepcopy(stock),  # The file's tensors may be unaligned.
         "tilemul, f32": accelerated(None),
         "8 bits": accelerated(8),
         "4 bits": accelerated(4),

@@ -76,6 +76,11 @@ nb::capsule owner_of(std::unique_ptr<T> object) {
   return owner;
 }
 
+// A tensor that is mapped from a file may start at any byte. `bytes` is a power of two.
+inline bool is_aligned(const Tensor& x, int bytes) {
+  return ((reinterpret_cast<std::uintptr_t>(x.data) + x.byte_offset) & (bytes - 1)) == 0;
+}
+
 inline Stream stream_of(const Array& array) {
   return array.device.backend == Backend::cpu ? nullptr : array.library->stream(array.device);
 }

@@ -105,7 +105,9 @@ class DlpackLibrary final : public Library {
   }
 
   Array input(nb::handle object, const char* name) const override {
-    return described(admit_(object, name), name, false);
+    Array array = described(admit_(object, name), name, false);
+    if (!is_aligned(array, size_of(array.dtype))) array = copy(array, array.dtype);
+    return array;
   }
 
   Array output(nb::handle object) const override {

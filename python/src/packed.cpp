@@ -112,6 +112,7 @@ Array PackedArray::operand() const {
     refuse("Packed: data is ", to_string(array.dtype), " of shape ", to_string(array.shape),
            "; this layout needs ", bytes_, " contiguous int8");
   }
+  if (!is_aligned(array, 16)) array = array.library->copy(array, DType::i8);
   array.dtype = layout_.dtype;
   array.shape = std::span(shape_).last(axes_);
   array.strides = std::span(strides_).last(axes_).data();

@@ -186,6 +186,21 @@ def test_packed_bytes_travel(device):
     close(empty.to(device)(x.to(device)).cpu(), expected)
 
 
+@pytest.mark.parametrize("bits", [None, 4])
+def test_tensors_that_start_at_an_odd_byte(bits):
+    def misplaced(tensor):
+        data = bytearray(b"?" + tensor.numpy().tobytes())
+        return torch.frombuffer(data, dtype=tensor.dtype, offset=1).view(tensor.shape)
+
+    original, x = accelerate(network(), bits), torch.randn(3, 48)
+    state = {name: misplaced(each) for name, each in original.state_dict().items()}
+    model = accelerate(network("meta"), bits)
+    assert torch.equal(torch.func.functional_call(model, state, misplaced(x)), original(x))
+    model.load_state_dict(state, assign=True)
+    assert torch.equal(accelerate(model, bits)(x), original(x))
+    assert all(each.data_ptr() % 4 == 0 for each in model.state_dict().values())
+
+
 def test_a_state_dict_of_another_layout():
     model = accelerate(network().half(), 4)
     with pytest.raises(RuntimeError, match=r"0\.packed_format is"):

@@ -17,6 +17,14 @@ from tilemul.torch._operators import FLOATS, SHORT_NAMES, Layout, linear, packed
 Model = TypeVar("Model", bound=nn.Module)
 
 
+def _align(layer: nn.Module) -> None:
+    """Tensors that are mapped from a file may start at any byte, and each call would copy them."""
+    for tensor in *layer.parameters(False), *layer.buffers(False):
+        needed = 16 if tensor.dtype == torch.int8 else tensor.element_size()
+        if type(tensor) in (Tensor, nn.Parameter) and tensor.data_ptr() % needed:
+            tensor.data = tensor.data.clone()
+
+
 class Linear(nn.Linear):
     """`nn.Linear` on tilemul."""
 
@@ -101,6 +109,7 @@ class QuantizedLinear(nn.Module):
         stored = state.get(f"{prefix}packed_format")
         if stored is None or stored.is_meta or stored.tolist() == self._format():
             super()._load_from_state_dict(state, prefix, *arguments)
+            _align(self)
             return
         errors = arguments[-1]
         errors.append(
@@ -224,4 +233,5 @@ def accelerate(
         else:
             layer.__class__ = _class_for(layer)
         layer.batch_invariant = batch_invariant
+        _align(layer)
     return model
