@@ -29,15 +29,6 @@ bool within_reach(Side side) {
                               side.length < max_reach && reach > -max_reach && reach < max_reach);
 }
 
-// Nearly every view is so small that a glance shows it to be within reach.
-bool is_modest(const ConstView& view) {
-  constexpr int bits = 28;
-  return static_cast<std::uint64_t>(view.rows | view.cols | view.batch | view.row_stride |
-                                    view.col_stride | view.batch_stride) >>
-             bits ==
-         0;
-}
-
 // Whether i * x.stride + j * y.stride = target for some |i| < x.length and |j| < y.length, other
 // than 0 = 0. Strides are positive.
 bool sides_reach(Side x, Side y, int64_t target) {
@@ -154,7 +145,7 @@ void validate_sides(const char* name, const ConstView& view) {
     refuse(name, " is quantised to ", view.quantization.bits,
            " bits, as only the b of a product may be; unpack it");
   }
-  if (!is_modest(view)) validate_reach(name, view);
+  validate_reach(name, view);
 }
 
 void validate_weights(const char* name, const ConstView& view) {
