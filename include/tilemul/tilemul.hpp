@@ -26,8 +26,7 @@ namespace tilemul {
 ///     f64, f32        the same
 ///     f16, bf16       the same, or f32
 ///     e4m3, e5m2      f32, f16 or bf16; a and b may differ
-///     i8              f32, f16 or bf16; or i32, exactly, with alpha 1, beta 0 or 1 and nothing
-///     else
+///     i8              f32, f16 or bf16; or i32, with alpha 1, beta 0 or 1 and nothing fused
 TILEMUL_API void matmul(const ConstView& a, const ConstView& b, const View& c,
                         const Options& options = {});
 
@@ -58,6 +57,16 @@ struct Explanation {
 /// What `matmul` would do with these arguments. Reads no element and compiles nothing.
 TILEMUL_API Explanation explain(const ConstView& a, const ConstView& b, const ConstView& c,
                                 const Options& options = {});
+
+/// The three above, for `grouped_matmul`. None reads the offsets.
+TILEMUL_API std::size_t grouped_workspace_size(const ConstView& a, const ConstView& b,
+                                               const ConstView& offsets, const ConstView& c,
+                                               const Options& options = {});
+TILEMUL_API void grouped_prepare(const ConstView& a, const ConstView& b, const ConstView& offsets,
+                                 const ConstView& c, const Options& options = {});
+TILEMUL_API Explanation grouped_explain(const ConstView& a, const ConstView& b,
+                                        const ConstView& offsets, const ConstView& c,
+                                        const Options& options = {});
 
 struct TuneResult {
   std::string kernel;  ///< The one that was saved, named as in `Explanation`.

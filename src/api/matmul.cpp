@@ -137,4 +137,19 @@ void prepare(const ConstView& a, const ConstView& b, const ConstView& c, const O
   prepare(Call{a, b, c, options});
 }
 
+Explanation grouped_explain(const ConstView& a, const ConstView& b, const ConstView& offsets,
+                            const ConstView& c, const Options& options) {
+  return explain(Call{a, b, c, options, offsets});
+}
+
+std::size_t grouped_workspace_size(const ConstView& a, const ConstView& b, const ConstView& offsets,
+                                   const ConstView& c, const Options& options) {
+  return workspace_size(Call{a, b, c, options, offsets});
+}
+
+void grouped_prepare(const ConstView& a, const ConstView& b, const ConstView& offsets,
+                     const ConstView& c, const Options& options) {
+  prepare(Call{a, b, c, options, offsets});
+}
+
 }  // namespace tilemul

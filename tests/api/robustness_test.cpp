@@ -92,6 +92,21 @@ TEST(Robustness, WithoutTermsOnlyTheOldOutputAndTheBiasRemain) {
   }
 }
 
+TEST(Robustness, AGroupedProductIsPlannedWithoutItsOffsets) {
+  const auto multiply = [](Call call) {
+    auto& [a, b, c, options, offsets] = call;
+    ConstView unreadable = offsets.value();
+    unreadable.byte_offset = int64_t{1} << 60;
+    std::vector<char> workspace(grouped_workspace_size(a, b, unreadable, c, options));
+    EXPECT_EQ(grouped_explain(a, b, unreadable, c, options).workspace_bytes, workspace.size());
+    grouped_prepare(a, b, unreadable, c, options);
+    options.workspace = {workspace.data(), workspace.size()};
+    run(call);
+  };
+  const Trial trial({.m = 50, .n = 40, .k = 30, .groups = 4, .options = {.threads = 1}});
+  EXPECT_EQ(run_trial(trial, Device::cpu(), multiply), "");
+}
+
 // Pages that were never written are all one page of zeros, so this takes no memory.
 TEST(Robustness, AnOperandMayHaveMoreThanTwoToThe31Elements) {
   if (!is_full_run()) GTEST_SKIP() << "reads 2 GiB; set TILEMUL_TEST_FULL=1";

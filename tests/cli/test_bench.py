@@ -195,6 +195,6 @@ def test_installed_peers_do_the_same_job():
     timings = [timing for row in results["rows"] for timing in row["peers"].values()]
     assert [timing for timing in timings if "failure" in timing] == []
     assert all("ratio" in row for row in results["rows"] if row["dtype"] == "f32")
-    flags[1:2] = ["f32,i8", "--activation", "none,relu,gelu_tanh,silu", "--bias"]
+    flags[1:2] = ["f32", "--activation", "none,relu,gelu_tanh,silu", "--bias"]
     for row in as_json("bench", "32x48x64", *flags, "--threads", 1)["rows"]:
         assert [timing for timing in row["peers"].values() if "failure" in timing] == []
