@@ -47,7 +47,7 @@ class CpuStopwatch final : public Stopwatch {
 
   int64_t most_calls() const override { return lone_ ? 1 : int64_t{1} << 24; }
 
-  Turn stage(const Call& call, const OperandSource& operands, int64_t calls) override {
+  Turn stage(const Job& call, const OperandSource& operands, int64_t calls) override {
     return [&call, x = operands(0), calls, lone = lone_, last = 0.0]() mutable {
       // Waking threads and refilling caches takes well under a hundredth of a longer call.
       constexpr double longest_warmed = 0.02;
@@ -80,7 +80,7 @@ class GpuStopwatch final : public Stopwatch {
   // microseconds are already under 1 % of a turn.
   int64_t most_calls() const override { return lone_ ? 1 : 256; }
 
-  Turn stage(const Call& call, const OperandSource& operands, int64_t calls) override {
+  Turn stage(const Job& call, const OperandSource& operands, int64_t calls) override {
     const std::shared_ptr<gpu::Recording> recording = driver_.record([&](Stream stream) {
       for (int64_t i = 0; i < calls; ++i) call(operands(i), stream);
     });

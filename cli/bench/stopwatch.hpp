@@ -27,7 +27,7 @@ class Stopwatch {
   virtual std::int64_t most_calls() const = 0;
 
   // Makes `calls` calls ready to be timed. `call` must outlive the result.
-  virtual Turn stage(const Call& call, const OperandSource& operands, std::int64_t calls) = 0;
+  virtual Turn stage(const Job& call, const OperandSource& operands, std::int64_t calls) = 0;
 };
 
 // With `lone`, a turn is one call on an idle device, and not a stream of calls.

@@ -10,9 +10,9 @@ constexpr int column_major = 102;
 
 int operation(const BlasMatrix& matrix) { return matrix.transposed ? 112 : 111; }
 
-// Makes a `Call` of a function that multiplies one pair of matrices, given in BLAS's order.
+// Makes a `Job` of a function that multiplies one pair of matrices, given in BLAS's order.
 template <class T, class Multiply>
-Call for_each_in_batch(const BlasShape& s, Multiply multiply) {
+Job for_each_in_batch(const BlasShape& s, Multiply multiply) {
   return [s, multiply](const Operands& x, Stream) {
     const auto* first = static_cast<const T*>(address_of(x.b));
     const auto* second = static_cast<const T*>(address_of(x.a));

@@ -137,7 +137,7 @@ class Cublas final : public Peer {
     check(set_workspace_(handle_, workspace_.data(), workspace_.size()), "cublasSetWorkspace");
   }
 
-  Call gemm(const BlasShape& s, const Types& t) const {
+  Job gemm(const BlasShape& s, const Types& t) const {
     return [this, s, t](const Operands& x, Stream stream) {
       constexpr int default_algorithm = -1;
       use(stream);
@@ -156,7 +156,7 @@ class Cublas final : public Peer {
   }
 
   // The 16-bit types have only the batched routine.
-  Call gemv(const BlasGemv& g, int batch, DType dtype, const Types& t) const {
+  Job gemv(const BlasGemv& g, int batch, DType dtype, const Types& t) const {
     const std::string name = dtype == DType::f64   ? "cublasDgemv"
                              : dtype == DType::f32 ? "cublasSgemv"
                              : dtype == DType::f16 ? "cublasHSHgemv"

@@ -13,12 +13,13 @@
 namespace tilemul::cli {
 
 // Computes one case, wherever its operands lie. On a GPU it only enqueues the work.
-using Call = std::function<void(const Operands&, Stream)>;
+using Job = std::function<void(const Operands&, Stream)>;
+using Call = Job;
 
 // One of a library's ways to compute a case.
 struct Routine {
   std::string name;
-  Call call;
+  Job call;
 };
 
 class Peer {
