@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "emulator/emulator.hpp"
+#include "emulator/sample.hpp"
 #include "gpu/run.hpp"
 #include "gpu/tile_cases.hpp"
 
@@ -12,9 +13,7 @@ namespace {
 using verify::Case;
 using verify::Trial;
 
-Problem problem_of(const Trial& trial) {
-  return make_problem(trial.a().view(), trial.b().view(), trial.c().view(), trial.test().options);
-}
+Problem problem_of(const Trial& trial) { return make_problem(trial.call()); }
 
 std::vector<std::string> kernels_of(const gpu::Plan& plan) {
   std::vector<std::string> texts;
@@ -37,6 +36,36 @@ TEST(SelfCheck, AMiniatureHasTheSameKernels) {
       EXPECT_EQ(kernels_of(make_plan(small_task, device, plan.config)), kernels_of(plan))
           << arch << " " << describe(test);
     }
+  }
+}
+
+// As if C overlapped an input, so that the copies around the product are checked too.
+TEST(SelfCheck, PassesForEveryKindOfProduct) {
+  static EmulatedGpu device("gfx1201");
+  const std::vector<Case> cases{
+      {.m = 9, .n = 8, .k = 7, .input = DType::i8, .output = DType::i32, .options = {.beta = 1}},
+      {.m = 9,
+       .n = 8,
+       .k = 7,
+       .input = DType::e4m3,
+       .b_input = DType::e5m2,
+       .bias = DType::f32,
+       .scale_a = verify::Scale::vector,
+       .c = {.transposed = true}},
+      {.m = 40,
+       .n = 8,
+       .k = 40,
+       .input = DType::f16,
+       .bits = 4,
+       .groups = 12,
+       .options = {.beta = 1}},
+  };
+  for (const Case& test : sample(cases, 1)) {
+    const Trial trial(test);
+    gpu::Task task = gpu::make_task(problem_of(trial), test.options);
+    task.through_copy = true;
+    EXPECT_NO_THROW(check_before_first_use(device, task, make_plan(task, device.description())))
+        << describe(test);
   }
 }
 

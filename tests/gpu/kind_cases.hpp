@@ -109,6 +109,14 @@ inline std::vector<verify::Case> byte_cases() {
                                  .batch = 10,
                                  .input = e4m3,
                                  .values = verify::Values::small_integers},
+                                // Lines across K that hang over the operand's highest element.
+                                {.m = 13,
+                                 .n = 5,
+                                 .k = 120,
+                                 .input = i8,
+                                 .output = i32,
+                                 .a = {.transposed = true, .broadcast = true},
+                                 .options = {.tile = Tile{16, 16, 32, 1}}},
                                 {.m = 19, .n = 21, .k = 0, .input = i8, .output = i32},
                             });
   return cases;
