@@ -133,7 +133,7 @@ void bind_packing(nb::module_& module) {
           .def_prop_ro("shape", &PackedArray::shape, "(K, N), or (batch, K, N).")
           .def_prop_ro(
               "dtype", [](const PackedArray& self) { return to_string(self.layout().dtype); },
-              "The type of the values, such as \"bf16\".")
+              R"(The type of the values, such as "bf16".)")
           .def_prop_ro(
               "bits",
               [or_none](const PackedArray& self) {
@@ -151,7 +151,7 @@ void bind_packing(nb::module_& module) {
               "The length of `data`.")
           .def_prop_ro(
               "device", [](const PackedArray& self) { return to_string(self.operand().device); },
-              "Such as \"cpu\" or \"cuda:0\".");
+              R"(Such as "cpu" or "cuda:0".)");
   PackedArray::type = reinterpret_cast<PyTypeObject*>(type.ptr());
   module.def("pack", pack_on_host, "b"_a.none(), "bits"_a, "group"_a, "scales"_a.none(),
              "zeros"_a.none());
