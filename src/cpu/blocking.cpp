@@ -61,7 +61,7 @@ Blocking block_streamed(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   // One strip reads B fastest in a few long rows, with its sums in the L1 cache. More strips would
   // spend too long loading and storing theirs, so they take deep blocks, an eighth of the L2 cache.
   const bool one_strip = plan.prefetch && p.m <= plan.tiling.mr;
-  const int64_t depth = one_strip ? steps_per_prefetch : 128;
+  const int64_t depth = one_strip ? steps_per_prefetch : has_narrow_tiles(*plan.kernels) ? 32 : 128;
   const int64_t columns = one_strip ? l1_share_bytes * 3 / 2 / plan.kernels->sum_bytes / p.m
                                     : l2_bytes / 8 / depth / input_bytes;
   const int64_t nc =
@@ -100,10 +100,11 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   // narrow B leaves room for more of k.
   Blocking b;
   const int64_t block_words = l2_bytes / 2 / word_bytes;
-  const int64_t usual_words = std::clamp<int64_t>(l2_bytes / 1024, 16, 1024);
-  const int64_t most_words =
-      std::clamp<int64_t>(block_words / round_up(plan.piece_n, tiling.nr), usual_words,
-                          plan.pack_a ? usual_words : 4 * usual_words);
+  // With few rows, the time goes in reading B, and long rows are read faster.
+  const bool shallow = p.m <= 64 && !plan.pack_a && p.b.col_stride == 1 && p.n >= 1024;
+  const int64_t usual_words = std::clamp<int64_t>(l2_bytes / 512, 16, shallow ? 128 : 1024);
+  const int64_t most_words = std::clamp<int64_t>(block_words / round_up(plan.piece_n, tiling.nr),
+                                                 usual_words, plan.pack_a ? usual_words : 4096);
   b.kc = even_block(plan.part_k, most_words * depth,
                     std::max<int64_t>(16 * depth, plan.kernels->k_grain));
   const int64_t most_nc = std::clamp<int64_t>(block_words * depth / b.kc, tiling.nr, most_slab_n);

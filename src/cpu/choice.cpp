@@ -1,5 +1,5 @@
-// Cycles and thresholds were measured on Zen 5 with AVX-512. Integers keep the choice quick, and
-// independent of the caller's rounding mode.
+// Cycles and thresholds were measured on Zen 5 with AVX-512, and those for narrow tiles on Zen 3.
+// Integers keep the choice quick, and independent of the caller's rounding mode.
 #include "cpu/choice.hpp"
 
 #include <algorithm>
@@ -90,6 +90,11 @@ class Chooser {
     if (is_narrow() && m_ > (same_sums ? 16 : 8)) return Method::packed;
     constexpr int64_t surely_in_l1 = 4096;
     if (k_ * n_ <= surely_in_l1) return Method::resident;
+    if (has_narrow_tiles(kernels_) && k_ * n_ > 4 * surely_in_l1) {
+      // Rows that are a multiple of 2 KiB apart crowd into one or two sets of the L1 cache.
+      const bool crowded = p_.b.row_stride * kernels_.sum_bytes % 2048 == 0;
+      if (m_ >= (crowded ? 20 : 64)) return Method::packed;
+    }
     if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_) {
       return m_ <= most_resident_rows ? Method::resident : Method::packed;
     }

@@ -19,6 +19,10 @@ inline Tiling tiling_of(const Kernels& kernels, const TileKernels& tiles, int ve
   return {&tiles, tiles.rows[vectors - 1], vectors * kernels.lanes, vectors};
 }
 
+// Whether a tile takes at most one cache line from each row of B, as with AVX2. It then reads a B
+// that was not packed less well.
+inline bool has_narrow_tiles(const Kernels& kernels) { return kernels.packed.vectors <= 2; }
+
 inline std::int64_t vectors_for(const Kernels& kernels, std::int64_t elements) {
   return (elements + kernels.lanes - 1) >> kernels.log2_lanes;
 }

@@ -104,10 +104,11 @@ void run_tiny_dots(const Kernels& kernels, const Tile& whole, int64_t m, int64_t
 
 void run_tiny_row(const Kernels& kernels, const Tile& whole) {
   alignas(cache_line_bytes) std::array<std::byte, tiny_buffer_bytes> buffer;
-  const Matrix sums{buffer.data(), 0, kernels.sum_bytes};
+  const bool in_c = keeps_sums(whole.epilogue) && (whole.n & (kernels.lanes - 1)) == 0;
+  const Matrix sums{in_c ? whole.c : buffer.data(), 0, kernels.sum_bytes};
   const Matrix b{const_cast<std::byte*>(whole.b), whole.b_row_stride, kernels.sum_bytes};
   kernels.rows[0]({whole.n, whole.steps, whole.a, b, sums, false, false});
-  finish(kernels, whole, 1, sums);
+  if (!in_c) finish(kernels, whole, 1, sums);
 }
 
 void run_tiny_tiles(const Kernels& kernels, Tile& whole, int64_t m, int64_t b_col_stride) {

@@ -37,13 +37,13 @@ enum class Tiny { no, by_tiles, by_dots, by_rows };
   const std::int64_t line_bytes = p.k * size_of(p.input);
   if (p.k < 32) return Tiny::no;
   if (p.m == 1 && p.n * line_bytes <= 2 * most_bytes) {
-    if (p.b.col_stride == 1) return p.n >= 16 ? Tiny::by_rows : Tiny::no;
+    if (p.b.col_stride == 1) return p.n >= 32 ? Tiny::by_rows : Tiny::no;
     return p.a.col_stride == 1 && p.b.row_stride == 1 ? Tiny::by_dots : Tiny::no;
   }
   // B's columns are copied into rows, and the buffer also holds the sums.
   const bool fits =
       p.n * (line_bytes + p.m * size_of(p.input) + cache_line_bytes) <= tiny_buffer_bytes;
-  const bool narrow = p.n <= 4 && p.m >= 4 && p.a.col_stride == 1 && p.b.col_stride == 1;
+  const bool narrow = p.n <= 3 && p.m >= 4 && p.a.col_stride == 1 && p.b.col_stride == 1;
   return narrow && fits && p.m * line_bytes <= most_bytes ? Tiny::by_dots : Tiny::no;
 }
 

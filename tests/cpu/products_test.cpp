@@ -57,7 +57,7 @@ TEST_P(Products, EveryTileShapeIsExact) {
                              .n = n,
                              .k = 5,
                              .input = type,
-                             .f32_output = size_of(type) == 2,
+                             .output = size_of(type) == 2 ? DType::f32 : type,
                              .b = {.transposed = layout % 2 == 1},
                              .c = {.step = 1 + layout / 2},
                              .options = {.batch_invariant = layout != 0},

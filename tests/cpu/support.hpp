@@ -126,7 +126,7 @@ class RandomCases {
       test.batch = below(5) == 0 ? 1 + below(9) : 1;
     } while ((test.m + 4) * (test.n + 4) * (test.k + 4) * test.batch > products);
     test.input = all_types[below(4)];
-    test.f32_output = size_of(test.input) == 2 && below(2) == 0;
+    if (size_of(test.input) == 2 && below(2) == 0) test.output = DType::f32;
     test.a = storage(true);
     test.b = storage(true);
     test.c = storage(false);

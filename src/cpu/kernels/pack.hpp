@@ -21,16 +21,18 @@ class Packer {
     const int64_t places = lines_along_k ? words : p.rows;
     const int64_t place_stride = lines_along_k ? p.from.col_stride : p.from.row_stride;
     const int64_t line_stride = lines_along_k ? p.from.row_stride : p.from.col_stride;
-    if (place_stride == sizeof(Input)) return copy<false>(p, lines, places);
+    if (place_stride == sizeof(Input)) {
+      const int64_t done = copy_panels(p);
+      return copy<false>(p, lines, places, done);
+    }
     if constexpr (lines_along_k && std::is_same_v<Input, typename S::Sum>) {
       if (line_stride == sizeof(Input) && place_stride == lines * line_stride) {
         if (lines == 2) return separate(p, std::make_integer_sequence<int, 2>{});
         if (lines == 3) return separate(p, std::make_integer_sequence<int, 3>{});
-        if (lines == 4) return separate(p, std::make_integer_sequence<int, 4>{});
       }
     }
     if (line_stride == sizeof(Input) && lines > 1) return transpose(p, lines, places);
-    copy<true>(p, lines, places);
+    copy<true>(p, lines, places, 0);
   }
 
  private:
@@ -77,11 +79,36 @@ class Packer {
     return Words::load_along_k(reinterpret_cast<const std::byte*>(elements), S::lanes * depth);
   }
 
+  // Panels of two vectors are filled eight lines at a time, and so from eight streams: on Zen 3
+  // that reads memory a third faster than one stream with prefetching. Returns the panels it has
+  // filled.
+  TILEMUL_INLINE static int64_t copy_panels(const Packing& p) {
+    constexpr int width = 2 * S::lanes;
+    if (lines_along_k || depth > 1 || S::free_masks || p.panel_words != width) return 0;
+    const int64_t panels = p.rows / width;
+    for (int64_t line = 0; line < p.k; line += lines_ahead) {
+      const int count = S::fit(p.k - line, lines_ahead);
+      for (int64_t panel = 0; panel < panels; ++panel) {
+        const std::byte* from = source(p, panel * width, line);
+        std::byte* to = p.to + panel * p.panel_stride + line * p.line_stride;
+        for (int i = 0; i < count; ++i, from += p.from.col_stride, to += p.line_stride) {
+          store(to, Words::load_across_k(from, S::lanes, 0, 1));
+          store(to + sizeof(Vector),
+                Words::load_across_k(from + S::lanes * sizeof(Input), S::lanes, 0, 1));
+        }
+      }
+    }
+    return panels;
+  }
+
   template <bool scattered>
-  TILEMUL_INLINE static void copy(const Packing& p, int64_t lines, int64_t places) {
-    for (int64_t line = 0; line < lines; ++line) {
-      std::byte* panel = p.to + line * p.line_stride;
-      for (int64_t place = 0, inside = 0; place < places; place += S::lanes, inside += S::lanes) {
+  TILEMUL_INLINE static void copy(const Packing& p, int64_t lines, int64_t places,
+                                  int64_t first_panel) {
+    const int64_t first = first_panel * p.panel_words;
+    for (int64_t line = 0; line < lines && first < places; ++line) {
+      std::byte* panel = p.to + first_panel * p.panel_stride + line * p.line_stride;
+      for (int64_t place = first, inside = 0; place < places;
+           place += S::lanes, inside += S::lanes) {
         if (inside == p.panel_words) {
           inside = 0;
           panel += p.panel_stride;
@@ -103,7 +130,7 @@ class Packer {
     }
   }
 
-  // A few rows that take turns, element by element, are read in whole vectors.
+  // Two or three rows that take turns, element by element, are read in whole vectors.
   template <int... row>
   TILEMUL_INLINE static void separate(const Packing& p,
                                       std::integer_sequence<int, row...> /*all*/) {

@@ -18,6 +18,7 @@ class Decoder {
   using Bits = typename Words::Vector;
 
   static constexpr int places = 32 / bits;  // In a word.
+  static constexpr int half = places / 2;
   static constexpr int line_words = Records::line_bytes / 4;
   static constexpr int line_k = line_words * places;
   static constexpr int lines = Records::k / line_k;  // Of a column, in a record.
@@ -44,26 +45,30 @@ class Decoder {
     return code_bytes + (k >> __builtin_ctz(group)) * group_bytes;
   }
 
+  // Every bit of an exponent. If the compiler knew that, it would set them anew for each place.
+  TILEMUL_INLINE static Bits exponents() {
+    std::uint32_t ones = 0x7f800000;
+    asm("" : "+r"(ones));
+    return Words::broadcast(ones);
+  }
+
   // Each lane has its own scale and zero.
   TILEMUL_INLINE Decoder(Vector scale, Vector zero) : scale_(scale) {
-    asm("" : "+r"(exponent_));  // Or the compiler sets it anew for each place.
     TILEMUL_UNROLL for (int i = 0; i < half; ++i) zeros_[i] = zero + power(i);
   }
 
-  // q - zero, exactly. Under the exponent of `power`, a code's bits count units where they lie, so
-  // one mask makes a float of power + q, with no shift and no conversion.
-  TILEMUL_INLINE Vector centered(Bits words, int place) const {
-    const int i = place % half;
-    const Bits marked = (place < half ? words : words >> 16) | exponent_;
-    const std::uint32_t mask = __builtin_bit_cast(std::uint32_t, power(i)) | ((1U << bits) - 1)
-                                                                                 << bits * i;
-    return reinterpret_cast<Vector>(marked & mask) - zeros_[i];
+  // q - zero, exactly. `codes` is `exponents` with half a word in its low bits. Under the exponent
+  // of `power`, a code's bits count units where they lie, so one mask makes a float of power + q.
+  TILEMUL_INLINE Vector centered(Bits codes, int place) const {
+    const std::uint32_t mask =
+        __builtin_bit_cast(std::uint32_t, power(place)) | ((1U << bits) - 1) << bits * place;
+    return reinterpret_cast<Vector>(codes & mask) - zeros_[place];
   }
 
   // (q - zero) * scale, rounded to `Element`. The product is exact in f32, and has so few bits that
   // adding a shifted copy of it rounds it to nearest even; the copy then comes off exactly.
-  TILEMUL_INLINE Vector value(Bits words, int place) const {
-    const Vector units = centered(words, place);
+  TILEMUL_INLINE Vector value(Bits codes, int place) const {
+    const Vector units = centered(codes, place);
     if constexpr (std::is_same_v<Element, float>) {
       return units * scale_;
     } else {
@@ -73,11 +78,10 @@ class Decoder {
   }
 
  private:
-  static constexpr int half = places / 2;
+  TILEMUL_INLINE static float power(int place) {
+    return static_cast<float>(1 << (23 - bits * place));
+  }
 
-  TILEMUL_INLINE static float power(int i) { return static_cast<float>(1 << (23 - bits * i)); }
-
-  std::uint32_t exponent_ = 0x7f800000;
   Vector scale_;
   Vector zeros_[half];
 };
@@ -113,25 +117,14 @@ class RecordDots {
     const int64_t record_bytes = dots.b.row_stride;
     const int64_t records = (dots.k + Records::k - 1) / Records::k;
     for (int64_t j = 0; j < dots.n; j += Records::n) {
-      Sums sums = {};
+      Sums sums;
+      TILEMUL_UNROLL for (auto& row : sums) { TILEMUL_UNROLL for (auto& sum : row) sum = Vector{}; }
       const std::byte* record = dots.b.data + j * dots.b.col_stride;
-      const std::byte* a = dots.a.data;
       for (int64_t r = 0; r < records; ++r, record += record_bytes) {
         const std::byte* ahead = record + records_ahead * record_bytes;
         if (r + records_ahead >= records)
           ahead += Records::n * dots.b.col_stride - records * record_bytes;
-        for (int at = D::code_bytes; at < record_bytes; at += cache_line_bytes) {
-          __builtin_prefetch(ahead + at);
-        }
-        for (int line = 0; line < D::lines; ++line, a += D::line_k * sizeof(float)) {
-          Quads quads;
-          spread_scales(quads, record, line, dots.group);
-          for (int64_t col = 0; col < Records::n; ++col) {
-            const int64_t at = line * D::line_stride + col * Records::line_bytes;
-            __builtin_prefetch(ahead + at);
-            add_line(sums, col, a, dots.a.row_stride, record + at, quads);
-          }
-        }
+        add_record(sums, dots, dots.a.data + r * Records::k * sizeof(float), record, ahead);
       }
       store(sums, dots, j);
     }
@@ -141,59 +134,95 @@ class RecordDots {
   using D = Decoder<Isa, Element, bits>;
   using S = typename D::S;
   using Vector = typename S::Vector;
+  using Bits = typename D::Bits;
   using Sums = Vector[rows][Records::n];
 
   static constexpr int records_ahead = 4;
+  static constexpr int line_vectors = D::line_words / S::lanes;
 
-  // One row of f32 scales its sums, which is a quarter less work than scaling the weights.
-  static constexpr bool scales_sums = rows == 1 && std::is_same_v<Element, float>;
-
-  // Word 4t + j lies in the j-th quarter of its line, so each four lanes want the same four scales,
-  // and four zeros. Number e of a group's 16 is spread to the four lanes at [e % 4][e / 4].
-  static constexpr int numbers = 2 * Records::n;
-  using Quads = float[4][numbers / 4][4];
-
-  TILEMUL_INLINE static void spread_scales(Quads& quads, const std::byte* record, int line,
-                                           int group) {
-    TILEMUL_UNROLL for (int e = 0; e < numbers; e += S::lanes) {
-      Vector quarters[4];
-      TILEMUL_UNROLL for (int j = 0; j < 4; ++j) {
-        const int at = D::scales_at(line * D::line_k + j * D::line_k / 4, group);
-        quarters[j] = S::template load<Element>(record + at + e * sizeof(Element));
+  // The scales and zeros of one line of each column. Word 4t + j lies in quarter j of its line, so
+  // every four lanes want the same four of each.
+  class LineScales {
+   public:
+    TILEMUL_INLINE LineScales(const std::byte* record, int line, int group) {
+      TILEMUL_UNROLL for (int e = 0; e < count; e += S::lanes) {
+        Vector quarters[4];
+        TILEMUL_UNROLL for (int j = 0; j < 4; ++j) {
+          const int at = D::scales_at(line * D::line_k + j * D::line_k / 4, group);
+          quarters[j] = S::template load<Element>(record + at + e * sizeof(Element));
+        }
+        S::transpose(quarters);
+        TILEMUL_UNROLL for (int i = 0; i < 4; ++i) {
+          S::store(reinterpret_cast<std::byte*>(&numbers_[i * count + e]), quarters[i]);
+        }
       }
-      S::transpose(quarters);
-      TILEMUL_UNROLL for (int i = 0; i < 4; ++i) {
-        S::store(reinterpret_cast<std::byte*>(quads[i][e / 4]), quarters[i]);
+    }
+
+    TILEMUL_INLINE Vector scale(int64_t col) const { return Isa::repeat_four(scales_of(col)); }
+    TILEMUL_INLINE Vector zero(int64_t col) const {
+      return Isa::repeat_four(scales_of(col) + count);
+    }
+
+   private:
+    static constexpr int count = 2 * Records::n;
+
+    TILEMUL_INLINE const float* scales_of(int64_t col) const {
+      return &numbers_[(col & 1) * 2 * count + (col & ~1) * 2];
+    }
+
+    alignas(Vector) float numbers_[4 * count];
+  };
+
+  TILEMUL_INLINE static void add_record(Sums& sums, const Sweep& dots, const std::byte* a,
+                                        const std::byte* record, const std::byte* ahead) {
+    for (int at = D::code_bytes; at < dots.b.row_stride; at += cache_line_bytes)
+      __builtin_prefetch(ahead + at);
+    const Bits exponents = D::exponents();
+    for (int line = 0; line < D::lines; ++line, a += D::line_k * sizeof(float)) {
+      const LineScales scales(record, line, dots.group);
+      for (int64_t col = 0; col < Records::n; ++col) {
+        const int64_t at = line * D::line_stride + col * Records::line_bytes;
+        __builtin_prefetch(ahead + at);
+        // A is read anew for each column. The compiler would rather copy it all to the stack.
+        S::advance(a, 0);
+        add_line(sums, col, {const_cast<std::byte*>(a), dots.a.row_stride, 0}, record + at, scales,
+                 exponents);
       }
     }
   }
 
-  TILEMUL_INLINE static void add_line(Sums& sums, int64_t col, const std::byte* a,
-                                      int64_t a_row_stride, const std::byte* line,
-                                      const Quads& quads) {
-    // A comes from memory each time. The compiler would rather copy it all to the stack.
-    S::advance(a, 0);
-    const auto* pair = &quads[(col & 1) * 2];
-    const Vector scale = Isa::repeat_four(pair[0][col >> 1]);
-    const D decoder(scale, Isa::repeat_four(pair[1][col >> 1]));
-    constexpr int chains = rows <= 2 ? 2 : 1;
+  TILEMUL_INLINE static void add_line(Sums& sums, int64_t col, const Matrix& a,
+                                      const std::byte* line, const LineScales& scales,
+                                      Bits exponents) {
+    // In f32 the sums are scaled, which is less work than scaling the weights.
+    constexpr bool scales_sums = std::is_same_v<Element, float>;
+    const D decoder(scales_sums ? Vector{} : scales.scale(col), scales.zero(col));
+    constexpr int chains = 4 / rows;
     Vector terms[rows][chains];
-    TILEMUL_UNROLL for (int word = 0; word < D::line_words; word += S::lanes) {
-      const auto words = D::Words::load(line + word * 4);
-      TILEMUL_UNROLL for (int place = 0; place < D::places; ++place) {
+    TILEMUL_UNROLL for (int part = 0; part < 2 * line_vectors; ++part) {
+      // Loading the upper halves from two bytes on beats shifting them: 1.17 cycles a vector on
+      // Zen 3, against 1.32. Scales follow the last line, so there are always two more bytes.
+      const int v = part / 2;
+      const Bits codes = D::Words::load(line + v * sizeof(Vector) + part % 2 * 2) | exponents;
+      TILEMUL_UNROLL for (int place = 0; place < D::half; ++place) {
         const Vector of_b =
-            scales_sums ? decoder.centered(words, place) : decoder.value(words, place);
+            scales_sums ? decoder.centered(codes, place) : decoder.value(codes, place);
+        const int index = (part % 2 * D::half + place) * line_vectors + v;
+        const int step = part * D::half + place;
         TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-          const Vector of_a =
-              S::load(a + i * a_row_stride + (place * D::line_words + word) * sizeof(float));
-          Vector& term = terms[i][place % chains];
-          term = word == 0 && place < chains ? of_a * of_b : S::multiply_add(of_a, of_b, term);
+          const Vector of_a = S::load(a.data + i * a.row_stride + index * sizeof(Vector));
+          Vector& term = terms[i][step % chains];
+          term = step < chains ? of_a * of_b : S::multiply_add(of_a, of_b, term);
         }
       }
     }
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-      const Vector term = chains == 1 ? terms[i][0] : terms[i][0] + terms[i][chains - 1];
-      sums[i][col] = scales_sums ? S::multiply_add(term, scale, sums[i][col]) : sums[i][col] + term;
+      TILEMUL_UNROLL for (int left = chains / 2; left > 0; left /= 2) {
+        TILEMUL_UNROLL for (int c = 0; c < left; ++c) terms[i][c] += terms[i][c + left];
+      }
+      const Vector term = terms[i][0];
+      sums[i][col] = scales_sums ? S::multiply_add(term, scales.scale(col), sums[i][col])
+                                 : sums[i][col] + term;
     }
   }
 
@@ -277,6 +306,7 @@ class RecordPacker {
 
   TILEMUL_INLINE static void decode_record(const Packing& p, const Half (&halves)[2], std::byte* to,
                                            int count) {
+    const auto exponents = D::exponents();
     for (int line = 0; line < D::lines; ++line) {
       typename D::Bits words[D::line_words];
       for (int word = 0; word < D::line_words; word += S::lanes) {
@@ -293,11 +323,13 @@ class RecordPacker {
         const D decoder = decoder_at(p, halves, line * D::line_k + quarter * D::line_k / 4);
         for (int word = quarter; word < D::line_words; word += 4) {
           const int first = line * D::line_k + D::order.k[word][0];
-          const auto codes = words[word];
+          const typename D::Bits codes[2] = {words[word] | exponents,
+                                             words[word] >> 16 | exponents};
           TILEMUL_UNROLL for (int place = 0; place < D::places; ++place) {
             const int k = first + D::order.k[0][place];
             if (count == Records::k || k < count)
-              S::store(to + k * p.line_stride, decoder.value(codes, place));
+              S::store(to + k * p.line_stride,
+                       decoder.value(codes[place / D::half], place % D::half));
           }
         }
       }

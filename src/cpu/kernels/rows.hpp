@@ -18,7 +18,9 @@ class RowsOf {
     // Each stream goes through its own stretch of k, so that it reads one long run of memory.
     const int64_t stretch = sweep.k / streams;
     for (int64_t p = 0; p < stretch; ++p) add_rows<streams>(sweep, p, stretch);
-    for (int64_t p = stretch * streams; p < sweep.k; ++p) add_rows<1>(sweep, p, 0);
+    int64_t p = stretch * streams;
+    for (; rows == 1 && p + 2 <= sweep.k; p += 2) add_rows<2>(sweep, p, 1);
+    for (; p < sweep.k; ++p) add_rows<1>(sweep, p, 0);
   }
 
  private:
@@ -36,33 +38,42 @@ class RowsOf {
     const std::byte* b = sweep.b.data + first * sweep.b.row_stride;
     const int64_t b_apart = apart * sweep.b.row_stride;
     int64_t j = 0;
+    if constexpr (rows == 1 && count > 1 && sizeof(Vector) < cache_line_bytes) {
+      // Streams that share a set of the L1 cache would evict a line between its two vectors.
+      for (; j + 2 * S::lanes <= sweep.n; j += 2 * S::lanes)
+        add_vectors<2>(sweep, scales, b, b_apart, j, S::lanes);
+    }
     for (; j + S::lanes <= sweep.n; j += S::lanes) {
       if (rows > 2 && sweep.prefetch) {
         const std::byte* ahead = b + S::template further<BElement>(j, sweep.n, sweep.b.row_stride);
         TILEMUL_UNROLL for (int s = 0; s < count; ++s)
             __builtin_prefetch(ahead + s * b_apart, 0, 2);
       }
-      add_vectors(sweep, scales, b, b_apart, j, S::lanes);
+      add_vectors<1>(sweep, scales, b, b_apart, j, S::lanes);
     }
-    if (j < sweep.n) add_vectors(sweep, scales, b, b_apart, j, static_cast<int>(sweep.n - j));
+    if (j < sweep.n) add_vectors<1>(sweep, scales, b, b_apart, j, static_cast<int>(sweep.n - j));
   }
 
   // The old sums come last, so that short rows do not wait for one another.
-  template <int count>
+  template <int vectors, int count>
   TILEMUL_INLINE static void add_vectors(const Sweep& sweep, const Vector (&scales)[count][rows],
                                          const std::byte* b, int64_t b_apart, int64_t j,
                                          int elements) {
-    Vector terms[rows];
+    Vector terms[vectors][rows];
     TILEMUL_UNROLL for (int s = 0; s < count; ++s) {
-      const Vector of_b =
-          S::template load<BElement>(b + s * b_apart + j * sizeof(BElement), elements);
-      TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-        terms[i] = s == 0 ? scales[s][i] * of_b : S::multiply_add(scales[s][i], of_b, terms[i]);
+      TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
+        const Vector of_b = S::template load<BElement>(
+            b + s * b_apart + (j + v * S::lanes) * sizeof(BElement), elements);
+        TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+          terms[v][i] =
+              s == 0 ? scales[s][i] * of_b : S::multiply_add(scales[s][i], of_b, terms[v][i]);
+        }
       }
     }
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
       std::byte* sums = sweep.sums.data + i * sweep.sums.row_stride + j * sizeof(Sum);
-      S::store(sums, S::load(sums) + terms[i]);
+      TILEMUL_UNROLL for (int v = 0; v < vectors; ++v, sums += sizeof(Vector))
+          S::store(sums, S::load(sums) + terms[v][i]);
     }
   }
 };

@@ -25,7 +25,7 @@ class Table {
     // 8-bit types are spared most of the kernels that widen as they go: each costs time to compile.
     if constexpr (sizeof(Input) > 1) all.in_place = tile_kernels<Widened<Isa, Input>, Input>();
     all.in_place.pack_a = Packer<Widened<Isa, Input>, true>::run;
-    constexpr int most_rows = sizeof(Input) > 1 ? dot_rows : 3;
+    constexpr int most_rows = sizeof(Input) > 1 ? dot_rows : byte_rows;
     all.dot_rows = most_rows;
     all.scaled_rows = sizeof(Input) > 1 ? max_scaled_rows : 1;
     add_dots<S, Input, most_rows>(all);
@@ -56,13 +56,19 @@ class Table {
   // Three quarters of the registers hold sums: 6 x 4 or 8 x 3 of 32, and 3 x 4 or 4 x 3 of 16.
   static constexpr int dot_rows = Isa::registers / 4;
   static constexpr int dot_cols(int rows) { return rows * 4 <= dot_rows * 3 ? 4 : 3; }
-  static constexpr int record_rows = 4;
+
+  // The fallback, with 16 short registers, takes the rarer types a row at a time, to compile
+  // sooner.
+  static constexpr bool is_fallback = Isa::registers * Isa::vector_bytes <= 256;
+  static constexpr int byte_rows = is_fallback ? 1 : 3;
+  static constexpr int record_rows = is_fallback ? 1 : 4;
 
   // Each stream of B takes a register for each row. On Zen 5, 2 streams read memory at 20 GB/s,
-  // 4 at 28, 8 at 31 and 16 at 25.
+  // 4 at 28, 8 at 31 and 16 at 25. On Zen 3, whose caches have 8 ways, 6 are 5 % faster than 8.
   static constexpr int streams(int rows) {
     const int fit = (Isa::registers - 2) / rows - 1;
-    return fit < 8 ? fit : 8;
+    const int most = Isa::registers == 32 ? 8 : 6;
+    return fit < most ? fit : most;
   }
 
   template <class Words, class BElement, int vectors = tile_vectors, int rows = max_tile_rows>
