@@ -11,6 +11,7 @@
 #   make test-hiprtc     compile kernels with AMD's own run-time compiler
 #   make test-asan       the host's C++ tests under AddressSanitizer and UBSan
 #   make test-tsan       the host's C++ tests under ThreadSanitizer
+#   make fuzz            fuzz each parser for FUZZ_SECONDS, with Clang's libFuzzer
 #   make lint, make install [PREFIX=DIR], make package, make clean
 
 SHELL := bash
@@ -33,7 +34,7 @@ CTEST = GTEST_BRIEF=1 ctest --parallel $(JOBS) --output-on-failure
 PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
 
 .PHONY: all bench test test-full test-packages test-emulated test-macos test-asan test-tsan
-.PHONY: test-programs test-torch test-hiprtc lint install package clean
+.PHONY: test-programs test-torch test-hiprtc fuzz lint install package clean
 .NOTPARALLEL:
 
 all:
@@ -86,7 +87,7 @@ test-hiprtc: test-programs
 
 # Not the emulator, whose fibers switch stacks behind a sanitizer's back. A sanitizer slows the
 # kernels a hundredfold, so the product of 2048^3 is left out, and random tests draw their usual count.
-TESTS ?= api core cpu mma peak threads
+TESTS ?= api core cpu mma peak threads verify
 test-asan test-tsan: export GTEST_FILTER = \
   -*Emulat*:Lower.*:Rewrite.TranslatedShaders*:Cpu.TheReferenceCase*
 test-asan: SANITIZERS = address,undefined
@@ -98,6 +99,17 @@ test-asan test-tsan: test-%:
 	@cmake --build '$(BUILD)/$*' --parallel $(JOBS) --target $(TESTS:%=%_test)
 	unset TILEMUL_TEST_FULL; \
 	  $(CTEST) --test-dir '$(BUILD)/$*' -R "^($$(tr ' ' '|' <<<'$(TESTS)'))$$"
+
+FUZZ_SECONDS ?= 600
+PARSERS ?= $(notdir $(wildcard tests/fuzz/corpus/*))
+fuzz:
+	@scripts/setup build
+	@$(CONFIGURE) -B '$(BUILD)/fuzz' -DCMAKE_CXX_COMPILER=clang++ -DTILEMUL_QUICK_BUILD=ON \
+	  -DTILEMUL_SANITIZE=fuzzer-no-link,address,undefined -DTILEMUL_BUILD_CLI=ON -DTILEMUL_BUILD_TESTS=ON
+	@cmake --build '$(BUILD)/fuzz' --parallel $(JOBS) --target fuzzers
+	cd '$(BUILD)/fuzz' && for parser in $(PARSERS); do mkdir -p found/$$parser && \
+	  tests/fuzz/fuzz_$$parser -max_total_time=$(FUZZ_SECONDS) -close_fd_mask=2 found/$$parser \
+	    '$(CURDIR)'/tests/fuzz/corpus/$$parser || exit; done
 
 lint:
 	@scripts/setup build python lint

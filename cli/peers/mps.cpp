@@ -64,7 +64,7 @@ void encode(const Object& kernel, const char* selector, const Object& left, cons
   });
 }
 
-Call gemm(const Case& product) {
+Job gemm(const Case& product) {
   const bool a_transposed = product.layout[0] == 'T';
   const bool b_transposed = product.layout[1] == 'T';
   const Object kernel =
@@ -82,7 +82,7 @@ Call gemm(const Case& product) {
 }
 
 // C is A times a column, or else B's transpose times a row.
-Call gemv(const Case& product) {
+Job gemv(const Case& product) {
   const bool of_a = product.n == 1;
   const bool stored_transposed = product.layout[of_a ? 0 : 1] == 'T';
   const Object kernel =

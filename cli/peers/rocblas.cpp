@@ -102,7 +102,7 @@ class Rocblas final : public Peer {
          function, " returned ", status_text_(status));
   }
 
-  Call gemm(const BlasShape& s, const Types& t) const {
+  Job gemm(const BlasShape& s, const Types& t) const {
     return [this, s, t](const Operands& x, Stream stream) {
       constexpr int standard_algorithm = 0;
       void* const c = address_of(x.c);
@@ -116,7 +116,7 @@ class Rocblas final : public Peer {
     };
   }
 
-  Call gemv(Gemv* function, const BlasGemv& g, int batch, const Types& t) const {
+  Job gemv(Gemv* function, const BlasGemv& g, int batch, const Types& t) const {
     return [=, this](const Operands& x, Stream stream) {
       const BlasMatrix& m = g.matrix;
       In matrix = address_of(g.matrix_is_first ? x.b : x.a);

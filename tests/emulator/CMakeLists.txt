@@ -1,7 +1,13 @@
+add_library(tilemul_emulator_hooks OBJECT hooks.cpp)
+target_compile_options(tilemul_emulator_hooks PRIVATE -O2 -fno-builtin -fno-sanitize=all)
+
 # Any test may link tilemul_emulator and include "emulator/emulator.hpp".
 add_library(tilemul_emulator STATIC
   block.cpp emulator.cpp fibers.cpp instructions.cpp memory.cpp module.cpp ptx.cpp)
 target_link_libraries(tilemul_emulator PUBLIC tilemul_internal)
+add_dependencies(tilemul_emulator tilemul_emulator_hooks)
+target_compile_definitions(tilemul_emulator PRIVATE
+  TILEMUL_EMULATOR_HOOKS="$<TARGET_OBJECTS:tilemul_emulator_hooks>")
 target_include_directories(tilemul_emulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_compile_options(tilemul_emulator PRIVATE -O1)
 # These see every access of every lane.

@@ -96,9 +96,11 @@ Dialect dialect_of(const gpu::Description& target) {
   return {concat("#define __HIP__ 1\n#define __GFX", generation, "__ 1"), "hip.h", hip_rewrites};
 }
 
-std::string device_file(const char* name) {
-  return read_file(std::filesystem::path(TILEMUL_EMULATOR_SOURCE_DIR) / "device" / name).value();
+std::string own_file(const std::string& name) {
+  return read_file(std::filesystem::path(TILEMUL_EMULATOR_SOURCE_DIR) / name).value();
 }
+
+std::string device_file(const char* name) { return own_file(concat("device/", name)); }
 
 void build(const Dialect& dialect, const std::string& prelude, std::string text,
            const std::string& entry, const std::filesystem::path& library) {
@@ -111,10 +113,11 @@ void build(const Dialect& dialect, const std::string& prelude, std::string text,
        "TM_EXPORTED const auto tilemul_signature = tilemul::emulator::signature_of(", entry,
        ");\n"});
   // Linking is a step of its own, or the sanitizer's library would come along.
-  const std::string command = concat("f='", stem, "' cxx='" TILEMUL_EMULATOR_COMPILER "'", R"(
+  const std::string command = concat(
+      "f='", stem, "' cxx='" TILEMUL_EMULATOR_COMPILER "' hooks='" TILEMUL_EMULATOR_HOOKS "'", R"(
       exec >"$f.log" 2>&1
       "$cxx" -std=c++17 -Og -w -Wno-psabi -pipe -fPIC -fvisibility=hidden -fno-exceptions -ffp-contract=off \
-          -fsanitize=thread -c "$f.cpp" -o "$f.o" && "$cxx" -shared "$f.o" -o "$f")");
+          -fsanitize=thread -c "$f.cpp" -o "$f.o" && "$cxx" -shared "$f.o" "$hooks" -o "$f")");
   if (std::system(command.c_str()) != 0) {
     fail(ErrorCode::runtime_failure, "emulator: ", stem, ".cpp does not compile\n",
          read_file(stem + ".log").value_or("").substr(0, 4096));
@@ -129,8 +132,8 @@ Module compile(const std::string& text, const std::string& entry, const gpu::Des
   const Dialect dialect = dialect_of(target);
   const std::string prelude = concat(dialect.macros, "\n", device_file("host.h"),
                                      device_file("common.h"), device_file(dialect.stand_in));
-  const std::size_t key =
-      std::hash<std::string>{}(concat(prelude, text, entry, read_file(__FILE__).value_or("")));
+  const std::size_t key = std::hash<std::string>{}(
+      concat(prelude, text, entry, own_file("module.cpp"), own_file("hooks.cpp")));
   const auto path =
       std::filesystem::path(TILEMUL_EMULATOR_CACHE_DIR) / concat(std::hex, key, ".so");
   if (!std::filesystem::exists(path)) build(dialect, prelude, text, entry, path);

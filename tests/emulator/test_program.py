@@ -59,7 +59,7 @@ def test_bench_races_the_makers_library(tilemul, device):
             assert row["ratio"] > 0
 
 
-@pytest.mark.parametrize("device", ["hip:1"])
+@pytest.mark.parametrize("device", PEERS)
 def test_tune_saves_a_winner(tilemul, device):
     results = tilemul("tune", "--device", device, "--candidates", 2, "--dtype", "f16", "20x24x16")
     assert [row["candidates"] for row in results["rows"]] == [2]

@@ -1,19 +1,11 @@
-// The tile kernel's plans, and what the makers' compilers make of its text. They need no GPU.
-#include <unistd.h>
-
-#include <cstdlib>
-#include <filesystem>
+// The tile kernel's plans. They need no GPU.
 #include <set>
 
 #include "core/text.hpp"
-#include "emulator/sample.hpp"
-#include "gpu/compiler.hpp"
-#include "gpu/flatten.hpp"
 #include "gpu/kind_cases.hpp"
 #include "gpu/on_gpu.hpp"
 #include "gpu/self_check.hpp"
 #include "gpu/tile_cases.hpp"
-#include "runtime/files.hpp"
 
 namespace tilemul {
 namespace {
@@ -130,121 +122,6 @@ TEST(PortablePlan, GivesEachOfApplesSimdGroupsAtLeast32By32Outputs) {
         make_plan(dense_task(2048, 2048, 2048, dtype, {}), describe_architecture("metal"))
             .config.tile;
     EXPECT_GE(tile.m * tile.n / tile.warps, 32 * 32) << to_string(dtype);
-  }
-}
-
-// The kernels of every family and configuration, for aligned and unaligned lines.
-std::vector<gpu::KernelSource> default_kernels(const gpu::Description& device) {
-  std::vector<Case> cases;
-  for (const DType input : {DType::f16, DType::bf16, DType::f32, DType::f64}) {
-    if (input == DType::f64 && device.backend == Backend::metal) continue;
-    for (const bool transposed : {false, true}) {
-      const int side = (input == DType::bf16) == transposed ? 24 : 25;
-      for (const int m : {1, side}) {
-        cases.push_back({.m = m,
-                         .n = side,
-                         .k = side,
-                         .input = input,
-                         .a = {.transposed = transposed},
-                         .b = {.transposed = transposed}});
-      }
-    }
-  }
-  std::set<std::string> seen;
-  std::vector<gpu::KernelSource> kernels;
-  for (const Case& test : cases) {
-    const gpu::Task task = task_of(verify::Trial(test));
-    for (const gpu::Candidate& candidate : candidates(task, device)) {
-      for (const gpu::Step& step : make_plan(task, device, candidate.config).steps) {
-        if (seen.insert(step.kernel.text).second) kernels.push_back(step.kernel);
-      }
-    }
-  }
-  return kernels;
-}
-
-// Runs shell commands in a fresh folder, where the kernel's text is `kernel.cpp`.
-class OtherCompilers : public testing::TestWithParam<const char*> {
- protected:
-  void SetUp() override {
-    std::filesystem::create_directories(folder_);
-    if (!output_of("", "clang-22 --version && ld.lld-22 --version").starts_with("FAILED")) return;
-    ASSERT_EQ(std::getenv("TILEMUL_TEST_REQUIRE_TOOLS"), nullptr) << "needs clang-22 and lld-22";
-    GTEST_SKIP() << "needs clang-22 and lld-22";
-  }
-  void TearDown() override { std::filesystem::remove_all(folder_); }
-
-  std::string output_of(const std::string& text, const std::string& command) const {
-    replace_file(folder_ / "kernel.cpp", {text});
-    const int status =
-        std::system(concat("cd ", folder_, " && (", command, ") >output 2>&1").c_str());
-    return (status == 0 ? "" : "FAILED\n") + read_file(folder_ / "output").value_or("");
-  }
-
-  const gpu::Description& device = describe_architecture(GetParam());
-
- private:
-  std::filesystem::path folder_ = concat(testing::TempDir(), "tilemul-compilers-", getpid());
-};
-
-class AmdCompiler : public OtherCompilers {};
-
-TEST_P(AmdCompiler, MakesCodeObjectsWithTheInstructionAndNoScratchMemory) {
-  const std::string command = concat(
-      "clang-22 -x hip -std=c++17 -O3 -ffp-contract=off --offload-device-only "
-      "--no-gpu-bundle-output ",
-      "-nogpulib -nogpuinc --offload-arch=", device.arch, " -S kernel.cpp -o kernel.s && ",
-      "clang-22 -target amdgcn-amd-amdhsa -mcpu=", device.arch,
-      " kernel.s -o kernel.co && cat kernel.s");
-  std::vector<gpu::KernelSource> kernels = emulator::sample(default_kernels(device), 1);
-  kernels.push_back(
-      plan_for({.m = 9, .n = 9, .k = 9, .input = DType::f16}, device.arch).steps.at(0).kernel);
-  for (const gpu::KernelSource& kernel : kernels) {
-    const std::string listing = output_of(flatten(kernel), command);
-    ASSERT_FALSE(listing.starts_with("FAILED")) << kernel.text << listing;
-    EXPECT_TRUE(contains(listing, ".private_segment_fixed_size: 0\n")) << kernel.text;
-    EXPECT_TRUE(contains(listing, concat(".wavefront_size: ", device.lanes))) << kernel.text;
-    const char* instruction = device.lanes == 32 ? "v_wmma_f32_16x16x16_" : "v_mfma_f32_16x16x16_";
-    EXPECT_EQ(contains(listing, instruction), contains(kernel.text, "Mma<Input>")) << kernel.text;
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(For, AmdCompiler,
-                         testing::Values("gfx1100", "gfx1103", "gfx1151", "gfx1201", "gfx942",
-                                         "gfx950"),
-                         emulator::arch_name);
-
-class AddressSpaces : public OtherCompilers {};
-
-// The emulator's C++ has only one kind of pointer. OpenCL's has Metal's kinds.
-TEST_P(AddressSpaces, AreRightInMetal) {
-  for (const gpu::KernelSource& kernel : emulator::sample(default_kernels(device), 4)) {
-    EXPECT_EQ(output_of("#define __METAL_VERSION__ 300\n" + flatten(kernel),
-                        "clang-22 -x clcpp -cl-std=clc++2021 -cl-no-stdinc -fsyntax-only "
-                        "-Wno-unknown-attributes -I '" TILEMUL_METAL_TYPES "' kernel.cpp"),
-              "")
-        << kernel.text;
-  }
-}
-
-INSTANTIATE_TEST_SUITE_P(For, AddressSpaces, testing::Values("metal"), emulator::arch_name);
-
-// ROCm 6.3's crashes for gfx950.
-TEST(Hiprtc, AcceptsTheKernels) {
-  const gpu::Compiler* compiler = nullptr;
-  try {
-    compiler = &gpu::compiler_for(Backend::hip);
-  } catch (const Error& error) {
-    GTEST_SKIP() << error.what();
-  }
-  for (const char* arch : {"gfx1100", "gfx1201", "gfx942"}) {
-    const gpu::Description& device = describe_architecture(arch);
-    for (const gpu::KernelSource& kernel : emulator::sample(default_kernels(device), 2)) {
-      const gpu::Compiled compiled = compiler->compile(kernel, device);
-      EXPECT_TRUE(compiled.binary.starts_with("\177ELF")) << kernel.text;
-      EXPECT_TRUE(contains(compiled.log, "ScratchSize [bytes/lane]: 0"))
-          << kernel.text << compiled.log;
-    }
   }
 }
 

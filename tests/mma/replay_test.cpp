@@ -120,7 +120,7 @@ TEST(Replay, EqualsTheKernelOnTheEmulator) {
                                .n = n,
                                .k = 100,
                                .input = DType::f16,
-                               .f32_output = true,
+                               .output = DType::f32,
                                .options = {.batch_invariant = true}});
     ASSERT_EQ(emulator::emulate(trial, arch), "");
     std::vector<float> replayed(m * n);
