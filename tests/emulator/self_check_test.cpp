@@ -25,7 +25,8 @@ TEST(SelfCheck, AMiniatureHasTheSameKernels) {
   std::vector<Case> cases = awkward_tile_cases(DType::f16);
   add_in_each_layout({.m = 520, .n = 301, .k = 400}, cases);
   add_in_each_layout({.m = 1, .n = 1024, .k = 1027, .input = DType::bf16}, cases);
-  add_in_each_layout({.m = 600, .n = 1, .k = 1024, .input = DType::f16, .f32_output = true}, cases);
+  add_in_each_layout({.m = 600, .n = 1, .k = 1024, .input = DType::f16, .output = DType::f32},
+                     cases);
   for (const Case& test : cases) {
     const gpu::Task task = gpu::make_task(problem_of(Trial(test)), test.options);
     for (const char* arch : {"sm_80", "gfx942", "metal"}) {

@@ -44,7 +44,8 @@ TEST_P(TileKernel, TakesAwkwardProducts) {
     if (is("metal") || is("sm_")) cases.push_back(test);
   }
   // RDNA 3's instruction is inexact even on small integers.
-  std::erase_if(cases, [](const Case& test) { return is("gfx11") && test.f32_output; });
+  std::erase_if(cases,
+                [](const Case& test) { return is("gfx11") && test.values != Values::normal; });
   expect_right(sample(cases, 3));
 }
 
@@ -56,7 +57,7 @@ TEST_P(AnyTile, GivesTheBitsOfTheReplay) {
                                .n = 24,
                                .k = 75,
                                .input = DType::f16,
-                               .f32_output = true,
+                               .output = DType::f32,
                                .options = {.tile = tile}});
     ASSERT_EQ(emulate(trial, GetParam()), "");
     const verify::GuardedMatrix replayed(DType::f32, 1, 20, 24, {});

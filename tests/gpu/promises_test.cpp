@@ -50,7 +50,7 @@ TEST_F(Promises, HugeBatchesAndLongSums) {
                  .n = 16,
                  .k = 300000,
                  .input = DType::f16,
-                 .f32_output = true,
+                 .output = DType::f32,
                  .values = verify::Values::small_integers}});
 }
 

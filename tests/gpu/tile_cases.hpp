@@ -71,7 +71,11 @@ inline std::vector<verify::Case> awkward_tile_cases(DType input) {
       {.m = 19, .n = 21, .k = 0, .options = {.beta = 3}},
       {.m = 19, .n = 21, .k = 30, .options = {.alpha = 0}},
       {.m = 1, .n = 19, .k = 1},
-      {.m = 50, .n = 20, .k = 150, .f32_output = narrow, .values = verify::Values::small_integers},
+      {.m = 50,
+       .n = 20,
+       .k = 150,
+       .output = narrow ? DType::f32 : input,
+       .values = verify::Values::small_integers},
       // Lines across K that hang over the operand's highest element.
       {.m = 13,
        .n = 5,

@@ -37,14 +37,12 @@ constexpr Choice for_8_bits[] = {
     {{64, 64, 128, 4}, 4}, {{128, 64, 128, 4}, 3}, {{128, 128, 128, 8}, 3}, {{128, 256, 64, 8}, 4},
 };
 constexpr Choice for_records[] = {
-    {{16, 32, 128, 4}, 8}, {{16, 64, 128, 4}, 5},  {{32, 64, 128, 4}, 4},
-    {{64, 64, 128, 4}, 3}, {{64, 128, 128, 4}, 3}, {{128, 128, 128, 8}, 3},
+    {{16, 32, 128, 2}, 8}, {{16, 128, 128, 4}, 4}, {{32, 64, 128, 4}, 4},
+    {{64, 64, 128, 4}, 3}, {{64, 128, 128, 4}, 3},
 };
 // For weights that are decoded into shared memory, and for 8 bits without NVIDIA's instructions.
 constexpr Choice for_other_bytes[] = {
-    {{16, 16, 128, 4}, 3}, {{16, 64, 64, 4}, 3},  {{32, 32, 32, 4}, 3},
-    {{64, 64, 32, 4}, 3},  {{64, 128, 32, 4}, 2},
-};
+    {{16, 16, 128, 4}, 3}, {{32, 32, 32, 4}, 3}, {{64, 64, 32, 4}, 3}};
 
 // Enough to cover the memory's latency with any tile that is worth forcing.
 constexpr int stages_of_forced_tiles = 4;

@@ -104,8 +104,9 @@ double predicted_us(const Task& task, const Description& device, const Design& d
       overlapped(rounds * team.alone, share_units ? per_unit * design.teams * team.busy : 0);
 
   const auto bytes = static_cast<double>(workspace_limit(p));  // Those of A, B and C.
+  const bool streams = tiles == 1 || design.b.fetch == Fetch::records;
   const double memory_us = bytes / (memory_share_of_nominal * device.memory_gb_s * 1e3) *
-                           (tiles == 1 ? 1 : tiled_over_streamed);
+                           (streams ? 1 : tiled_over_streamed);
   return launch_us + full_grid_us * std::min(1.0, blocks / device.compute_units) +
          overlapped(clocks / device.clock_mhz, memory_us);
 }
