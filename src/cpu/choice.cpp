@@ -19,7 +19,7 @@ constexpr int64_t most_streamed_rows = 192;
 constexpr int64_t most_resident_rows = 256;
 
 // Beyond this, tiles win even though they must transpose. From memory, they win from half as many,
-// since their fewer loads leave more buffers for the misses.
+// since their fewer loads leave more buffers for the misses; narrow ones from 11.
 constexpr int64_t most_dot_rows = 12;
 
 // Dots decode a quantised B again for every four rows, and tiles once.
@@ -44,9 +44,10 @@ class Chooser {
     if (p_.quantized()) return m_ <= most_decoding_rows ? by_dots() : by_tiles();
     if (rows_suit()) return by_rows();
     const bool from_memory = k_ * n_ > 2 * cached_elements_ * l2s_in_last_cache;
-    if (m_ > (from_memory ? most_dot_rows / 2 : most_dot_rows) || p_.b.row_stride != 1) {
-      return by_tiles();
-    }
+    const int64_t most_rows = !from_memory                 ? most_dot_rows
+                              : has_narrow_tiles(kernels_) ? 10
+                                                           : most_dot_rows / 2;
+    if (m_ > most_rows || p_.b.row_stride != 1) return by_tiles();
     const Choice dots = by_dots();
     if (m_ == 1 && k_ >= kernels_.lanes) return dots;
     const Choice tiles = by_tiles();
@@ -56,6 +57,11 @@ class Chooser {
  private:
   int64_t vectors(int64_t elements) const { return vectors_for(kernels_, elements); }
   bool is_narrow() const { return !kernels_.in_place.a_is_words; }
+
+  // Rows of B that are a multiple of 2 KiB apart fall on one or two sets of the L1 cache.
+  bool crowds_tiles() const {
+    return has_narrow_tiles(kernels_) && p_.b.row_stride * size_of(p_.input) % 2048 == 0;
+  }
 
   // To copy `lines` lines of `length` elements into vectors, or back.
   int64_t copy_cycles(int64_t lines, int64_t line_stride, int64_t length, int64_t stride) const {
@@ -75,6 +81,7 @@ class Chooser {
   bool rows_suit() const {
     const int64_t elements = k_ * n_;
     const int64_t most_rows = elements > 4 * cached_elements_ ? max_scaled_rows
+                              : crowds_tiles()                ? 3
                               : elements > cached_elements_   ? 2
                                                               : 1;
     return p_.b.col_stride == 1 && m_ <= std::min<int64_t>(most_rows, kernels_.scaled_rows) &&
@@ -91,9 +98,7 @@ class Chooser {
     constexpr int64_t surely_in_l1 = 4096;
     if (k_ * n_ <= surely_in_l1) return Method::resident;
     if (has_narrow_tiles(kernels_) && k_ * n_ > 4 * surely_in_l1) {
-      // Rows that are a multiple of 2 KiB apart crowd into one or two sets of the L1 cache.
-      const bool crowded = p_.b.row_stride * kernels_.sum_bytes % 2048 == 0;
-      if (m_ >= (crowded ? 20 : 64)) return Method::packed;
+      if (m_ >= (crowds_tiles() ? 20 : 64)) return Method::packed;
     }
     if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_) {
       return m_ <= most_resident_rows ? Method::resident : Method::packed;
@@ -136,6 +141,8 @@ class Chooser {
     const int64_t count = ceil_div(m_, max_tile_rows) * ceil_div(vectors(n_), max_tile_vectors);
     const int64_t steps = tiles.depth == 1 ? k_ : k_ / tiles.depth;
     int64_t cycles = steps * std::max(products, count * 9) / 2 + products + count * 20;
+    // Where a broadcast is an instruction of its own, one for each multiply-add is too many.
+    if (has_narrow_tiles(kernels_) && n_ <= kernels_.lanes) cycles += steps * m_ / 4;
     if (pack_a) cycles += pack_a_cycles();
     if (method == Method::packed) cycles += pack_b_cycles();
     if (p_.c.col_stride != 1 || p_.output != kernels_.sum_type) cycles += finish_cycles();

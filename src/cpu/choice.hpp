@@ -12,7 +12,7 @@ namespace tilemul::cpu {
 
 enum class Method {
   scale,     // k = 0, so C is only scaled.
-  tiny,      // Tiles or dots, without the loop nest.
+  tiny,      // Tiles or sweeps, without the loop nest.
   resident,  // Tiles read B where it lies, which is in cache.
   streamed,  // The same, from memory: a block at a time, fetched ahead of its use.
   packed,    // Tiles read blocks of B that were packed to fit the L2 cache.

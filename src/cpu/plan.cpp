@@ -14,8 +14,11 @@ namespace {
 
 using std::int64_t;
 
-// Measured on Zen 5: a second thread repays its hiring from twice this many cycles on.
+// Measured on Zen 5: a thread repays its hiring with this many cycles of work.
 constexpr int64_t cycles_per_thread = 5000;
+
+// The second thread needs more than twice that on Zen 3, where cores may lie further apart.
+constexpr int64_t least_shared_cycles = 16000;
 
 // Hiring is serial, so t threads cost about t times this, and save cycles / t.
 constexpr double cycles_per_hire = 600;
@@ -77,7 +80,8 @@ void cut_pieces(Plan& plan, const Problem& p, int64_t cuts) {
 // Chooses the threads, and how they share the work.
 void share_work(Plan& plan, const Problem& p, double cycles, int most_threads) {
   constexpr double per_thread = cycles_per_thread;
-  if (most_threads == 1 || cycles < 2 * per_thread) return;
+  if (most_threads == 1 || cycles < least_shared_cycles) return;
+  if (plan.method == Method::tiny && p.batch == 1) return;
   const double useful = std::min(cycles / per_thread, std::sqrt(cycles / cycles_per_hire));
   plan.threads = static_cast<int>(
       std::min<double>(std::min(most_threads, max_threads), std::max(useful, 2.0)));
@@ -96,8 +100,9 @@ void share_work(Plan& plan, const Problem& p, double cycles, int most_threads) {
                          (plan.method == Method::resident && p.m > 4 * plan.tiling.mr);
   // Many parts of k mean a small C, with too few tiles to go round.
   const bool few_parts = plan.k_parts == 1 || 8 * plan.k_parts <= plan.threads;
-  plan.as_team =
-      can_share && few_parts && cycles_each > (packs_apart ? 150 : 3) * per_thread * plan.threads;
+  // With a short k the time goes in writing C, whose lines had better stay with one core.
+  plan.as_team = can_share && few_parts && p.k >= 32 &&
+                 cycles_each > (packs_apart ? 150 : 3) * per_thread * plan.threads;
   if (!plan.as_team) cut_pieces(plan, p, ceil_div(plan.threads, whole));
 }
 

@@ -93,6 +93,8 @@ inline std::vector<verify::Case> cases_of_each_method(DType input) {
       {.m = 7, .n = 5, .k = 3},
       {.m = 9, .n = 19, .k = 13, .b = t},
       {.m = 3, .n = 7, .k = 83, .b = t},
+      {.m = 9, .n = 3, .k = 85},
+      {.m = 1, .n = 48, .k = 71},
       {.m = 150, .n = 37, .k = 71},
       {.m = 3, .n = 531, .k = 67},
       {.m = 2, .n = 301, .k = 77},

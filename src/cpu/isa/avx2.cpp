@@ -1,4 +1,4 @@
-// AVX2 with FMA and F16C, with or without AVX-VNNI.
+// AVX2 with FMA and F16C, with or without AVX-VNNI, which has run only on a model of it.
 #if defined(__x86_64__)
 
 #include <immintrin.h>

@@ -1,4 +1,5 @@
 // AVX-512 F, BW, DQ and VL, with or without the VNNI and BF16 extensions.
+// The kernels for 8-bit types and quantised weights have run only on a model of the instructions.
 #if defined(__x86_64__)
 
 #include <immintrin.h>

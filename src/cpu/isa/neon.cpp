@@ -1,4 +1,5 @@
-// AArch64's Advanced SIMD. Tested under emulation, and not yet timed on an Arm processor.
+// AArch64's Advanced SIMD, with or without the dot product of bytes.
+// Tested under emulation, and not yet timed on an Arm processor.
 #if defined(__aarch64__)
 
 #include <arm_neon.h>
@@ -64,11 +65,16 @@ struct Neon {
   }
 };
 
-// Assembly, because the flag for the intrinsic would apply to this whole file.
 struct DotQuads : IntegerWords<Neon, 4> {
   TILEMUL_INLINE static Vector multiply_add(Vector a, Vector b, Vector sum) {
+#if defined(__ARM_FEATURE_DOTPROD)
+    return vreinterpretq_u32_s32(
+        vdotq_s32(vreinterpretq_s32_u32(sum), vreinterpretq_s8_u32(a), vreinterpretq_s8_u32(b)));
+#else
+    // Assembly, because the flag for the intrinsic would apply to this whole file.
     asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
+#endif
   }
 };
 

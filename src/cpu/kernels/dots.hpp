@@ -20,7 +20,7 @@ class DotsOf {
         b[c] = dots.b.data + (col < dots.n ? col : j) * dots.b.col_stride;
       }
       Sums tile;
-      clear(tile);
+      S::clear(tile);
       int64_t p = 0;
       if constexpr (rows == 1) p = add_pairs_of_steps(tile, dots, b);
       for (; p + S::lanes <= dots.k; p += S::lanes) {
@@ -37,17 +37,13 @@ class DotsOf {
   static constexpr int group = S::sums_at_once;
   using Sums = Vector[rows][(cols + group - 1) / group * group];
 
-  TILEMUL_INLINE static void clear(Sums& tile) {
-    TILEMUL_UNROLL for (auto& row : tile) { TILEMUL_UNROLL for (auto& sums : row) sums = Vector{}; }
-  }
-
   // One row's four sums would each wait for its last multiply-add, so every other step has sums of
   // its own. Returns the k that is reached.
   TILEMUL_INLINE static int64_t add_pairs_of_steps(Sums& tile, const Sweep& dots,
                                                    const std::byte* const (&b)[cols]) {
     if (dots.k < 8 * S::lanes) return 0;
     Sums odd;
-    clear(odd);
+    S::clear(odd);
     int64_t p = 0;
     for (; p + 2 * S::lanes <= dots.k; p += 2 * S::lanes) {
       step(tile, dots.a, b, p, S::lanes);

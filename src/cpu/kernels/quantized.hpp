@@ -118,7 +118,7 @@ class RecordDots {
     const int64_t records = (dots.k + Records::k - 1) / Records::k;
     for (int64_t j = 0; j < dots.n; j += Records::n) {
       Sums sums;
-      TILEMUL_UNROLL for (auto& row : sums) { TILEMUL_UNROLL for (auto& sum : row) sum = Vector{}; }
+      S::clear(sums);
       const std::byte* record = dots.b.data + j * dots.b.col_stride;
       for (int64_t r = 0; r < records; ++r, record += record_bytes) {
         const std::byte* ahead = record + records_ahead * record_bytes;
@@ -137,7 +137,7 @@ class RecordDots {
   using Bits = typename D::Bits;
   using Sums = Vector[rows][Records::n];
 
-  static constexpr int records_ahead = 4;
+  static constexpr int records_ahead = 4;  // Prefetched: 2 KiB or more, as in the other sweeps.
   static constexpr int line_vectors = D::line_words / S::lanes;
 
   // The scales and zeros of one line of each column. Word 4t + j lies in quarter j of its line, so
@@ -197,11 +197,12 @@ class RecordDots {
     // In f32 the sums are scaled, which is less work than scaling the weights.
     constexpr bool scales_sums = std::is_same_v<Element, float>;
     const D decoder(scales_sums ? Vector{} : scales.scale(col), scales.zero(col));
-    constexpr int chains = 4 / rows;
+    // Four sums are in flight, unless the line is too short to repay adding them.
+    constexpr int chains = rows == 1 && D::places * line_vectors <= 8 ? 2 : 4 / rows;
     Vector terms[rows][chains];
     TILEMUL_UNROLL for (int part = 0; part < 2 * line_vectors; ++part) {
-      // Loading the upper halves from two bytes on beats shifting them: 1.17 cycles a vector on
-      // Zen 3, against 1.32. Scales follow the last line, so there are always two more bytes.
+      // Loading the upper halves from two bytes on beats shifting them, by a tenth on
+      // Zen 3. Scales follow the last line, so there are always two more bytes.
       const int v = part / 2;
       const Bits codes = D::Words::load(line + v * sizeof(Vector) + part % 2 * 2) | exponents;
       TILEMUL_UNROLL for (int place = 0; place < D::half; ++place) {

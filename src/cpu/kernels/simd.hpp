@@ -74,6 +74,11 @@ struct Simd {
     return ahead < length ? ahead * bytes : (ahead - length) * bytes + line_stride;
   }
 
+  template <int rows, int vectors>
+  TILEMUL_INLINE static void clear(Vector (&tile)[rows][vectors]) {
+    TILEMUL_UNROLL for (auto& row : tile) { TILEMUL_UNROLL for (auto& sums : row) sums = Vector{}; }
+  }
+
   TILEMUL_INLINE static Vector broadcast(T value) { return repeat(value, Lanes{}); }
 
   TILEMUL_INLINE static Vector broadcast(const std::byte* from) {

@@ -46,7 +46,7 @@ class StripOf {
 
   TILEMUL_INLINE static void run_only_tile(const Tile& one, int last) {
     Sums tile;
-    clear(tile);
+    S::clear(tile);
     const std::byte* a = one.a.data;
     const std::byte* b = one.b;
     add_steps(tile, one, a, b, one.steps, last);
@@ -90,12 +90,8 @@ class StripOf {
     }
   }
 
-  TILEMUL_INLINE static void clear(Sums& tile) {
-    TILEMUL_UNROLL for (auto& row : tile) { TILEMUL_UNROLL for (auto& sums : row) sums = Vector{}; }
-  }
-
   TILEMUL_INLINE static void start(Sums& tile, const Strip& strip, int64_t offset, int last) {
-    if (strip.sums == nullptr) return clear(tile);
+    if (strip.sums == nullptr) return S::clear(tile);
     const std::byte* from = strip.sums + offset;
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i, from += strip.sums_row_stride) {
       TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {

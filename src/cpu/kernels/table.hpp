@@ -23,13 +23,11 @@ class Table {
     Kernels all = for_sums<S>();
     all.packed = tile_kernels<Words, typename S::Sum>();
     // 8-bit types are spared most of the kernels that widen as they go: each costs time to compile.
-    if constexpr (sizeof(Input) > 1) all.in_place = tile_kernels<Widened<Isa, Input>, Input>();
+    constexpr bool bytes = sizeof(Input) == 1;
+    if constexpr (!bytes) all.in_place = tile_kernels<Widened<Isa, Input>, Input>();
     all.in_place.pack_a = Packer<Widened<Isa, Input>, true>::run;
-    constexpr int most_rows = sizeof(Input) > 1 ? dot_rows : byte_rows;
-    all.dot_rows = most_rows;
-    all.scaled_rows = sizeof(Input) > 1 ? max_scaled_rows : 1;
-    add_dots<S, Input, most_rows>(all);
-    add_rows<S, Input, (sizeof(Input) > 1 ? max_scaled_rows : 1)>(all);
+    add_dots<S, Input, bytes ? byte_rows : dot_rows>(all);
+    add_rows<S, Input, bytes ? 1 : max_scaled_rows>(all);
     return all;
   }
 
@@ -113,18 +111,21 @@ class Table {
 
   template <class S, class Input, int rows>
   static constexpr void add_dots(Kernels& all) {
+    ++all.dot_rows;
     all.dots[rows - 1] = DotsOf<S, Input, rows, dot_cols(rows)>::run;
     if constexpr (rows > 1) add_dots<S, Input, rows - 1>(all);
   }
 
   template <class S, class Input, int rows>
   static constexpr void add_rows(Kernels& all) {
+    ++all.scaled_rows;
     all.rows[rows - 1] = RowsOf<S, Input, rows, streams(rows)>::run;
     if constexpr (rows > 1) add_rows<S, Input, rows - 1>(all);
   }
 
   template <class Element, int bits, int rows>
   static constexpr void add_record_dots(Kernels& all) {
+    ++all.dot_rows;
     all.dots[rows - 1] = RecordDots<Isa, Element, bits, rows>::run;
     if constexpr (rows > 1) add_record_dots<Element, bits, rows - 1>(all);
   }
@@ -160,7 +161,6 @@ class Table {
     all.packed = tiles_for_any_b<Widened<Isa, Element>, float>();
     all.packed.pack_b = RecordPacker<Isa, Element, bits>::run;
     all.in_place.pack_a = pack_in_record_order<Isa, Element, bits>;
-    all.dot_rows = record_rows;
     add_record_dots<Element, bits, record_rows>(all);
     all.k_grain = Records::k;
     all.n_grain = Records::n;
