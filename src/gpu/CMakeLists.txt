@@ -22,7 +22,9 @@ target_sources(tilemul_objects PRIVATE
   families/gemv_cost.cpp
   families/hopper.cpp
   families/hopper_cost.cpp
+  families/hopper_menu.cpp
   families/hopper_setup.cpp
+  families/hopper_variants.cpp
   families/pieces.cpp
   families/portable.cpp
   families/portable_cost.cpp

@@ -22,8 +22,7 @@ struct Pointer {
   std::int64_t byte_offset = 0;
 };
 
-// A strided array of three dimensions, innermost first, for Hopper's copy engine. One that the
-// kernel does not use has no `element_bytes`.
+// A strided array of three dimensions, innermost first, for Hopper's copy engine.
 struct TensorMap {
   Pointer origin;
   int element_bytes = 0;
@@ -35,7 +34,8 @@ struct TensorMap {
   int fetch_bytes = 128;  // What a miss in L2 brings from memory: 128 or 256.
 };
 
-// A kernel's arguments are its buffers, then its parameters as one struct, then its tensor maps.
+// A kernel's arguments are its buffers, then its parameters as one struct, then any tensor maps as
+// one array.
 struct Launch {
   std::array<std::uint32_t, 3> blocks{1, 1, 1};
   int threads = 0;

@@ -41,6 +41,35 @@ Task into_workspace(Task task) {
   return task;
 }
 
+// Fastest first.
+std::vector<Candidate> ranked_candidates(const Task& task, const Description& device) {
+  if (task.through_copy) return ranked_candidates(into_workspace(task), device);
+  if (task.tile && task.kernel != Kernel::automatic && task.kernel != Kernel::portable) {
+    refuse("matmul: kernel is '", to_string(task.kernel),
+           "' but a tile is forced, which only the portable kernel takes; leave one out");
+  }
+  const Kernel forced = task.tile ? Kernel::portable : task.kernel;
+  std::vector<Candidate> found;
+  std::string obstacle;
+  for (const Kernel name : family_names) {
+    if (forced != Kernel::automatic && forced != name) continue;
+    obstacle = family_of(name).obstacle(task, device);
+    if (obstacle.empty()) family_of(name).propose(task, device, found);
+    // Nothing beats that kernel on one matrix and one vector.
+    if (name == Kernel::gemv && task.problem.batch == 1 && !found.empty()) break;
+  }
+  if (found.empty() && obstacle.empty()) {
+    obstacle =
+        concat("the ", to_string(forced),
+               " kernel would need more workspace than the operands take; leave `kernel` out");
+  }
+  if (found.empty()) refuse("matmul: ", obstacle);
+  std::stable_sort(found.begin(), found.end(), [](const Candidate& x, const Candidate& y) {
+    return x.predicted_us < y.predicted_us;
+  });
+  return found;
+}
+
 }  // namespace
 
 void* slot_base(Slot slot) { return &slot_tags.at(static_cast<int>(slot)); }
@@ -69,31 +98,13 @@ Pointer Plan::reserve(std::int64_t bytes) {
 }
 
 std::vector<Candidate> candidates(const Task& task, const Description& device) {
-  if (task.through_copy) return candidates(into_workspace(task), device);
-  if (task.tile && task.kernel != Kernel::automatic && task.kernel != Kernel::portable) {
-    refuse("matmul: kernel is '", to_string(task.kernel),
-           "' but a tile is forced, which only the portable kernel takes; leave one out");
-  }
-  const Kernel forced = task.tile ? Kernel::portable : task.kernel;
-  std::vector<Candidate> found;
-  std::string obstacle;
-  for (const Kernel name : family_names) {
-    if (forced != Kernel::automatic && forced != name) continue;
-    obstacle = family_of(name).obstacle(task, device);
-    if (obstacle.empty()) family_of(name).propose(task, device, found);
-    // Nothing beats that kernel on one matrix and one vector.
-    if (name == Kernel::gemv && task.problem.batch == 1 && !found.empty()) break;
-  }
-  if (found.empty() && obstacle.empty()) {
-    obstacle =
-        concat("the ", to_string(forced),
-               " kernel would need more workspace than the operands take; leave `kernel` out");
-  }
-  if (found.empty()) refuse("matmul: ", obstacle);
-  std::stable_sort(found.begin(), found.end(), [](const Candidate& x, const Candidate& y) {
-    return x.predicted_us < y.predicted_us;
-  });
-  return found;
+  Task widened = task;
+  widened.any_kernel = true;
+  std::vector<Candidate> all = ranked_candidates(widened, device);
+  const Candidate usual = ranked_candidates(task, device).front();
+  std::erase_if(all, [&](const Candidate& other) { return other.config == usual.config; });
+  all.insert(all.begin(), usual);
+  return all;
 }
 
 Plan make_plan(const Task& task, const Description& device, const Config& config) {
@@ -116,7 +127,7 @@ Plan make_plan(const Task& task, const Description& device, const Config& config
 }
 
 Plan make_plan(const Task& task, const Description& device) {
-  const std::vector<Candidate> ranked = candidates(task, device);
+  const std::vector<Candidate> ranked = ranked_candidates(task, device);
   Plan plan = make_plan(task, device, ranked.front().config);
   plan.reason =
       concat(std::fixed, std::setprecision(1), "predicted to take ", ranked[0].predicted_us, " us");

@@ -37,6 +37,7 @@ struct Task {
   std::optional<Tile> tile{};
   Kernel kernel = Kernel::automatic;
   bool through_copy = false;  // C overlaps an input, so the product goes to the workspace first.
+  bool any_kernel = false;    // Even one that a default call passes over, to keep its compiles few.
 };
 
 Task make_task(const Problem& problem, const Options& options);
@@ -63,8 +64,8 @@ struct Candidate {
   double predicted_us = 0;
 };
 
-// Every configuration that can run the task, fastest first by the cost model. Throws if the task
-// forces a kernel or a tile that cannot, with the limit that it breaks.
+// Every configuration that can run the task, the default first, and then fastest first by the cost
+// model. Throws if the task forces a kernel or a tile that cannot, with the limit that it breaks.
 std::vector<Candidate> candidates(const Task& task, const Description& device);
 
 // `config` is one of the task's candidates.

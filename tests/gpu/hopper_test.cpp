@@ -6,6 +6,8 @@ namespace tilemul {
 namespace {
 
 using verify::Case;
+using verify::Ends;
+using verify::Scale;
 
 class Hopper : public OnHopper {
  protected:
@@ -18,6 +20,9 @@ class Hopper : public OnHopper {
 
   static bool any(const gpu::Config& /*config*/) { return true; }
   static bool square_tile(const gpu::Config& config) { return config.tile.m == config.tile.n; }
+  static bool square_or_narrow(const gpu::Config& config) {
+    return square_tile(config) || config.tile.n == 16;
+  }
 };
 
 TEST_F(Hopper, EveryTileInEveryLayout) {
@@ -82,7 +87,7 @@ TEST_F(Hopper, SmallIntegersAreExactInF32) {
                                               .n = 138,
                                               .k = 520,
                                               .input = DType::bf16,
-                                              .f32_output = true,
+                                              .output = DType::f32,
                                               .values = verify::Values::small_integers}),
                               square_tile);
 }
@@ -108,6 +113,111 @@ TEST_F(Hopper, Tf32) {
 TEST_F(Hopper, F32AsPlanesOfBf16) {
   expect_right_in_each_config(
       in_each_layout({.m = 777, .n = 901, .k = 203, .batch = 2, .options = {.beta = 1}}), any);
+}
+
+TEST_F(Hopper, FusesInEachWayOfStoring) {
+  const Case fused{
+      .m = 200,
+      .n = 136,
+      .k = 264,
+      .batch = 2,
+      .input = DType::bf16,
+      .bias = DType::bf16,
+      .scale_a = Scale::vector,
+      .scale_b = Scale::vector,
+      .b = {.transposed = true},
+      .options = {.alpha = 0.5, .activation = Activation::gelu, .kernel = Kernel::hopper}};
+  Case reading_c = fused;
+  reading_c.output = reading_c.bias = DType::f32;
+  reading_c.scale_a = Scale::tensor;
+  reading_c.options.beta = 2;
+  expect_right_in_each_config({fused, reading_c}, square_or_narrow);
+  expect_right({{.m = 300,
+                 .n = 200,
+                 .k = 264,
+                 .bias = DType::f32,
+                 .options = {.activation = Activation::silu, .kernel = Kernel::hopper}}});
+}
+
+TEST_F(Hopper, EightBits) {
+  const Case aligned{.m = 200,
+                     .n = 136,
+                     .k = 528,
+                     .input = DType::i8,
+                     .output = DType::i32,
+                     .b = {.transposed = true},
+                     .options = {.kernel = Kernel::hopper}};
+  Case scaled = aligned;
+  scaled.output = DType::bf16;
+  scaled.scale_b = Scale::vector;
+  Case mixed = scaled;
+  mixed.input = DType::e4m3;
+  mixed.b_input = DType::e5m2;
+  expect_right_in_each_config({aligned, scaled, mixed}, square_or_narrow);
+  expect_right(in_each_layout({.m = 107,
+                               .n = 233,
+                               .k = 311,
+                               .input = DType::i8,
+                               .output = DType::i32,
+                               .a = {.offset = 3},
+                               .options = {.beta = 1}}));
+  expect_right(in_each_layout({.m = 107, .n = 233, .k = 311, .batch = 2, .input = DType::e4m3}));
+}
+
+TEST_F(Hopper, QuantisedWeights) {
+  std::vector<Case> cases;
+  for (const DType input : {DType::f16, DType::bf16}) {
+    for (const int bits : {4, 8}) {
+      for (const int group : {32, 64, 128}) {
+        cases.push_back({.m = group - 9,
+                         .n = 203,
+                         .k = 700 + group / 32,
+                         .batch = bits / 4,
+                         .input = input,
+                         .output = DType::f32,
+                         .bits = bits,
+                         .group = group,
+                         .options = {.kernel = Kernel::hopper}});
+      }
+    }
+  }
+  expect_right(cases);
+  expect_right_in_each_config({{.m = 200,
+                                .n = 1416,
+                                .k = 1032,
+                                .input = DType::bf16,
+                                .bits = 4,
+                                .options = {.kernel = Kernel::hopper}}},
+                              square_or_narrow);
+}
+
+TEST_F(Hopper, Groups) {
+  std::vector<Case> cases;
+  for (const Ends ends : {Ends::early, Ends::at_m, Ends::disorderly}) {
+    cases.push_back({.m = 900,
+                     .n = 1416,
+                     .k = 200,
+                     .input = DType::bf16,
+                     .groups = 7,
+                     .ends = ends,
+                     .options = {.kernel = Kernel::hopper}});
+  }
+  cases.push_back({.m = 5000,
+                   .n = 264,
+                   .k = 72,
+                   .input = DType::bf16,
+                   .groups = 2,
+                   .options = {.kernel = Kernel::hopper}});
+  expect_right_in_each_config(cases, square_or_narrow);
+  expect_right(in_each_layout(
+      {.m = 331, .n = 136, .k = 72, .input = DType::f16, .groups = 40, .bias = DType::f32}));
+  expect_right({{.m = 131,
+                 .n = 200,
+                 .k = 256,
+                 .input = DType::f16,
+                 .bits = 4,
+                 .groups = 5,
+                 .options = {.kernel = Kernel::hopper}}});
 }
 
 }  // namespace

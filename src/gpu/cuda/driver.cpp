@@ -14,7 +14,7 @@ namespace tilemul::gpu::cuda {
 namespace {
 
 constexpr std::size_t max_buffers = 8;
-constexpr std::size_t max_maps = 4;
+constexpr std::size_t max_maps = 5;
 
 void* address_of(Pointer pointer) { return static_cast<char*>(pointer.base) + pointer.byte_offset; }
 
@@ -234,18 +234,16 @@ class CudaDriver final : public Driver {
 
   void launch(KernelHandle kernel, const Launch& launch, Stream stream) override {
     const ContextScope scope(device_);
-    std::array<void*, max_buffers> addresses;     // NOLINT(*-member-init): set before use
-    std::array<EncodedTensorMap, max_maps> maps;  // NOLINT(*-member-init)
-    std::array<void*, max_buffers + 1 + max_maps> arguments;  // NOLINT(*-member-init)
+    std::array<void*, max_buffers> addresses;      // NOLINT(*-member-init): set before use
+    std::array<EncodedTensorMap, max_maps> maps;   // NOLINT(*-member-init)
+    std::array<void*, max_buffers + 2> arguments;  // NOLINT(*-member-init)
     std::size_t count = 0;
     for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
       arguments[count++] = &(addresses.at(i) = address_of(launch.buffers[i]));
     }
     if (!launch.params.empty()) arguments[count++] = const_cast<std::byte*>(launch.params.data());
-    for (std::size_t i = 0; i < launch.maps.size(); ++i) {
-      if (launch.maps[i].element_bytes != 0) encode(launch.maps[i], maps.at(i));
-      arguments[count++] = &maps[i];
-    }
+    for (std::size_t i = 0; i < launch.maps.size(); ++i) encode(launch.maps[i], maps.at(i));
+    arguments[count] = maps.data();  // The driver reads only as many arguments as the kernel has.
 
     std::array<LaunchAttribute, 2> attributes{};
     LaunchConfig config{{launch.blocks[0], launch.blocks[1], launch.blocks[2]},

@@ -59,7 +59,9 @@ void add_copy(const Copy& first, const std::optional<Copy>& second, DType dtype,
   launch.threads = threads;
   launch.overlaps_previous = true;
   launch.set_params(params);
-  const DType element = dtype == DType::bf16 ? DType::f16 : dtype;  // Only its size matters.
+  const DType element = size_of(dtype) == 1   ? DType::i8
+                        : size_of(dtype) == 2 ? DType::f16
+                                              : dtype;  // Only its size matters.
   plan.steps.push_back(
       {instantiate("copy.cu", {{"ELEMENT", to_string(element)},
                                {"THREADS", threads},

@@ -1,14 +1,16 @@
-// Plans the Hopper kernel: which configurations there are, and their launches.
+// Plans the Hopper kernel: which products it takes, and the launches of a configuration.
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
+#include <map>
 #include <utility>
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "gpu/families/copy.hpp"
 #include "gpu/families/family.hpp"
+#include "gpu/families/hopper_menu.hpp"
 #include "gpu/families/hopper_setup.hpp"
 #include "gpu/families/pieces.hpp"
 
@@ -19,126 +21,9 @@ namespace {
 using std::int64_t;
 
 constexpr int64_t longest_side = int64_t{1} << 29;  // A line's bytes are counted in 32 bits.
-constexpr int64_t most_units = int64_t{1} << 31;
 
 // Below this, rounding errors are so few that the split method has more than plain f32.
 constexpr int64_t shortest_k_for_planes = 128;
-
-struct TileSize {
-  int m;
-  int n;
-  bool swapped;
-};
-
-// Each is one kernel to compile. The others that were timed on 500 products gained under 1 % in
-// all.
-constexpr std::array<TileSize, 16> tile_sizes{{{64, 16, false},
-                                               {64, 32, false},
-                                               {64, 64, false},
-                                               {64, 128, false},
-                                               {128, 128, false},
-                                               {128, 160, false},
-                                               {128, 192, false},
-                                               {128, 224, false},
-                                               {128, 256, false},
-                                               {64, 16, true},
-                                               {64, 32, true},
-                                               {64, 64, true},
-                                               {64, 128, true},
-                                               {128, 32, true},
-                                               {128, 96, true},
-                                               {128, 128, true}}};
-
-class Proposer {
- public:
-  Proposer(const Task& task, const Description& device, std::vector<Candidate>& out)
-      : task_(task), device_(device), out_(out) {}
-
-  void propose_tile(TileSize size) {
-    const bool swapped = size.swapped;
-    const Method method = method_of(task_);
-    if (method == Method::planes && (size.m != 128 || size.n != 128 || swapped)) return;
-    const Problem& p = task_.problem;
-    if (p.beta != 0 && size.n > 192) return;  // The old C needs registers too.
-    const auto [m, n] = swapped ? std::pair{p.n, p.m} : std::pair{p.m, p.n};
-    const bool too_large = (size.m > mma_m && m <= mma_m) || (size.n > 16 && 2 * n <= size.n);
-    if (too_large && method != Method::planes) return;
-
-    const Tile tile{size.m, size.n, method == Method::tf32 ? 32 : 64, size.m / warp_m};
-    for (int realigned = 0; realigned <= (size.n <= 128 ? 2 : 0); ++realigned) {
-      const Config config{
-          .family = Kernel::hopper, .tile = tile, .swapped = swapped, .realigned = realigned};
-      const Setup whole(task_, device_, config);
-      if (realigned == (whole.shape.a.realigned ? 1 + int{whole.shape.b.realigned} : 0))
-        propose_teams(whole);
-    }
-  }
-
- private:
-  // Lines that cross cache lines cost the copy engine double, and sharing them pays at once. For
-  // others, a team costs more to start and to end than it saves, unless it runs for long.
-  bool teams_may_pay(const Setup& whole) const {
-    constexpr int64_t long_run = 64;  // Tiles of K.
-    const int64_t tile_step = whole.b.k_major ? 0 : whole.config.tile.n;
-    const bool crossing =
-        (whole.a.pitch | whole.b.pitch | tile_step) * whole.shape.a.element_bytes % k_tile_bytes !=
-        0;
-    return !whole.shape.realigns() &&
-           (crossing || whole.k_tiles * ceil_div(whole.units, device_.compute_units) >= long_run);
-  }
-
-  void propose_teams(const Setup& whole) {
-    if (whole.units >= most_units / 2) return;
-    const auto with = [&](int cluster, int64_t splits) {
-      Config config = whole.config;
-      config.cluster = cluster;
-      config.splits = static_cast<int>(splits);
-      propose_stages(Setup(task_, device_, config));
-    };
-    with(1, 1);
-    const int units = device_.compute_units;
-    for (int team = 2; team <= max_team && teams_may_pay(whole); team *= 2) {
-      if (whole.units_m * whole.units_n >= team) with(team, 1);
-    }
-    if (task_.batch_invariant || whole.method == Method::planes) return;
-
-    const int64_t most =
-        std::min(whole.k_tiles, int64_t{units} * whole.shape.blocks_per_unit() / whole.units);
-    for (const int splits : {2, 3, 4, max_cluster}) {
-      if (splits <= most) with(splits, splits);
-    }
-    for (const int64_t blocks : {units / 2, units}) {
-      const int64_t splits = std::min(whole.k_tiles / 2, blocks / whole.units);
-      if (splits > max_cluster && (blocks == units || splits < whole.k_tiles / 2)) with(1, splits);
-    }
-  }
-
-  // As many stages as fit, or as leave room for a second block: of this kernel, or of the next.
-  void propose_stages(const Setup& draft) {
-    const int64_t jobs = ceil_div(draft.units * draft.team_size(), device_.compute_units);
-    const int64_t steps = jobs * ceil_div(draft.k_tiles, draft.config.splits) * draft.shape.planes;
-    Config config = draft.config;
-    int previous = 0;
-    for (int resident = 1; resident <= draft.shape.blocks_per_unit(); ++resident) {
-      const int room = most_stages(draft.shape, device_, resident);
-      config.stages = static_cast<int>(std::min<int64_t>(room, std::max<int64_t>(steps, 2)));
-      if (config.stages == std::exchange(previous, config.stages) || room < 3) continue;
-      const Setup setup(task_, device_, config);
-      if (setup.workspace_bytes == 0 || setup.workspace_bytes <= workspace_limit(task_)) {
-        out_.push_back({config, predict_us(setup, device_)});
-      }
-    }
-  }
-
-  const Task& task_;
-  const Description& device_;
-  std::vector<Candidate>& out_;
-};
-
-void propose(const Task& task, const Description& device, std::vector<Candidate>& out) {
-  Proposer proposer(task, device, out);
-  for (const TileSize size : tile_sizes) proposer.propose_tile(size);
-}
 
 std::string obstacle(const Task& task, const Description& device) {
   const Problem& p = task.problem;
@@ -146,15 +31,16 @@ std::string obstacle(const Task& task, const Description& device) {
     return concat("the hopper kernel needs ", what..., "; leave `kernel` out");
   };
   if (device.sm() != 90) return needs("sm_90, but the device is ", device.arch);
-  if (p.input == DType::f64) return needs("f16, bf16 or f32, but the operands are f64");
-  if (p.fusion.any() || p.quantized() || p.grouped() || size_of(p.input) == 1)
-    return "the hopper kernel takes only plain products of 16 bits or more; leave `kernel` out";
+  if (p.input == DType::f64) return needs("a type other than f64");
   if (p.k == 0) return needs("K > 0 and alpha other than 0");
   if (std::max({p.m, p.n, p.k, 4 * p.batch}) > longest_side) return needs("sides of at most 2^29");
   if (p.c.col_stride != 1 || std::abs(p.c.row_stride) > longest_side) {
     return needs("a c whose rows or columns are contiguous, and at most 2^29 apart");
   }
   if (p.input != DType::f32) return "";
+  if (p.quantized()) return needs("f16 or bf16 for quantised weights, but they are f32");
+  if (p.grouped() && method_of(task) == Method::planes)
+    return needs("precision 'tf32' for groups of f32");
   if (task.precision == Precision::fma)
     return needs("the tensor cores, which precision 'fma' forbids");
   if (task.batch_invariant) return needs("f16 or bf16 to be batch_invariant");
@@ -187,31 +73,88 @@ std::optional<Copy> repack(Source& source, const Setup& setup, Plan& plan) {
   return copy;
 }
 
-// A box is no taller than the operand, since rows outside it would take as long as real ones. The
-// rest of the tile then holds anything, which planes cannot allow: they look for NaN in all sums.
-TensorMap map_of(const Source& source, const OperandShape& tile, const Setup& setup) {
+int knob(const char* name, int otherwise) {
+  const char* v = std::getenv(name);
+  return v ? std::atoi(v) : otherwise;
+}  // KNOB
+
+std::uint64_t size(int64_t value) { return static_cast<std::uint64_t>(value); }
+
+// For boxes of that many records, one from each line.
+TensorMap map_of_records(const Source& source, int record_bytes, int records) {
+  constexpr int element_bytes = 8;  // A box is at most 256 elements wide.
+  return {.origin = pointer_to(source.operand),
+          .element_bytes = element_bytes,
+          .extents = {size(source.pitch / element_bytes), size(ceil_div(source.rows, record_rows)),
+                      size(source.matrices)},
+          .stride_bytes = {size(source.pitch),
+                           size(source.matrices > 1 ? source.operand.batch_stride : source.pitch)},
+          .box = {static_cast<std::uint32_t>(record_bytes / element_bytes),
+                  static_cast<std::uint32_t>(records), 1},
+          .fetch_bytes = 256};
+}
+
+// For boxes of that many of the source's rows.
+TensorMap map_of(const Source& source, const OperandShape& tile, int rows, const Setup& setup) {
   const Operand operand = source.as_lines();
-  const auto size = [](int64_t value) { return static_cast<std::uint64_t>(value); };
   const int64_t k = setup.problem.k;
   const int64_t lines = source.k_major ? source.rows : k;
   const int planes = setup.shape.planes;
   const int64_t matrix_stride = planes > 1            ? lines * source.pitch
                                 : source.matrices > 1 ? operand.batch_stride
                                                       : source.pitch;
-  const int64_t box_lines =
-      source.k_major && planes == 1 ? std::min<int64_t>(tile.rows, lines) : tile.slab_lines();
+  const auto box_k = static_cast<std::uint32_t>(tile.block_k() / tile.k_slabs);
+  const auto box_rows = static_cast<std::uint32_t>(rows);
   return {.origin = pointer_to(operand),
           .element_bytes = tile.element_bytes,
           .extents = {size(source.k_major ? k : source.rows), size(lines),
                       size(source.matrices * planes)},
           .stride_bytes = {size(source.pitch * tile.element_bytes),
                            size(matrix_stride * tile.element_bytes)},
-          .box = {static_cast<std::uint32_t>(tile.line_length()),
-                  static_cast<std::uint32_t>(box_lines), 1},
+          .box = {source.k_major ? box_k : box_rows, source.k_major ? box_rows : box_k, 1},
           .swizzle_bytes = tile.line_bytes(),
           .rounds_to_tf32 = setup.method == Method::tf32,
           .fetch_bytes = source.streams ? 256 : 128};
 }
+
+// Adds the tensor maps that a source needs: one for each size of box.
+class BoxPlanner {
+ public:
+  BoxPlanner(const Source& source, const OperandShape& tile, const Setup& setup, Launch& launch)
+      : source_(source), tile_(tile), setup_(setup), maps_(launch.maps) {}
+
+  // For a tile of that many rows.
+  Boxes boxes(int rows) {
+    if (tile_.realigned) return {};
+    if (tile_.record_bytes != 0) {
+      const auto records = static_cast<int>(ceil_div(rows, record_rows));
+      return {1, records * tile_.record_bytes, 0, map_for(records)};
+    }
+    if (source_.k_major)
+      return {tile_.k_slabs, tile_.k_slabs * rows * k_tile_bytes, map_for(rows), map_for(rows)};
+    const int length = tile_.line_length();
+    const int used = round_up_to(rows, word_bytes / tile_.element_bytes);
+    const int count = round_up_to(used, length) / length;
+    return {count, used * k_tile_bytes, count > 1 ? map_for(length) : 0,
+            map_for(used - (count - 1) * length)};
+  }
+
+ private:
+  int map_for(int rows) {
+    const auto [place, is_new] = index_.try_emplace(rows, static_cast<int>(maps_.size()));
+    if (is_new) {
+      maps_.push_back(tile_.record_bytes != 0 ? map_of_records(source_, tile_.record_bytes, rows)
+                                              : map_of(source_, tile_, rows, setup_));
+    }
+    return place->second;
+  }
+
+  const Source& source_;
+  const OperandShape& tile_;
+  const Setup& setup_;
+  std::vector<TensorMap>& maps_;
+  std::map<int, int> index_;
+};
 
 // The height, in units, at which a wave's tiles cover about as many rows as columns.
 int64_t band_of(const Setup& setup) {
@@ -223,24 +166,75 @@ int64_t band_of(const Setup& setup) {
   return ceil_div(setup.units_m, bands);
 }
 
-// A block that starts beside the previous kernel has the time to prefetch four tiles of its own.
-// One that starts cold would only delay its first stage, unless it waits for memory throughout.
-int prefetched_tiles(const Setup& setup, const Source& source, int64_t readers) {
+// What a block brings to L2 of each operand, before the previous kernel has finished. One that
+// starts cold would only delay its first stage, unless it waits for memory throughout.
+int prefetched_tiles(const Setup& setup, const Source& source, const OperandShape& tile,
+                     int64_t readers) {
   if (source.route == Route::repacked) return 0;  // It has only just been written.
-  const bool streams = setup.config.tile.n <= 32 || setup.splits_in_cluster;
-  const int64_t tiles = setup.resident > 1 ? 4 * readers : streams ? setup.config.stages : 2;
-  return static_cast<int>(std::min(setup.k_tiles, tiles));
+  const bool streams = readers <= 2 && setup.k_tiles >= 32;
+  const int64_t tiles = setup.resident > 1 ? readers * ceil_div(60'000, tile.bytes())
+                        : streams          ? ceil_div(90'000, tile.bytes())
+                                           : 2;
+  return static_cast<int>(std::min<int64_t>(setup.k_tiles, knob("PRE", tiles)));
+}
+
+// The next kernel is let in about 2 us before this one's last load. Any earlier, and what it
+// prefetches leaves L2 unused; any later, and its blocks crowd the units that finish first.
+int lead_of(const Setup& setup) { return std::max(75'000 / setup.stage_bytes, 4); }
+
+Loads loads_of(const Source& source, const OperandShape& tile, int tile_rows, int64_t readers,
+               const Setup& setup, Launch& launch) {
+  BoxPlanner planner(source, tile, setup, launch);
+  if (source.in_groups) {
+    const Boxes boxes = planner.boxes(static_cast<int>(std::min<int64_t>(tile_rows, source.rows)));
+    return {boxes, boxes, static_cast<int>(source.rows), 1, 0, 0};
+  }
+  // Records are read at the speed of memory, and pieces of K should stay in L2 for the second pass.
+  const bool read_once =
+      knob("EVICT", readers <= 2 && (tile.record_bytes != 0 || setup.through_pieces)) &&
+      readers <= 2;
+  const auto edge_row = static_cast<int>((source.rows - 1) / tile_rows * tile_rows);
+  // Planes look for NaN in all of a tile's sums, so they need the zeros.
+  const Boxes edge = planner.boxes(
+      setup.method == Method::planes ? tile_rows : static_cast<int>(source.rows - edge_row));
+  return {edge_row == 0 ? edge : planner.boxes(tile_rows),
+          edge,
+          edge_row,
+          static_cast<int>(readers),
+          prefetched_tiles(setup, source, tile, readers),
+          read_once ? 1 : 0};
+}
+
+// The end of the instruction's name, and its last operands: signs, then transposes.
+std::pair<std::string, std::string> instruction_of(const Setup& setup, const Problem& p) {
+  switch (setup.method) {
+    case Method::integers:
+      return {"k32.s32.s8.s8", ""};
+    case Method::fp8:
+      return {concat("k32.f32.", to_string(p.a_type()), ".", to_string(p.b_type())), ", 1, 1"};
+    case Method::tf32:
+      return {"k8.f32.tf32.tf32", ", 1, 1"};
+    default:
+      const std::string_view type = p.input == DType::f16 ? "f16" : "bf16";
+      return {concat("k16.f32.", type, ".", type),
+              concat(", 1, 1, ", setup.a.k_major ? 0 : 1, ", ", setup.b.k_major ? 0 : 1)};
+  }
 }
 
 KernelSource kernel_of(const Setup& setup, const Problem& p) {
   const Shape& shape = setup.shape;
-  const std::string_view input = setup.method == Method::planes ? "bf16" : to_string(p.input);
-  const std::string mma = setup.method == Method::tf32
-                              ? "\"k8.f32.tf32.tf32\""
-                              : concat("\"k16.f32.", input, ".", input, "\"");
-  return instantiate("hopper.cu", {{"INPUT", input},
+  const auto [mma, flags] = instruction_of(setup, p);
+  const DType input = setup.method == Method::planes ? DType::bf16 : p.input;
+  return instantiate("hopper.cu", {{"INPUT", to_string(input)},
                                    {"OUTPUT", to_string(p.output)},
-                                   {"MMA", mma},
+                                   {"MMA", concat('"', mma, '"')},
+                                   {"MMA_FLAGS", concat('"', flags, '"')},
+                                   {"SUMS_INTEGERS", setup.method == Method::integers},
+                                   {"GROUPED", p.grouped()},
+                                   {"BITS", p.quantization.bits},
+                                   {"GROUP", p.quantization.group},
+                                   {"RECORD_BYTES", shape.a.record_bytes},
+                                   {"PROMOTES", shape.promotes},
                                    {"BLOCK_M", shape.a.rows},
                                    {"BLOCK_N", shape.b.rows},
                                    {"A_K_MAJOR", shape.a.k_major},
@@ -253,7 +247,12 @@ KernelSource kernel_of(const Setup& setup, const Problem& p) {
 }
 
 std::string summary_of(const Setup& setup) {
-  constexpr std::array methods{"wgmma", "wgmma in tf32", "wgmma on six products of bf16 planes"};
+  constexpr std::array methods{"wgmma",
+                               "wgmma in tf32",
+                               "wgmma on six products of bf16 planes",
+                               "wgmma, with f32 sums of its tiles of K",
+                               "wgmma",
+                               "wgmma on weights that are decoded in registers"};
   const std::string cluster =
       setup.splits_in_cluster ? ", a cluster adds up the pieces of K"
       : setup.team_size() > 1
@@ -274,40 +273,46 @@ void add_product(const Setup& setup, const Problem& p, int64_t piece_stride, Poi
   launch.shared_bytes = setup.shared_bytes;
   launch.cluster = config.cluster;
   launch.overlaps_previous = true;
-  launch.buffers = {pointer_to(p.a), pointer_to(p.b), pointer_to(p.c), marks};
-  const auto add_map = [&](const Source& source, const OperandShape& tile) {
-    launch.maps.push_back(tile.realigned ? TensorMap{.origin = marks}
-                                         : map_of(source, tile, setup));
-    return static_cast<int>(launch.maps.back().box[1]) * tile.line_bytes() * tile.slabs();
-  };
+  launch.buffers = {pointer_to(p.a), pointer_to(p.b), pointer_to(p.c), marks,
+                    p.grouped() ? pointer_to(p.offsets) : marks};
+  const Loads a =
+      loads_of(setup.a, setup.shape.a, config.tile.m, ceil_div(p.n, config.tile.n), setup, launch);
+  const Loads b =
+      loads_of(setup.b, setup.shape.b, config.tile.n, ceil_div(p.m, config.tile.m), setup, launch);
+  const int64_t matrix_units =
+      (setup.a.in_groups ? 1 : setup.units_m) * (setup.b.in_groups ? 1 : setup.units_n);
   const int64_t band = band_of(setup);
   const int64_t last_band = (setup.units_m - 1) / band;
   const Operand c_lines = config.swapped ? p.c.transposed() : p.c;
-  launch.set_params(
-      Params{.product = params_of(p),
-             .piece_stride = piece_stride,
-             .units = static_cast<unsigned>(setup.units),
-             .units_n = static_cast<unsigned>(setup.units_n),
-             .last_band = static_cast<unsigned>(last_band),
-             .pieces = divisor_of(config.splits),
-             .matrix_units = divisor_of(setup.units_m * setup.units_n),
-             .band_units = divisor_of(band * setup.units_n),
-             .band_height = divisor_of(band),
-             .last_band_height = divisor_of(setup.units_m - last_band * band),
-             .piece_tiles = static_cast<unsigned>(setup.k_tiles / config.splits),
-             .longer_pieces = static_cast<unsigned>(setup.k_tiles % config.splits),
-             .team_m_log2 = std::countr_zero(static_cast<unsigned>(setup.team_m)),
-             .team_n_log2 = std::countr_zero(static_cast<unsigned>(setup.team_n)),
-             .team_size = setup.team_size(),
-             .splits_in_cluster = setup.splits_in_cluster ? 1 : 0,
-             .stages = config.stages,
-             .a_bytes = add_map(setup.a, setup.shape.a),
-             .b_bytes = add_map(setup.b, setup.shape.b),
-             .a_prefetched = prefetched_tiles(setup, setup.a, setup.units_n * setup.team_n),
-             .b_prefetched = prefetched_tiles(setup, setup.b, setup.units_m * setup.team_m),
-             .c_pitch = static_cast<int>(c_lines.row_stride),
-             .c_alignment = row_alignment(c_lines, p.output, sector_bytes)});
+  launch.set_params(Params{
+      .product = params_of(p),
+      .piece_stride = piece_stride,
+      .units = static_cast<unsigned>(setup.units),
+      .units_n = static_cast<unsigned>(setup.units_n),
+      .last_band = static_cast<unsigned>(last_band),
+      .pieces = divisor_of(config.splits),
+      .matrix_units = divisor_of(matrix_units),
+      .band_units = divisor_of(band * setup.units_n),
+      .band_height = divisor_of(band),
+      .last_band_height = divisor_of(setup.units_m - last_band * band),
+      .piece_tiles = static_cast<unsigned>(setup.k_tiles / config.splits),
+      .longer_pieces = static_cast<unsigned>(setup.k_tiles % config.splits),
+      .team_m_log2 = std::countr_zero(static_cast<unsigned>(setup.team_m)),
+      .team_n_log2 = std::countr_zero(static_cast<unsigned>(setup.team_n)),
+      .team_size = setup.team_size(),
+      .splits_in_cluster = setup.splits_in_cluster ? 1 : 0,
+      .stages = config.stages,
+      .stage_bytes = setup.stage_bytes,
+      .b_offset = setup.b_offset,
+      .a = a,
+      .b = b,
+      .maps = static_cast<int>(launch.maps.size()),
+      .lead = knob("LEAD", lead_of(setup)),
+      .c_pitch = static_cast<int>(c_lines.row_stride),
+      .c_alignment = row_alignment(c_lines, p.output, sector_bytes),
+      .groups = p.grouped() ? groups_of(config.swapped ? p.transposed() : p) : GroupParams{}});
   plan.steps.push_back({kernel_of(setup, p), launch, summary_of(setup)});
+  add_fusion(p, plan.steps.back());
 }
 
 void add_steps(const Task& task, const Description& device, Plan& plan) {

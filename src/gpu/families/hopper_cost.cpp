@@ -64,9 +64,9 @@ class Model {
 
   // One stage, for each of the blocks that run together.
   double step() const {
-    const double products = shape_.planes == 3 ? 2 : 1;
+    const double products = shape_.planes == 3 || shape_.decodes() ? 2 : 1;
     const double mma =
-        costs_.mma_per_column * shape_.consumers() * std::max(shape_.b.rows, 48) * products;
+        costs_.mma_per_column * shape_.consumers() * std::max(s_.config.tile.n, 48) * products;
     const double issue = load(s_.a, shape_.a) / s_.team_n + load(s_.b, shape_.b) / s_.team_m;
     const double receive = costs_.receive_per_kb * (kb(s_.a, shape_.a) + kb(s_.b, shape_.b));
     const double realigned_kb = (shape_.a.realigned ? shape_.a.bytes() : 0) / 1e3 +
@@ -75,27 +75,47 @@ class Model {
                                      ? costs_.realign + costs_.realign_per_kb_per_consumer *
                                                             realigned_kb / shape_.consumers()
                                      : 0;
-    const double shared = pipelined(mma + costs_.realign_per_kb * realigned_kb, issue, receive);
+    const double decode =
+        costs_.decode_per_consumer * shape_.consumers() * p_.quantization.bits / 4;
+    const double decode_alone = shape_.decodes()  ? costs_.decode
+                                : shape_.promotes ? costs_.promote_per_column * shape_.b.rows
+                                                  : 0;
+    const double shared =
+        pipelined(mma + decode + costs_.realign_per_kb * realigned_kb, issue, receive);
     const double in_flight = std::max(1, s_.config.stages - 1);
     const double latency =
         steps_ * jobs_per_unit_ > s_.config.stages ? costs_.load_latency / in_flight : 0;
-    return pipelined(shared * together_, costs_.step + realign_alone, latency);
+    return pipelined(shared * together_, costs_.step + realign_alone + decode_alone, latency);
   }
 
-  static double lines(const Source& source, const OperandShape& tile) {
-    return source.k_major ? std::min<double>(tile.rows, real(source.rows)) : tile.lines();
+  int tile_rows(const Source& source) const {
+    return &source == &s_.a ? s_.config.tile.m : s_.config.tile.n;
   }
 
-  static double kb(const Source& source, const OperandShape& tile) {
-    return lines(source, tile) * tile.line_bytes() / 1e3;
+  double rows(const Source& source) const {
+    return std::min<double>(tile_rows(source), real(source.rows));
+  }
+
+  double lines(const Source& source, const OperandShape& tile) const {
+    return source.k_major ? rows(source)
+                          : std::ceil(rows(source) / tile.line_length()) * tile.block_k();
+  }
+
+  static double row_bytes(const OperandShape& tile) {
+    return tile.record_bytes != 0 ? real(tile.record_bytes) / record_rows
+                                  : tile.k_slabs * k_tile_bytes;
+  }
+
+  double kb(const Source& source, const OperandShape& tile) const {
+    return rows(source) * row_bytes(tile) / 1e3;
   }
 
   // The copy engine asks for one cache line at a time, so a line of the tile may take two turns.
   double load(const Source& source, const OperandShape& tile) const {
-    if (tile.realigned) return 0;
+    if (tile.realigned || tile.record_bytes != 0) return 0;
     const std::int64_t start = source.route == Route::direct ? source.operand.byte_offset : 0;
     const std::int64_t starts = start | source.pitch * tile.element_bytes |
-                                (source.k_major ? 0 : tile.rows * tile.element_bytes) |
+                                (source.k_major ? 0 : tile_rows(source) * tile.element_bytes) |
                                 cache_line_bytes;
     const double alignment = real(starts & -starts);
     const double crossing = std::max(0.0, tile.line_bytes() - alignment) / cache_line_bytes;
@@ -106,8 +126,11 @@ class Model {
             (alignment < sector_bytes ? costs_.load_per_line_off_sector : 0));
   }
 
+  // Of a tile's contiguous lines.
+  int run() const { return shape_.c_transposed ? s_.config.tile.m : s_.config.tile.n; }
+
   double store() const {
-    const double columns = shape_.b.rows;
+    const double columns = s_.config.tile.n;
     const double elements =
         std::min<double>(shape_.a.rows, real(p_.m)) * std::min(columns, real(p_.n));
     if (s_.splits_in_cluster) {
@@ -117,8 +140,8 @@ class Model {
              (c_alignment_ < word_bytes ? costs_.cluster_sum_unaligned_per_kb * own_kb : 0);
     }
     const bool transposed = shape_.c_transposed;
-    const bool on_lines = c_alignment_ == cache_line_bytes &&
-                          shape_.partial_run() * shape_.output_bytes % cache_line_bytes == 0;
+    const bool on_lines =
+        c_alignment_ == cache_line_bytes && run() * shape_.output_bytes % cache_line_bytes == 0;
     const bool unaligned = c_alignment_ < word_bytes;
     const double staged = costs_.store_per_column +
                           (transposed ? costs_.store_transposed_per_column : 0) +
@@ -136,8 +159,7 @@ class Model {
 
   double l2() const {
     const auto per_step = [&](const Source& source, const OperandShape& tile) {
-      const double inside = source.k_major ? real(p_.k) / real(s_.k_tiles * tile.block_k())
-                                           : std::min(1.0, real(source.rows) / tile.rows);
+      const double inside = source.k_major ? real(p_.k) / real(s_.k_tiles * tile.block_k()) : 1;
       return inside * (costs_.l2_per_mb * kb(source, tile) / 1e3 +
                        costs_.l2_over_load * load(source, tile) / device_.compute_units);
     };
@@ -150,6 +172,8 @@ class Model {
   }
 
   double bytes_of(const Source& source) const {
+    if (shape_.decodes() && &source == &s_.a)
+      return real(source.matrices * source.rows * source.pitch) / record_rows;
     return real(source.matrices * source.rows) * real(p_.k * size_of(p_.input));
   }
 
@@ -159,14 +183,14 @@ class Model {
     return bytes / (bytes + real(device_.l2_bytes) / 4);
   }
 
-  double outputs() const { return real(p_.batch) * real(p_.m) * real(p_.n); }
+  double outputs() const { return real(matrices_of_c(p_)) * real(p_.m) * real(p_.n); }
 
   // In millions. Each run of a line that is stored at once may start and end inside a sector.
   double partial_sectors() const {
     const bool by_fragment = !s_.splits_in_cluster && !shape_.stages_c();
     const double run = by_fragment                                    ? 8
                        : shape_.c_transposed && !s_.splits_in_cluster ? warp_m
-                                                                      : shape_.partial_run();
+                                                                      : this->run();
     if (c_alignment_ >= sector_bytes && run * shape_.output_bytes >= sector_bytes) return 0;
     const double requests = c_alignment_ >= word_bytes            ? 1
                             : by_fragment && !shape_.c_transposed ? 4

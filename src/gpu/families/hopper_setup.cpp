@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/arithmetic.hpp"
+#include "core/records.hpp"
 #include "gpu/families/family.hpp"
 #include "gpu/families/pieces.hpp"
 
@@ -15,7 +16,11 @@ using std::int64_t;
 constexpr int reserved_shared_bytes = 1024;  // The driver's, in each block.
 constexpr int64_t longest_stride_bytes = int64_t{1} << 40;
 
-int staged_element_bytes(Method method) { return method == Method::tf32 ? 4 : 2; }
+int staged_element_bytes(Method method) {
+  return method == Method::tf32 ? 4 : method == Method::fp8 || method == Method::integers ? 1 : 2;
+}
+
+int k_slabs_of(Method method) { return method == Method::records ? 2 : 1; }
 int planes_of(Method method) { return method == Method::planes ? 3 : 1; }
 
 bool suits_copy_engine(const Operand& lines, DType dtype) {
@@ -24,18 +29,29 @@ bool suits_copy_engine(const Operand& lines, DType dtype) {
          lines.batch_stride >= 0 && longest < longest_stride_bytes;
 }
 
-Source source_of(const Operand& operand, int64_t rows, const Problem& p, Method method,
-                 bool may_realign) {
-  Source source{operand, rows, operand.batch_stride == 0 ? 1 : p.batch};
-  // Only 16-bit operands may be MN-major.
-  const bool leans_to_k =
-      operand.col_stride == 1 ||
-      (operand.row_stride != 1 && std::abs(operand.col_stride) <= std::abs(operand.row_stride));
-  source.k_major = leans_to_k || method == Method::tf32;
+Records records_of(const Problem& p) { return {p.quantization, size_of(p.input)}; }
+
+// Its strides count bytes, and a line is the records of eight rows.
+Source source_of_records(const Problem& p) {
+  Source source{p.a, p.m, p.a.batch_stride == 0 ? 1 : p.batch};
+  source.operand.row_stride = source.pitch = records_of(p).panel_bytes(p.k);
+  return source;
+}
+
+// For the kernel's A or B.
+Source source_of(const Problem& p, bool is_a, Method method, const Config& config) {
+  if (is_a && method == Method::records) return source_of_records(p);
+  const Operand operand = is_a ? p.a : p.b.transposed();
+  Source source{operand, is_a ? p.m : p.n, operand.batch_stride == 0 ? 1 : p.batch};
+  source.in_groups = p.grouped() && is_a != config.swapped;
+  const bool may_be_mn_major =
+      (method == Method::narrow || method == Method::planes) && !source.in_groups;
+  source.k_major = has_lines_along_rows(operand) || !may_be_mn_major;
   const Operand lines = source.as_lines();
   source.pitch = lines.row_stride;
   if (method != Method::planes && suits_copy_engine(lines, p.input)) return source;
-  const bool realigns = may_realign && method == Method::narrow && lines.col_stride == 1;
+  const bool realigns = config.realigned > (is_a ? 0 : 1) && method == Method::narrow &&
+                        !p.grouped() && lines.col_stride == 1;
   source.route = realigns ? Route::realigned : Route::repacked;
   return source;
 }
@@ -58,6 +74,7 @@ int line_weight(const Source& source, int element_bytes) {
 // The height of the team whose waves load the least.
 int team_height(const Setup& setup, const Description& device, int64_t tiles_m, int64_t tiles_n) {
   const int size = setup.config.cluster;
+  if (setup.problem.grouped()) return setup.config.swapped ? size : 1;
   const Tile& tile = setup.config.tile;
   const int a_load = tile.m * line_weight(setup.a, setup.shape.a.element_bytes);
   const int b_load = tile.n * line_weight(setup.b, setup.shape.b.element_bytes);
@@ -77,11 +94,23 @@ int team_height(const Setup& setup, const Description& device, int64_t tiles_m, 
   return best;
 }
 
+// The tensor cores read all of A's rows, even where a stage has room for fewer.
+int overrun_bytes(const Setup& setup) {
+  return std::max(setup.shape.a.bytes() - setup.stage_bytes, 0);
+}
+
 }  // namespace
 
 Method method_of(const Task& task) {
-  if (task.problem.input != DType::f32) return Method::narrow;
+  const DType input = task.problem.input;
+  if (task.problem.quantized()) return Method::records;
+  if (size_of(input) == 1) return input == DType::i8 ? Method::integers : Method::fp8;
+  if (input != DType::f32) return Method::narrow;
   return task.precision == Precision::tf32 ? Method::tf32 : Method::planes;
+}
+
+int block_k_of(Method method) {
+  return k_slabs_of(method) * k_tile_bytes / staged_element_bytes(method);
 }
 
 int64_t workspace_limit(const Task& task) {
@@ -96,18 +125,26 @@ int usable_units(const Description& device, int cluster) {
   return std::max((device.compute_units - left_over) / cluster, 1) * cluster;
 }
 
-int most_stages(const Shape& shape, const Description& device, int resident) {
+int Setup::most_stages(const Description& device, int blocks_per_unit) const {
   const int room = std::min(device.shared_bytes_per_block,
-                            device.shared_bytes_per_unit / resident - reserved_shared_bytes);
-  return std::min((room - shape.stages_offset()) / shape.stage_bytes(), max_stages);
+                            device.shared_bytes_per_unit / blocks_per_unit - reserved_shared_bytes);
+  return std::min((room - shape.stages_offset() - overrun_bytes(*this)) / stage_bytes, max_stages);
+}
+
+int64_t Setup::tiles(const Source& source) const {
+  const int64_t tile = &source == &a ? config.tile.m : config.tile.n;
+  if (!source.in_groups) return ceil_div(source.rows, tile);
+  // On average half of a group's last tile is empty, and no group that has rows has less than one.
+  const int64_t groups = std::min(problem.batch, source.rows);
+  return std::max(groups, ceil_div(source.rows + groups * tile / 2, tile));
 }
 
 Setup::Setup(const Task& task, const Description& device, const Config& chosen)
     : config(chosen),
       method(method_of(task)),
       problem(config.swapped ? task.problem.transposed() : task.problem),
-      a(source_of(problem.a, problem.m, problem, method, config.realigned >= 1)),
-      b(source_of(problem.b.transposed(), problem.n, problem, method, config.realigned >= 2)),
+      a(source_of(problem, true, method, config)),
+      b(source_of(problem, false, method, config)),
       through_pieces(config.splits > 1 && config.cluster == 1),
       splits_in_cluster(config.splits > 1 && config.cluster > 1) {
   const int element_bytes = staged_element_bytes(method);
@@ -115,23 +152,34 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
     source->streams = source->k_major && source->pitch * element_bytes % 256 == 0 &&
                       source->rows > 4 * device.l2_bytes / element_bytes / problem.k;
   }
-  shape = {.a = {config.tile.m, element_bytes, a.k_major, a.route == Route::realigned},
-           .b = {config.tile.n, element_bytes, b.k_major, b.route == Route::realigned},
+  const int k_slabs = k_slabs_of(method);
+  const int record_bytes = method == Method::records ? records_of(problem).bytes() : 0;
+  shape = {.a = {config.tile.m, element_bytes, a.k_major, a.route == Route::realigned, k_slabs,
+                 record_bytes},
+           .b = {config.tile.n, element_bytes, b.k_major, b.route == Route::realigned, k_slabs},
            .output_bytes = through_pieces ? 4 : size_of(problem.output),
            .c_transposed = config.swapped,
-           .planes = planes_of(method)};
-  const int64_t tiles_m = ceil_div(problem.m, config.tile.m);
-  const int64_t tiles_n = ceil_div(problem.n, config.tile.n);
+           .planes = planes_of(method),
+           .promotes = method == Method::planes || method == Method::fp8};
+  const bool fixed = shape.realigns() || method == Method::planes;
+  b_offset = shape.a.bytes(
+      static_cast<int>(fixed ? config.tile.m : std::min<int64_t>(config.tile.m, problem.m)));
+  stage_bytes = round_up_to(
+      b_offset + shape.b.bytes() + shape.a.overhang_bytes() + shape.b.overhang_bytes(), atom_bytes);
+  const int64_t tiles_m = tiles(a);
+  const int64_t tiles_n = tiles(b);
   if (config.splits == 1) {
     team_m = team_height(*this, device, tiles_m, tiles_n);
     team_n = config.cluster / team_m;
   }
   units_m = ceil_div(tiles_m, team_m);
   units_n = ceil_div(tiles_n, team_n);
-  units = problem.batch * units_m * units_n * config.splits;
+  units = matrices_of_c(problem) * units_m * units_n * config.splits;
   k_tiles = ceil_div(problem.k, config.tile.k);
 
-  shared_bytes = shape.shared_bytes(config.stages, splits_in_cluster);
+  shared_bytes =
+      shape.stages_offset() + std::max(config.stages * stage_bytes + overrun_bytes(*this),
+                                       splits_in_cluster ? shape.partial_bytes() : 0);
   resident = std::clamp(device.shared_bytes_per_unit / (shared_bytes + reserved_shared_bytes), 1,
                         shape.blocks_per_unit());
   const int64_t teams = usable_units(device, team_size()) * resident / team_size();

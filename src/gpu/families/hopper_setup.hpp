@@ -14,9 +14,15 @@ enum class Method {
   narrow,  // f16 or bf16.
   tf32,
   planes,  // f32 as three bf16.
+  fp8,
+  integers,
+  records,  // Quantised weights, which take the place of A.
 };
 
 Method method_of(const Task& task);
+
+// The length of a tile of K.
+int block_k_of(Method method);
 
 // An operand's way to the tensor cores.
 enum class Route {
@@ -35,6 +41,7 @@ struct Source {
   Route route = Route::direct;
   std::int64_t pitch = 0;  // From line to line, as the kernel reads it.
   std::int64_t repacked_bytes = 0;
+  bool in_groups = false;  // Its tiles may start at any row.
 
   // With rows that are the kernel's lines.
   Operand as_lines() const { return k_major ? operand : operand.transposed(); }
@@ -51,6 +58,8 @@ struct Setup {
   bool through_pieces;     // K's pieces are summed by a second kernel.
   bool splits_in_cluster;  // They are summed by a cluster.
   Shape shape{};
+  int b_offset = 0;  // In a stage.
+  int stage_bytes = 0;
   int team_m = 1;  // The tiles of a cluster that shares operands.
   int team_n = 1;
   std::int64_t units_m = 0;
@@ -61,6 +70,12 @@ struct Setup {
   int shared_bytes = 0;
   int resident = 1;  // Blocks that fit on a compute unit.
   std::int64_t workspace_bytes = 0;
+
+  // The most stages with which that many blocks fit on a compute unit.
+  int most_stages(const Description& device, int blocks_per_unit) const;
+
+  // The tiles that it takes to cover a source's rows. For groups, as many as are likely.
+  std::int64_t tiles(const Source& source) const;
 
   int team_size() const { return team_m * team_n; }
   int repacked_operands() const {
@@ -73,9 +88,6 @@ std::int64_t workspace_limit(const Task& task);
 
 // The compute units that clusters of that size can use.
 int usable_units(const Description& device, int cluster);
-
-// The most stages with which `resident` blocks fit on a compute unit.
-int most_stages(const Shape& shape, const Description& device, int resident);
 
 double predict_us(const Setup& setup, const Description& device, const Costs& costs = {});
 

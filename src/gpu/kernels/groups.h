@@ -13,7 +13,8 @@ namespace tilemul::gpu {
 struct RowTile {
   u32 group;  // The count of groups for the rows after the last, whose sums are empty.
   u32 first_row;
-  u32 end_row;  // Of the group: the tile ends there at the latest.
+  u32 end_row;    // Of the group: the tile ends there at the latest.
+  u32 group_row;  // Where the group starts.
 
   TM_FUNCTION bool exists() const { return first_row < end_row; }
 };
@@ -28,25 +29,27 @@ class Groups {
   // No call's `tile` may be less than the one before. Call it after `wait_for_previous_kernel`.
   TM_FUNCTION RowTile find(u32 tile) {
     while (tile >= end_tile_) {
-      if (entered_ > params_.count) return {params_.count, params_.rows, params_.rows};
+      if (entered_ > params_.count)
+        return {params_.count, params_.rows, params_.rows, params_.rows};
       const i32 rows = i32(params_.rows);
       const i32 end = entered_ < params_.count ? offsets_[entered_ * params_.stride] : rows;
-      const u32 first_row = end_row_;
-      end_row_ = u32(least(greatest(end, i32(first_row)), rows));
-      origin_ = first_row - end_tile_ * block_m;
-      end_tile_ += (end_row_ - first_row + block_m - 1) / block_m;
+      first_row_ = end_row_;
+      first_tile_ = end_tile_;
+      end_row_ = u32(least(greatest(end, i32(first_row_)), rows));
+      end_tile_ += (end_row_ - first_row_ + block_m - 1) / block_m;
       ++entered_;
     }
-    return {entered_ - 1, origin_ + tile * block_m, end_row_};
+    return {entered_ - 1, first_row_ + (tile - first_tile_) * block_m, end_row_, first_row_};
   }
 
  private:
   TM_GLOBAL const i32* offsets_;
   GroupParams params_;
-  u32 entered_ = 0;  // Groups, of which the last has the next three.
+  u32 entered_ = 0;  // Groups, of which the last has the next four.
+  u32 first_row_ = 0;
   u32 end_row_ = 0;
+  u32 first_tile_ = 0;
   u32 end_tile_ = 0;
-  u32 origin_ = 0;  // The row, modulo 2^32, at which its tile 0 would start.
 };
 
 }  // namespace tilemul::gpu

@@ -4,7 +4,7 @@
 // takes the tensor cores 128 cycles. So all that can be is worked out once per job.
 #pragma once
 
-#include "hopper/pipeline.h"
+#include "hopper/schedule.h"
 #include "hopper/wgmma.h"
 #include "shift.h"
 
@@ -16,6 +16,7 @@ struct Operand {
   static constexpr OperandShape tile = is_a ? shape.a : shape.b;
   static constexpr bool k_major = tile.k_major;
   static constexpr bool realigned = tile.realigned;
+  static constexpr int record_bytes = tile.record_bytes;
   static constexpr int slabs = tile.slabs();
   static constexpr int slab_lines = tile.slab_lines();
   static constexpr int slab_bytes = tile.slab_bytes();
@@ -23,26 +24,29 @@ struct Operand {
   static constexpr int line_bytes = tile.line_bytes();
   static constexpr int line_length = tile.line_length();
   static constexpr int line_words = line_bytes / word_bytes;
-  static constexpr int offset = is_a ? 0 : shape.a.bytes();
   static constexpr int overhang_offset =
       shape.overhang_offset() + (is_a ? 0 : shape.a.overhang_bytes());
 
+  // A tile of K, in the elements of the tensor map. That of records has words of 8 bytes.
+  static constexpr int k_step = record_bytes != 0 ? record_bytes / 8 : block_k;
+
   const Params& p;
   const Input* data;
-  const TensorMap& map;
+  const TensorMaps& maps;
 
   TM_FUNCTION const Strides& strides() const { return is_a ? p.product.a : p.product.b; }
   TM_FUNCTION int rows() const { return is_a ? p.product.m : p.product.n; }
-  TM_FUNCTION int prefetched_tiles() const { return is_a ? p.a_prefetched : p.b_prefetched; }
-  TM_FUNCTION int copied_bytes() const { return is_a ? p.a_bytes : p.b_bytes; }
-
-  // The tiles of C that read the same part of this operand, and which of them a job has.
-  TM_FUNCTION int readers() const {
-    return is_a ? u32(p.product.n + block_n - 1) / block_n
-                : u32(p.product.m + block_m - 1) / block_m;
-  }
+  TM_FUNCTION const Loads& loads() const { return is_a ? p.a : p.b; }
+  TM_FUNCTION int offset() const { return is_a ? 0 : p.b_offset; }  // In a stage.
+  static TM_FUNCTION int first_row(const Job& job) { return is_a ? job.row : job.col; }
   static TM_FUNCTION int reader_index(const Job& job) {
     return is_a ? u32(job.col) / block_n : u32(job.row) / block_m;
+  }
+
+  // A team may have tiles that lie wholly outside C.
+  TM_FUNCTION Boxes boxes(const Job& job) const {
+    const Boxes inside = first_row(job) < loads().edge_row ? loads().whole : loads().edge;
+    return first_row(job) > loads().edge_row ? Boxes{} : inside;
   }
 
   // The blocks of a team that share this operand take turns to load it for all.
@@ -55,19 +59,20 @@ struct Operand {
   TM_FUNCTION Sharing sharing() const {
     const Seat seat(p);
     const u32 height = 1 << p.team_m_log2;
-    const u32 first_row = (height == 1   ? 0b1111
-                           : height == 2 ? 0b0101
-                                         : 0b0001) &
+    const u32 first_row = (height == 1   ? 0xff
+                           : height == 2 ? 0x55
+                           : height == 4 ? 0x11
+                                         : 0x01) &
                           ((1 << p.team_size) - 1);
-    static_assert(max_team == 4);
+    static_assert(max_team == 8);
     if (is_a) return {(1U << p.team_n_log2) - 1, seat.col, u16(first_row << seat.row)};
     return {height - 1, seat.row, u16(((1 << height) - 1) << seat.col * height)};
   }
 
   // The job's first element: its place in a line, its line, and its matrix or plane.
   TM_FUNCTION Coordinates origin(const Job& job) const {
-    const int row = is_a ? job.row : job.col;
-    const int k = job.first_k_tile * block_k;
+    const int row = record_bytes != 0 ? u32(first_row(job)) / record_rows : first_row(job);
+    const int k = job.first_k_tile * k_step;
     const int matrix = strides().batch == 0 ? 0 : job.batch * planes;
     return k_major ? Coordinates{k, row, matrix} : Coordinates{row, k, matrix};
   }
@@ -81,20 +86,23 @@ struct Operand {
            line * line_stride_bytes();
   }
 
-  // The swizzle: each 128 bytes move their words by their own index.
+  // The swizzle: each 128 bytes move their words by their own index. A kernel that needs this
+  // leaves room for all of A's rows.
   static TM_FUNCTION int word_offset(u32 line, u32 word) {
-    return offset + line * line_bytes +
+    return (is_a ? 0 : shape.a.bytes()) + line * line_bytes +
            (word ^ (line * line_bytes / 128 % line_words)) * word_bytes;
   }
 
-  // For the 64 rows from `first_row`, or for all of B, in the first stage.
-  static TM_FUNCTION u64 descriptor(int first_row) {
-    const u32 address = shared_address(stages_offset + offset + first_row * k_tile_bytes);
+  // For the 64 rows from `from_row`, or for all of B, in the first stage.
+  TM_FUNCTION u64 descriptor(int from_row) const {
+    const u32 address = shared_address(stages_offset + offset() + from_row * k_tile_bytes);
     return wgmma_descriptor(address, k_major ? 16 : slab_bytes, 8 * line_bytes, line_bytes);
   }
 
-  // From one instruction's part of K to the next one's.
-  static constexpr int instruction_bytes = k_major ? 32 : 16 * line_bytes;
+  // Where an instruction's part of a tile of K starts.
+  static TM_FUNCTION constexpr int instruction_offset(int index) {
+    return k_major ? index / 4 * slab_bytes + index % 4 * 32 : index * 16 * line_bytes;
+  }
 };
 
 // Walks a job's K with the copy engine. One thread does this.
@@ -102,35 +110,43 @@ template <class Operand>
 class BoxLoader {
  public:
   TM_FUNCTION BoxLoader(const Operand& operand, const Job& job)
-      : operand_(operand), at_(operand.origin(job)), sharing_(operand.sharing()) {}
+      : operand_(operand),
+        at_(operand.origin(job)),
+        boxes_(operand.boxes(job)),
+        sharing_(operand.sharing()),
+        policy_(cache_policy(operand.loads().read_once)) {}
 
   TM_FUNCTION void load_next(Stage stage, int step) {
     const int plane = step % planes;
-    const u32 to = shared_address(stage.offset() + Operand::offset);
-    stage.full().arrive_and_expect(operand_.copied_bytes());
+    const u32 to = shared_address(stage.offset() + operand_.offset());
+    stage.full().arrive_and_expect(boxes_.bytes);
     if (sharing_.turn_mask == 0) {
-#pragma unroll
-      for (int slab = 0; slab < Operand::slabs; ++slab) {
-        load_box(to + slab * Operand::slab_bytes, operand_.map, box(slab, plane), stage.full());
-      }
+      for_each_box(to, plane, [&](const auto&... box) { load_box(box..., stage.full(), policy_); });
     } else if ((step & sharing_.turn_mask) == sharing_.own_turn) {
-#pragma unroll
-      for (int slab = 0; slab < Operand::slabs; ++slab) {
-        load_box_to_blocks(to + slab * Operand::slab_bytes, operand_.map, box(slab, plane),
-                           stage.full(), sharing_.blocks);
-      }
+      for_each_box(to, plane, [&](const auto&... box) {
+        load_box_to_blocks(box..., stage.full(), policy_, sharing_.blocks);
+      });
     }
-    if (plane == planes - 1) (Operand::k_major ? at_.x : at_.y) += block_k;
+    if (plane == planes - 1) (Operand::k_major ? at_.x : at_.y) += Operand::k_step;
   }
 
  private:
-  TM_FUNCTION Coordinates box(int slab, int plane) const {
-    return {at_.x + slab * Operand::line_length, at_.y, at_.z + plane};
+  template <class Load>
+  TM_FUNCTION void for_each_box(u32 to, int plane, const Load& load) const {
+#pragma unroll
+    for (int slab = 0; slab < Operand::slabs; ++slab) {
+      if (slab >= boxes_.count) break;
+      const bool last = slab == Operand::slabs - 1 || slab == boxes_.count - 1;
+      load(to + slab * Operand::slab_bytes, operand_.maps.at[last ? boxes_.last_map : boxes_.map],
+           Coordinates{at_.x + slab * Operand::line_length, at_.y, at_.z + plane});
+    }
   }
 
   const Operand& operand_;
   Coordinates at_;
+  Boxes boxes_;
   typename Operand::Sharing sharing_;
+  u64 policy_;
 };
 
 // The copy engine takes only lines that start on a word. For others, all the producer's threads
@@ -229,9 +245,10 @@ template <class Operand>
 TM_FUNCTION void prefetch(const Operand& operand, const Job& job) {
   const Coordinates origin = operand.origin(job);
   const int k = operand.p.product.k;
-  const int k_tiles = least(job.k_tiles, operand.prefetched_tiles());
+  const int k_tiles = least(job.k_tiles, operand.loads().prefetched);
 #pragma unroll 1
-  for (int k_tile = operand.reader_index(job); k_tile < k_tiles; k_tile += operand.readers()) {
+  for (int k_tile = operand.reader_index(job); k_tile < k_tiles;
+       k_tile += operand.loads().readers) {
 #pragma unroll
     for (int first = 0; first < Operand::lines; first += consumer_threads) {
       const u32 index = first + threadIdx.x;

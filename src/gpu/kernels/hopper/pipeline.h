@@ -1,8 +1,6 @@
-// What the producer and the consumers of the Hopper kernel agree on: the order of the work, and the
-// ring of stages between them.
+// The Hopper kernel's shape, and the ring of stages between its producer and its consumers.
 #pragma once
 
-#include "divide.h"
 #include "hopper/layout.h"
 #include "hopper/ptx.h"
 
@@ -12,20 +10,24 @@ namespace tilemul::gpu::hopper {
 
 using Input = INPUT;
 using Output = OUTPUT;
+using Sum = SumOf<Input>;
 
-constexpr Shape shape{{BLOCK_M, sizeof(Input), A_K_MAJOR, A_REALIGNED},
-                      {BLOCK_N, sizeof(Input), B_K_MAJOR, B_REALIGNED},
+constexpr int k_slabs = RECORD_BYTES == 0 ? 1 : 2;
+constexpr Shape shape{{BLOCK_M, sizeof(Input), A_K_MAJOR, A_REALIGNED, k_slabs, RECORD_BYTES},
+                      {BLOCK_N, sizeof(Input), B_K_MAJOR, B_REALIGNED, k_slabs},
                       sizeof(Output),
                       C_TRANSPOSED,
-                      PLANES};
+                      PLANES,
+                      PROMOTES};
 constexpr int block_m = BLOCK_M;
 constexpr int block_n = BLOCK_N;
 constexpr int block_k = shape.a.block_k();
 constexpr int planes = PLANES;
 constexpr bool realigns = shape.realigns();
 constexpr int consumer_threads = shape.consumer_threads();
-constexpr int stage_bytes = shape.stage_bytes();
 constexpr int stages_offset = shape.stages_offset();
+
+using Sums = Sum[block_n / 2];  // A consumer thread's.
 
 template <class T = u8>
 TM_FUNCTION T* shared_at(int offset) {
@@ -36,56 +38,8 @@ TM_FUNCTION u32 shared_address(int offset) {
   return u32(__cvta_generic_to_shared(swizzled_shared)) + offset;
 }
 
-// A block's place in its team. Ranks run down the columns.
-struct Seat {
-  u32 row;
-  u32 col;
-
-  TM_FUNCTION explicit Seat(const Params& p)
-      : row(blockIdx.x & ((1 << p.team_m_log2) - 1)),
-        col((blockIdx.x & (p.team_size - 1)) >> p.team_m_log2) {}
-};
-
-TM_FUNCTION int team_log2(const Params& p) { return p.team_m_log2 + p.team_n_log2; }
-
-// One block's share of a unit.
-struct Job {
-  int batch;
-  int row;
-  int col;
-  int piece;
-  int first_k_tile;
-  int k_tiles;
-};
-
-// The units of this block. The grid is persistent: it strides over them.
-class Schedule {
- public:
-  TM_FUNCTION explicit Schedule(const Params& p) : p_(p), unit_(blockIdx.x >> team_log2(p)) {}
-
-  TM_FUNCTION bool done() const { return unit_ >= p_.units; }
-  TM_FUNCTION void advance() { unit_ += gridDim.x >> team_log2(p_); }
-
-  TM_FUNCTION Job job() const {
-    const auto [tile, piece] = divide(unit_, p_.pieces);
-    const auto [batch, in_matrix] = divide(tile, p_.matrix_units);
-    const auto [band, in_band] = divide(in_matrix, p_.band_units);
-    auto [n, m] = divide(in_band, band == p_.last_band ? p_.last_band_height : p_.band_height);
-    m += band * p_.band_height.value;
-    if (band % 2 == 1) n = p_.units_n - 1 - n;  // Starts on the B that the last band ended on.
-    m = (m << p_.team_m_log2) + Seat(p_).row;
-    n = (n << p_.team_n_log2) + Seat(p_).col;
-    return {int(batch),
-            int(m * block_m),
-            int(n * block_n),
-            int(piece),
-            int(piece * p_.piece_tiles + least(piece, p_.longer_pieces)),
-            int(p_.piece_tiles + (piece < p_.longer_pieces))};
-  }
-
- private:
-  const Params& p_;
-  u32 unit_;
+struct TensorMaps {
+  TensorMap at[max_maps];
 };
 
 // A place in the ring. `full` ends a phase when the stage's operands have arrived, and `empty` when
@@ -93,14 +47,16 @@ class Schedule {
 struct Stage {
   int index = 0;
   u32 parity = 0;
+  int start = 0;  // In bytes, from the first stage.
 
   TM_FUNCTION Barrier full() const { return {shared_address(16 * index)}; }
   TM_FUNCTION Barrier empty() const { return {shared_address(16 * index + 8)}; }
-  TM_FUNCTION int offset() const { return stages_offset + index * stage_bytes; }
+  TM_FUNCTION int offset() const { return stages_offset + start; }
 
   TM_FUNCTION void advance(const Params& p) {
+    start += p.stage_bytes;
     if (++index == p.stages) {
-      index = 0;
+      index = start = 0;
       parity ^= 1;
     }
   }

@@ -5,12 +5,13 @@
 #pragma once
 
 #include "epilogue.h"
-#include "hopper/pipeline.h"
+#include "hopper/schedule.h"
 #include "shift.h"
 
 namespace tilemul::gpu::hopper {
 
-using Sums = f32[block_n / 2];
+using Value = Epilogue<Sum, Output>::Value;
+using Values = Value[block_n / 2];  // Finished, but not yet rounded.
 
 // How far `sums[i]` is from `sums[0]`.
 constexpr int row_of(int i) { return 8 * (i / 2 % 2); }
@@ -33,16 +34,16 @@ struct Patch {
 
   TM_FUNCTION static Patch of(const Params& p, Output* c, const Job& job, int first_row,
                               int height) {
-    const Patch matrix{c + job.batch * p.product.c.batch + job.piece * p.piece_stride,
-                       int(p.product.m), int(p.product.n)};
+    const Patch matrix{c + job.batch * p.product.c.batch + job.piece * p.piece_stride, job.end_row,
+                       job.end_col};
     const Patch rest = matrix.from(p, job.row + first_row, job.col);
     return {rest.origin, least(rest.rows, height), least(rest.cols, int{block_n})};
   }
 
-  TM_FUNCTION void settle() {
-    gpu::settle(origin);
-    gpu::settle(rows);
-    gpu::settle(cols);
+  TM_FUNCTION void pin() {
+    gpu::pin(origin);
+    gpu::pin(rows);
+    gpu::pin(cols);
   }
 
   TM_FUNCTION Patch from(const Params& p, int row, int col) const {
@@ -60,39 +61,82 @@ struct Patch {
   }
 };
 
+// The scales and the bias of a warp's part of a tile. A lane loads those of its two rows and of
+// every 32nd column, and shuffles hand the columns round.
+class WarpTerms {
+ public:
+  TM_FUNCTION void load(const Params& p, const Fusion& fusion, const Job& job) {
+    if constexpr (!is_fused) return;
+    const Fusion matrix = fusion.from(job.batch, 0, 0);
+    const Fragment fragment;
+    const int row = job.row + fragment.first_row_of_warp() + fragment.first_row();
+    const int col = job.col + fragment.thread % lanes;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) rows_[i] = matrix.of_row(least(row + 8 * i, int(p.product.m) - 1));
+#pragma unroll
+    for (int i = 0; i * lanes < block_n; ++i)
+      cols_[i] = matrix.of_col(least(col + i * lanes, int(p.product.n) - 1));
+  }
+
+  // Calls `use` with each index of a thread's sums, and its terms.
+  template <class Use>
+  TM_FUNCTION void for_each(const Use& use) const {
+    const int first_col = Fragment{}.first_col();
+#pragma unroll
+    for (int pair = 0; pair < block_n / 4; ++pair) {
+      const int i = pair / 2 * 4 + pair % 2;
+      const auto shuffled = [&](Per per, f32 term) {
+        return per == Per::col ? __shfl_sync(0xffffffff, term, first_col + col_of(i) % lanes) : 0;
+      };
+      const Terms& held = cols_[col_of(i) / lanes];
+      const Terms col{shuffled(scale_a_per, held.scale_a), shuffled(scale_b_per, held.scale_b),
+                      shuffled(bias_per, held.bias)};
+      use(i, join(rows_[0], col));
+      use(i + 2, join(rows_[1], col));
+    }
+  }
+
+ private:
+  Terms rows_[2] = {};
+  Terms cols_[(block_n + lanes - 1) / lanes] = {};
+};
+
 // Applies the epilogue but for the rounding. The old C is read before any of it is written, so that
 // the loads overlap.
-TM_FUNCTION void finish_sums(const Params& p, const Patch& warp, Sums& sums) {
-  const Epilogue<f32, Output> epilogue(p.product);
+TM_FUNCTION void finish_sums(const Params& p, const Patch& warp, const WarpTerms& terms,
+                             const Sums& sums, Values& values) {
+  const Epilogue<Sum, Output> epilogue(p.product);
   if constexpr (READS_C) {
     const Fragment fragment;
     const Patch own = warp.from(p, fragment.first_row(), fragment.first_col());
-#pragma unroll
-    for (int i = 0; i < block_n / 2; ++i) {
+    terms.for_each([&](int i, Terms its) {
       const bool inside = own.holds(row_of(i), col_of(i));
-      sums[i] = epilogue.finish(sums[i], inside ? *own.at(p, row_of(i), col_of(i)) : Output{});
-    }
-  } else if (epilogue.alpha != 1) {
-#pragma unroll
-    for (f32& sum : sums) sum = epilogue.finish(sum);
+      values[i] =
+          epilogue.finish(sums[i], inside ? *own.at(p, row_of(i), col_of(i)) : Output{}, its);
+    });
+    return;
   }
+#pragma unroll
+  for (int i = 0; i < block_n / 2; ++i) values[i] = Value(sums[i]);
+  if (is_fused || p.product.alpha.f32 != 1)
+    terms.for_each([&](int i, Terms its) { values[i] = epilogue.finish(sums[i], its); });
 }
 
 // The first way: straight from registers.
-TM_FUNCTION void store_directly(const Params& p, const Patch& warp, const Sums& sums) {
+TM_FUNCTION void store_directly(const Params& p, const Patch& warp, const Values& values) {
   const Fragment fragment;
   const Patch own = warp.from(p, fragment.first_row(), fragment.first_col());
   if (!C_TRANSPOSED && p.c_alignment >= word_bytes && warp.cols % 2 == 0) {
 #pragma unroll
     for (int i = 0; i < block_n / 2; i += 2) {
-      const Vector<Output, 2> pair{narrow<Output>(sums[i]), narrow<Output>(sums[i + 1])};
+      const Vector<Output, 2> pair{narrow<Output>(values[i]), narrow<Output>(values[i + 1])};
       if (own.holds(row_of(i), col_of(i))) store_global(own.at(p, row_of(i), col_of(i)), pair);
     }
     return;
   }
 #pragma unroll
   for (int i = 0; i < block_n / 2; ++i) {
-    const Output value = narrow<Output>(sums[i]);
+    const Output value = narrow<Output>(values[i]);
     if (own.holds(row_of(i), col_of(i))) *own.at(p, row_of(i), col_of(i)) = value;
   }
 }
@@ -115,16 +159,23 @@ class StagedStore {
   static constexpr int line_words = run / word_length;
 
  public:
-  TM_FUNCTION bool has_work() const { return rest_.cols > 0; }
-
-  TM_FUNCTION void take(const Patch& warp, const Sums& sums) {
+  TM_FUNCTION void take(const Patch& warp, const Values& values) {
 #pragma unroll
     for (int i = 0; i < block_n / 4; ++i)
-      pairs_[i] = narrow_pair(Narrow{}, sums[2 * i], sums[2 * i + 1]);
+      pairs_[i] = narrow_pair(Narrow{}, values[2 * i], values[2 * i + 1]);
     rest_ = warp;
     first_ = true;
   }
 
+  // Stores the next chunk of what it has taken, or `all` of them.
+  TM_FUNCTION void store(const Params& p, bool all) {
+    while (rest_.cols > 0) {
+      store_chunk(p);
+      if (!all) break;
+    }
+  }
+
+ private:
   TM_FUNCTION void store_chunk(const Params& p) {
     const u32 thread = thread_now();
     __builtin_assume(__isGlobal(rest_.origin));
@@ -151,7 +202,6 @@ class StagedStore {
     for (int i = 0; i < (chunks - 1) * chunk_pairs; ++i) pairs_[i] = pairs_[i + chunk_pairs];
   }
 
- private:
   struct Chunk : Patch {
     int staging;
     u32 lane;
@@ -280,7 +330,8 @@ class ClusterSum {
   static constexpr int blocks = block_n >= 64 ? 2 : 4;
 
  public:
-  static TM_FUNCTION void store(const Params& p, const Patch& tile, int rank, const Sums& sums) {
+  static TM_FUNCTION void store(const Params& p, const Patch& tile, const Fusion& fusion, int rank,
+                                const Sums& sums) {
     sync_first<consumer_threads>();  // No warp is still reading the stages.
     publish(sums);
     publish_to_cluster();
@@ -288,11 +339,11 @@ class ClusterSum {
     const int step = p.pieces.value * consumer_threads;
     const int end = tile.lines() * line_quads;
     for (int first = rank * consumer_threads + threadIdx.x; first < end; first += quads * step) {
-      Vector<f32, 4> totals[quads];
+      Vector<Sum, 4> totals[quads];
       add_up(p, first, step, end, totals);
 #pragma unroll
       for (int i = 0; i < quads; ++i) {
-        if (first + i * step < end) store_quad(p, tile, first + i * step, totals[i]);
+        if (first + i * step < end) store_quad(p, tile, fusion, first + i * step, totals[i]);
       }
     }
     cluster_sync();  // This block's memory must outlast the others' reads.
@@ -304,32 +355,32 @@ class ClusterSum {
     const auto place = [](int row, int col) {
       return C_TRANSPOSED ? col * pitch + row : row * pitch + col;
     };
-    f32* own = shared_at<f32>(stages_offset) +
+    Sum* own = shared_at<Sum>(stages_offset) +
                place(fragment.first_row_of_warp() + fragment.first_row(), fragment.first_col());
 #pragma unroll
     for (int i = 0; i < block_n / 2; i += C_TRANSPOSED ? 1 : 2) {
       if constexpr (C_TRANSPOSED) {
         own[place(row_of(i), col_of(i))] = sums[i];
       } else {
-        store_shared(own + place(row_of(i), col_of(i)), Vector<f32, 2>{sums[i], sums[i + 1]});
+        store_shared(own + place(row_of(i), col_of(i)), Vector<Sum, 2>{sums[i], sums[i + 1]});
       }
     }
   }
 
   static TM_FUNCTION void add_up(const Params& p, int first, int step, int end,
-                                 Vector<f32, 4> (&totals)[quads]) {
+                                 Vector<Sum, 4> (&totals)[quads]) {
 #pragma unroll
     for (auto& total : totals) total = {};
     for (u32 first_block = 0; first_block < p.pieces.value; first_block += blocks) {
-      Vector<f32, 4> parts[blocks][quads] = {};
+      Vector<Sum, 4> parts[blocks][quads] = {};
 #pragma unroll
       for (int i = 0; i < blocks * quads; ++i) {
         const u32 block = first_block + i / quads;
         const u32 quad = first + i % quads * step;
         const int place = quad / line_quads * pitch + quad % line_quads * 4;
         if (block < p.pieces.value && quad < end) {
-          parts[i / quads][i % quads] =
-              load_from_block(shared_address(stages_offset + 4 * place), block);
+          parts[i / quads][i % quads] = bit_cast<Vector<Sum, 4>>(
+              load_from_block(shared_address(stages_offset + 4 * place), block));
         }
       }
 #pragma unroll
@@ -339,21 +390,26 @@ class ClusterSum {
     }
   }
 
-  static TM_FUNCTION void store_quad(const Params& p, const Patch& tile, u32 quad,
-                                     Vector<f32, 4> sums) {
-    Epilogue<f32, Output> epilogue(p.product);
+  static TM_FUNCTION void store_quad(const Params& p, const Patch& tile, const Fusion& fusion,
+                                     u32 quad, Vector<Sum, 4> sums) {
+    Epilogue<Sum, Output> epilogue(p.product);
     epilogue.reads_c = READS_C;
     const int line = quad / line_quads;
     const int place = quad % line_quads * 4;
+    const auto terms = [&](int i) {
+      return C_TRANSPOSED ? fusion.at(place + i, line) : fusion.at(line, place + i);
+    };
     if (!READS_C && p.c_alignment >= word_bytes && place + 4 <= tile.run()) {
       Vector<Output, 4> values;
 #pragma unroll
-      for (int i = 0; i < 4; ++i) values.at[i] = narrow<Output>(epilogue.finish(sums.at[i]));
+      for (int i = 0; i < 4; ++i)
+        values.at[i] = narrow<Output>(epilogue.finish(sums.at[i], terms(i)));
       return store_global(tile.line(p, line) + place, values);
     }
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      if (place + i < tile.run()) epilogue.store(tile.line(p, line) + place + i, sums.at[i]);
+      if (place + i < tile.run())
+        epilogue.store(tile.line(p, line) + place + i, sums.at[i], terms(i));
     }
   }
 };

@@ -1,4 +1,4 @@
-// Hopper's warpgroup matrix instruction, with both operands in shared memory.
+// Hopper's warpgroup matrix instruction, with B in shared memory.
 #pragma once
 
 #include "dialect.h"
@@ -22,9 +22,15 @@
 #define TM_NAMES_240 TM_NAMES_224 ", %115, %116, %117, %118, %119, %120, %121, %122"
 #define TM_NAMES_256 TM_NAMES_240 ", %123, %124, %125, %126, %127, %128, %129, %130"
 
-#define TM_EIGHT(d, i)                                                                        \
-  "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), \
-      "+f"(d[i + 6]), "+f"(d[i + 7])
+#if SUMS_INTEGERS
+#define TM_SUM(x) "+r"(x)
+#else
+#define TM_SUM(x) "+f"(x)
+#endif
+
+#define TM_EIGHT(d, i)                                                                  \
+  TM_SUM(d[i]), TM_SUM(d[i + 1]), TM_SUM(d[i + 2]), TM_SUM(d[i + 3]), TM_SUM(d[i + 4]), \
+      TM_SUM(d[i + 5]), TM_SUM(d[i + 6]), TM_SUM(d[i + 7])
 #define TM_SUMS_16(d) TM_EIGHT(d, 0)
 #define TM_SUMS_32(d) TM_SUMS_16(d), TM_EIGHT(d, 8)
 #define TM_SUMS_48(d) TM_SUMS_32(d), TM_EIGHT(d, 16)
@@ -43,15 +49,24 @@
 #define TM_SUMS_256(d) TM_SUMS_240(d), TM_EIGHT(d, 120)
 
 // d = a * b + (accumulate ? d : 0). `n` is a multiple of 16, `k_and_types` is such as
-// "k16.f32.f16.f16", and `transposes` is such as ", 0, 1", or empty for types that have none.
+// "k16.f32.f16.f16", and `flags` has the signs and transposes of the types that take them.
 // The three inputs are listed as outputs so that they come first, whatever the width.
 #define TM_WGMMA(n, ...) TM_WGMMA_EXPANDED(n, __VA_ARGS__)
-#define TM_WGMMA_EXPANDED(n, k_and_types, transposes, d, a, b, accumulate) \
-  asm volatile(                                                            \
-      "{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\n"                          \
-      "wgmma.mma_async.sync.aligned.m64n" #n k_and_types " {" TM_NAMES_##n \
-      "}, %0, %1, p, 1, 1" transposes ";\n}"                               \
+#define TM_WGMMA_EXPANDED(n, k_and_types, flags, d, a, b, accumulate)                           \
+  asm volatile(                                                                                 \
+      "{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\n"                                               \
+      "wgmma.mma_async.sync.aligned.m64n" #n k_and_types " {" TM_NAMES_##n "}, %0, %1, p" flags \
+                                                                           ";\n}"               \
       : "+l"(a), "+l"(b), "+r"(accumulate), TM_SUMS_##n(d))
+
+// d += a * b, for a 16-bit `a` in two pairs of registers, and a K-major `b`.
+#define TM_WGMMA_FROM_REGISTERS(n, ...) TM_WGMMA_FROM_REGISTERS_EXPANDED(n, __VA_ARGS__)
+#define TM_WGMMA_FROM_REGISTERS_EXPANDED(n, k_and_types, d, a, b)          \
+  asm volatile(                                                            \
+      "{\n.reg .b32 a<4>;\nmov.b64 {a0, a1}, %0;\nmov.b64 {a2, a3}, %1;\n" \
+      "wgmma.mma_async.sync.aligned.m64n" #n k_and_types " {" TM_NAMES_##n \
+      "}, {a0, a1, a2, a3}, %2, 1, 1, 1, 0;\n}"                            \
+      : "+l"(a[0]), "+l"(a[1]), "+l"(b), TM_SUMS_##n(d))
 
 namespace tilemul::gpu {
 
@@ -81,10 +96,10 @@ TM_FUNCTION void wgmma_wait() {
 }
 
 // Keeps the compiler from moving a use of the accumulators across this point.
-template <int count>
-TM_FUNCTION void pin(f32 (&sums)[count]) {
+template <class Sum, int count>
+TM_FUNCTION void pin(Sum (&sums)[count]) {
 #pragma unroll
-  for (int i = 0; i < count; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+  for (int i = 0; i < count; ++i) asm volatile("" : TM_SUM(sums[i])::"memory");
 }
 
 }  // namespace tilemul::gpu
