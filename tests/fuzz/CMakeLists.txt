@@ -13,6 +13,10 @@ target_compile_definitions(corpus_test PRIVATE TILEMUL_CORPUS="${CMAKE_CURRENT_S
 
 # With Clang and TILEMUL_SANITIZE=fuzzer-no-link,..., `fuzzers` builds fuzz_NAME for each corpus.
 if(TILEMUL_SANITIZE MATCHES fuzzer)
+  # No parser reaches the microkernels, which take Clang many minutes to instrument.
+  file(GLOB microkernels ${PROJECT_SOURCE_DIR}/src/cpu/isa/*.cpp)
+  set_property(SOURCE ${microkernels} TARGET_DIRECTORY tilemul_objects
+               APPEND PROPERTY COMPILE_OPTIONS -O0 -fno-sanitize=all)
   add_custom_target(fuzzers)
   file(GLOB parsers RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/corpus corpus/*)
   foreach(parser IN LISTS parsers)

@@ -34,6 +34,7 @@ const fs::path& scratch_folder() {
 }
 
 std::string as_file(std::string_view bytes, const fs::path& path = scratch_folder() / "input") {
+  fs::remove(path);  // Some file systems would wait for the disk to overwrite it.
   std::ofstream(path, std::ios::binary) << bytes;
   return path.string();
 }
