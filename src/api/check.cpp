@@ -1,5 +1,7 @@
 #include "api/check.hpp"
 
+#include <array>
+
 #include "core/views.hpp"
 #include "gpu/driver.hpp"
 #include "peak/compare.hpp"
@@ -9,12 +11,13 @@ namespace {
 
 using verify::Case;
 using verify::GuardedMatrix;
+using verify::Scale;
+using verify::Values;
 
-void add_cases(DType dtype, std::vector<Case>& cases) {
-  const bool narrow = size_of(dtype) == 2;
+void add_plain_cases(DType dtype, std::vector<Case>& cases) {
   const auto add = [&](Case test) {
     test.input = dtype;
-    test.f32_output = test.f32_output && narrow;
+    if (dtype == DType::f64) test.output.reset();
     cases.push_back(test);
   };
   for (const bool a : {false, true}) {
@@ -29,7 +32,44 @@ void add_cases(DType dtype, std::vector<Case>& cases) {
   add({.m = 23, .n = 17, .k = 9, .batch = 5, .options = {.alpha = -0.5, .beta = 2}});
   add({.m = 33, .n = 65, .k = 47, .a = {.step = 2}, .b = {.reversed = true}, .c = {.padding = 3}});
   add({.m = 19, .n = 21, .k = 0, .options = {.beta = 3}});
-  add({.m = 64, .n = 72, .k = 4000, .f32_output = true, .values = verify::Values::small_integers});
+  add({.m = 64, .n = 72, .k = 4000, .output = DType::f32, .values = Values::small_integers});
+}
+
+// In a tile kernel with ragged edges, in one with aligned rows, and in a matrix-vector kernel.
+void add_in_three_shapes(Case test, std::vector<Case>& cases) {
+  test.b.transposed = true;
+  for (const auto& [m, n, k] : {std::array{107, 233, 311}, {264, 336, 512}, {1, 520, 1152}}) {
+    test.m = m;
+    test.n = n;
+    test.k = k;
+    cases.push_back(test);
+  }
+}
+
+void add_layer_cases(std::vector<Case>& cases) {
+  using enum DType;
+  using enum Activation;
+  constexpr Scale vector = Scale::vector;
+  const Case kinds[] = {
+      {.input = f32, .bias = f32, .options = {.beta = 2, .activation = relu}},
+      {.input = f16, .bias = f16, .options = {.activation = gelu}},
+      {.input = bf16, .bias = f32, .c = {.transposed = true}, .options = {.activation = gelu_tanh}},
+      {.input = i8, .output = i32},
+      {.input = i8,
+       .output = f16,
+       .bias = f16,
+       .scale_a = vector,
+       .scale_b = vector,
+       .options = {.activation = silu}},
+      {.input = e4m3, .output = bf16, .scale_a = Scale::tensor, .scale_b = vector},
+      {.input = e5m2, .b_input = e4m3, .values = Values::small_integers},
+      {.input = bf16, .bits = 4},
+      {.input = f16, .bits = 8, .group = 64, .bias = f16},
+      {.input = f32, .bits = 4, .group = 32},
+      {.input = bf16, .groups = 5},
+      {.input = f16, .bits = 4, .groups = 7, .ends = verify::Ends::disorderly},
+  };
+  for (const Case& kind : kinds) add_in_three_shapes(kind, cases);
 }
 
 }  // namespace
@@ -61,8 +101,9 @@ std::string run_trial(const verify::Trial& trial, Device device, const Multiply&
 std::vector<Case> conformance_cases(Device device) {
   std::vector<Case> cases;
   for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16}) {
-    if (dtype != DType::f64 || device.backend != Backend::metal) add_cases(dtype, cases);
+    if (dtype != DType::f64 || device.backend != Backend::metal) add_plain_cases(dtype, cases);
   }
+  add_layer_cases(cases);
   return cases;
 }
 
