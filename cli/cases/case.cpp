@@ -19,8 +19,8 @@ double product(std::int64_t w, std::int64_t x, std::int64_t y, std::int64_t z) {
 
 }  // namespace
 
-tilemul::Call Operands::call(const Options& options) const {
-  tilemul::Call result{a, b, c, options, offsets};
+Call Operands::call(const Options& options) const {
+  Call result{a, b, c, options, offsets};
   result.options.bias = bias;
   result.options.scale_a = scale_a;
   result.options.scale_b = scale_b;

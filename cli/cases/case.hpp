@@ -25,7 +25,7 @@ struct Operands {
   std::optional<ConstView> offsets{};
   Activation activation = Activation::none;
 
-  tilemul::Call call(const Options& options = {}) const;
+  Call call(const Options& options = {}) const;
 };
 
 struct Case {

@@ -5,7 +5,7 @@
 namespace tilemul::cli {
 
 Routine own_routine(const Operands& sample, const Options& options) {
-  const tilemul::Call call = sample.call(options);
+  const Call call = sample.call(options);
   // The vectors are the same in every call.
   return {explain(call).kernel, [own = call.options](const Operands& x, Stream stream) mutable {
             own.stream = stream;

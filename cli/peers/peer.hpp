@@ -14,7 +14,6 @@ namespace tilemul::cli {
 
 // Computes one case, wherever its operands lie. On a GPU it only enqueues the work.
 using Job = std::function<void(const Operands&, Stream)>;
-using Call = Job;
 
 // One of a library's ways to compute a case.
 struct Routine {

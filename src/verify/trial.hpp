@@ -44,7 +44,6 @@ struct Case {
   std::int64_t k = 0;
   std::int64_t batch = 1;
   DType input = DType::f32;
-  bool f32_output = false;         // Short for `output = DType::f32`.
   std::optional<DType> b_input{};  // Where B is the other fp8.
   std::optional<DType> output{};   // By default `input`, or f32 for the 8-bit types.
   int bits = 0;                    // Quantises B, of whose storage only `shared` then counts.
@@ -62,9 +61,7 @@ struct Case {
   Values values = Values::normal;  // Small integers must come out exactly.
   std::uint64_t seed = 1;
 
-  DType output_type() const {
-    return output.value_or(f32_output || size_of(input) == 1 ? DType::f32 : input);
-  }
+  DType output_type() const { return output.value_or(size_of(input) == 1 ? DType::f32 : input); }
 };
 
 // Such as "f16 NT 107x233x311 a:padded beta=2".
