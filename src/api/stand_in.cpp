@@ -48,9 +48,11 @@ View StandIn::in(const Buffer& buffer, int64_t copy) const {
 
 void StandIn::lay_out(const ConstView& operand, int64_t copies) {
   const auto [begin, end] = extent_of(operand);
-  const int64_t skipped = begin & (gpu::slot_alignment - 1);
+  const auto base = reinterpret_cast<std::intptr_t>(operand.data);
+  const bool is_handle = operand.device.backend == Backend::metal;  // Its value says nothing.
+  const int64_t skipped = (is_handle ? begin - base : begin) & (gpu::slot_alignment - 1);
   view_ = writable(operand);
-  view_.byte_offset += reinterpret_cast<std::intptr_t>(operand.data) - begin + skipped;
+  view_.byte_offset += base - begin + skipped;
   copies_ = copies;
   pitch_bytes_ = round_up(skipped + end - begin, gpu::slot_alignment);
   if (copies * pitch_bytes_ <= static_cast<int64_t>(device_.size())) return;

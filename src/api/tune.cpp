@@ -19,8 +19,8 @@ namespace {
 
 using std::int64_t;
 
-constexpr double turn_us = 300;
-constexpr int64_t most_calls = 48;  // In a turn.
+constexpr double turn_us = 500;
+constexpr int64_t most_calls = 64;  // In a turn.
 constexpr int rounds = 3;
 
 // The cost model's choice stays unless another wins by more than the noise, over this many rounds.
@@ -57,7 +57,10 @@ gpu::Task task_for(const Call& call) {
 // One product's candidates, on the tuner's operands.
 class Tuner::Contest {
  public:
-  Contest(Tuner& tuner, const Call& call) : tuner_(tuner), on_host_(call) {
+  Contest(Tuner& tuner, const Call& call, double predicted_us)
+      : tuner_(tuner),
+        on_host_(call),
+        calls_(std::clamp<int64_t>(static_cast<int64_t>(turn_us / predicted_us), 2, most_calls)) {
     const int64_t copies = copies_for(call.a, call.b, tuner.driver_.description());
     std::size_t index = 0;
     on_host_.for_each_operand([&](ConstView& view) {
@@ -81,7 +84,7 @@ class Tuner::Contest {
   }
 
   // Starts to check the plan's result, and records a turn of it.
-  void enter(const gpu::Plan& plan, double predicted_us) {
+  void enter(const gpu::Plan& plan) {
     const gpu::Executable executable(tuner_.driver_, plan);
     const auto run = [&](int64_t call, Stream stream) {
       executable.run(make_problem(on_device(call)), {}, stream);
@@ -90,12 +93,9 @@ class Tuner::Contest {
                         nullptr);
     run(0, nullptr);
     start_check(plan.config);
-    const int64_t calls =
-        std::clamp<int64_t>(static_cast<int64_t>(turn_us / predicted_us), 2, most_calls);
-    entrants_.push_back({tuner_.driver_.record([&](Stream stream) {
-                           for (int64_t call = 0; call < calls; ++call) run(call, stream);
-                         }),
-                         calls});
+    entrants_.push_back(tuner_.driver_.record([&](Stream stream) {
+      for (int64_t call = 0; call < calls_; ++call) run(call, stream);
+    }));
   }
 
   // Throws if a result was wrong.
@@ -112,9 +112,9 @@ class Tuner::Contest {
     for (int round = 0; round < turns; ++round) {
       for (std::size_t place = 0; place < chosen.size(); ++place) {
         const std::size_t i = round % 2 == 0 ? place : chosen.size() - 1 - place;
-        const Entrant& entrant = entrants_[chosen[i]];
-        times[i].push_back(tuner_.timer_.seconds(*entrant.recording) * 1e6 /
-                           static_cast<double>(entrant.calls));
+
+        times[i].push_back(tuner_.timer_.seconds(*entrants_[chosen[i]]) * 1e6 /
+                           static_cast<double>(calls_));
       }
     }
     std::vector<double> medians;
@@ -126,11 +126,6 @@ class Tuner::Contest {
   }
 
  private:
-  struct Entrant {
-    std::unique_ptr<gpu::Recording> recording;
-    int64_t calls;
-  };
-
   static constexpr std::size_t operand_c = 2;
 
   const StandIn& old_c() const { return tuner_.operands_[operand_c]; }
@@ -161,7 +156,8 @@ class Tuner::Contest {
 
   Tuner& tuner_;
   Call on_host_;
-  std::vector<Entrant> entrants_;
+  int64_t calls_;  // In a turn. All have as many, so that its fixed costs weigh alike on each.
+  std::vector<std::unique_ptr<gpu::Recording>> entrants_;
   std::vector<std::future<void>> checks_;
 };
 
@@ -195,10 +191,10 @@ TuneResult Tuner::tune(const Call& call, std::vector<Timing>& timings) {
   const std::vector<gpu::Plan> plans = plans_for(call);
   compile(plans);
 
-  Contest contest(*this, call);
+  Contest contest(*this, call, ranked.front().predicted_us);
   std::vector<std::size_t> everyone(plans.size());
   std::iota(everyone.begin(), everyone.end(), 0);
-  for (const std::size_t i : everyone) contest.enter(plans[i], ranked[i].predicted_us);
+  for (const gpu::Plan& plan : plans) contest.enter(plan);
   contest.finish_checks();
   const std::vector<double> times = contest.race(everyone, rounds);
   for (const std::size_t i : everyone) timings.push_back({ranked[i].config, times[i]});
