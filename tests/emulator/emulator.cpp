@@ -89,7 +89,8 @@ std::unique_ptr<gpu::Recording> EmulatedGpu::record(
   fail(ErrorCode::runtime_failure, "emulator: recordings are for timing, and it has no speed");
 }
 
-std::string emulate(const verify::Trial& trial, std::string_view arch, const Edit& edit) try {
+std::string emulate(const verify::Trial& trial, std::string_view arch, const Edit& edit,
+                    const Wanted& wanted) try {
   const Options& options = trial.test().options;
   const Problem problem = make_problem(trial.call());
   if (problem.empty()) return trial.judge();
@@ -102,9 +103,14 @@ std::string emulate(const verify::Trial& trial, std::string_view arch, const Edi
     map_elements(device.memory(), matrix, &matrix == &trial.c() ? output_rights : rights);
     return matrix.view();
   });
-  gpu::Executable(device, gpu::make_plan(gpu::make_task(problem, options), device.description()))
-      .run(problem, options.workspace, nullptr);
-  return trial.judge();
+  const gpu::Task task = gpu::make_task(problem, options);
+  for (const gpu::Candidate& candidate : candidates(task, device.description())) {
+    if (candidate.config.cluster > 1 || (wanted && !wanted(candidate.config))) continue;
+    gpu::Executable(device, make_plan(task, device.description(), candidate.config))
+        .run(problem, options.workspace, nullptr);
+    return trial.judge();
+  }
+  return "no configuration is wanted and can be emulated";
 } catch (const Error& error) {
   return error.what();
 }

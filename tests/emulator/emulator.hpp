@@ -9,6 +9,7 @@
 
 #include "emulator/memory.hpp"
 #include "emulator/module.hpp"
+#include "gpu/config.hpp"
 #include "gpu/driver.hpp"
 #include "verify/trial.hpp"
 
@@ -16,6 +17,9 @@ namespace tilemul::emulator {
 
 // Changes a kernel's text before it is compiled.
 using Edit = std::function<void(std::string& text)>;
+
+// Narrows the configurations that the planner chooses from.
+using Wanted = std::function<bool(const gpu::Config& config)>;
 
 // Launches run at once, and a fault is thrown from `launch`. One thread at a time may use it.
 class EmulatedGpu final : public gpu::Driver {
@@ -51,8 +55,10 @@ class EmulatedGpu final : public gpu::Driver {
 
 // Plans the trial for the architecture and runs it, with rights to the operands' elements and no
 // other byte. Returns the refusal, the fault or what is wrong with the result; empty if all is
-// well. The Hopper kernel cannot be emulated, so force another on sm_90.
-std::string emulate(const verify::Trial& trial, std::string_view arch, const Edit& edit = {});
+// well. The Hopper kernel cannot be emulated, so force another on sm_90. Nor can clusters, so
+// their configurations are passed over.
+std::string emulate(const verify::Trial& trial, std::string_view arch, const Edit& edit = {},
+                    const Wanted& wanted = {});
 
 inline std::string emulate(const verify::Case& test, std::string_view arch, const Edit& edit = {}) {
   return emulate(verify::Trial(test), arch, edit);

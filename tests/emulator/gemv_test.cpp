@@ -1,36 +1,65 @@
-// The matrix-vector kernels in every dialect.
+// The matrix-vector kernel in every dialect.
 #include <gtest/gtest.h>
+
+#include <algorithm>
 
 #include "emulator/emulator.hpp"
 #include "emulator/sample.hpp"
+#include "gpu/gemv_cases.hpp"
+#include "gpu/plan.hpp"
 
 namespace tilemul::emulator {
 namespace {
 
-class GemvKernels : public testing::TestWithParam<const char*> {};
+using enum DType;
+using verify::Case;
 
-TEST_P(GemvKernels, TakeLengthsBesideAPowerOfTwo) {
-  for (const bool transposed : {false, true}) {
-    std::vector<verify::Case> cases;
-    for (const DType input : {DType::f16, DType::f32}) {
-      for (const auto [n, k] : {std::array{4095, 33}, {4097, 33}, {33, 4095}, {33, 4097}}) {
-        cases.push_back({.m = 1,
-                         .n = n,
-                         .k = k,
-                         .input = input,
-                         .b = {.transposed = transposed},
-                         .options = {.kernel = Kernel::gemv}});
-      }
-    }
-    for (const verify::Case& test : sample(cases, 1)) {
+constexpr std::array archs{"sm_90", "metal", "gfx1100", "gfx1201", "gfx942"};
+
+class GemvKernels : public testing::TestWithParam<const char*> {
+ protected:
+  // Even a full run deals the cases out among the architectures, taking every `step`-th round.
+  template <class T>
+  static std::vector<T> share_of(const std::vector<T>& all, std::size_t step = 1) {
+    std::vector<T> own;
+    const auto seat = std::ranges::find(archs, std::string_view(GetParam())) - archs.begin();
+    for (std::size_t i = seat; i < all.size(); i += step * archs.size()) own.push_back(all[i]);
+    return sample(own, 1);
+  }
+
+  static void expect_right(const std::vector<Case>& cases) {
+    for (const Case& test : share_of(cases))
       EXPECT_EQ(emulate(test, GetParam()), "") << describe(test);
+  }
+};
+
+TEST_P(GemvKernels, TakeEveryTypeAndStride) {
+  expect_right(awkward_gemv_cases({f32, f16, e4m3, i8}));
+}
+
+TEST_P(GemvKernels, FuseScalesBiasAndActivation) { expect_right(fused_gemv_cases()); }
+
+// The emulator faults on a word that passes either end of an operand.
+TEST_P(GemvKernels, ReadUnalignedLinesAsWords) {
+  const gpu::Description& device = gpu::describe_architecture(GetParam());
+  std::vector<std::pair<Case, gpu::Config>> runs;
+  for (const Case& test : gemv_cases(
+           {{.m = 1, .n = 67, .k = 531, .a = {.offset = 3}, .b = {.offset = 1}}}, {f16, f32})) {
+    const gpu::Task task = gpu::make_task(make_problem(verify::Trial(test).call()), test.options);
+    for (const gpu::Candidate& candidate : candidates(task, device)) {
+      if (candidate.config.realigned != 0 && candidate.config.cluster == 1)
+        runs.emplace_back(test, candidate.config);
     }
+  }
+  ASSERT_FALSE(runs.empty());
+  for (const auto& run : share_of(runs, 3)) {
+    const auto is_it = [&](const gpu::Config& config) { return config == run.second; };
+    EXPECT_EQ(emulate(verify::Trial(run.first), GetParam(), {}, is_it), "")
+        << describe(run.first) << " " << to_string(run.second);
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(On, GemvKernels,
-                         testing::Values("sm_90", "metal", "gfx1100", "gfx1201", "gfx942"),
-                         arch_name);
+INSTANTIATE_TEST_SUITE_P(On, GemvKernels, testing::ValuesIn(archs), arch_name);
 
 }  // namespace
 }  // namespace tilemul::emulator

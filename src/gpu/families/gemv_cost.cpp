@@ -1,67 +1,132 @@
-// The matrix-vector kernel's cost model: the slowest of memory, latency and instruction issue.
+// The matrix-vector kernel's cost model. Memory, the busiest compute unit, a block's latency and
+// instruction issue each set a time, and they partly hide one another.
 #include <algorithm>
 #include <cmath>
 
-#include "gpu/families/costs.hpp"
 #include "gpu/families/gemv_setup.hpp"
 #include "gpu/families/pieces.hpp"
 
 namespace tilemul::gpu::gemv {
+namespace {
+
+constexpr double line_bytes = 128;
+
+// A cluster of more than two lies in one group of units, and the groups' sizes leave some over: an
+// H100 acts as if it had 112 of its 132.
+constexpr double units_for_clusters = 0.85;
+
+double real(std::int64_t value) { return static_cast<double>(value); }
+
+// The time of activities that get in each other's way. Of all norms, that of 1.5 fits best.
+template <class... Times>
+double together(Times... times) {
+  const double root = std::cbrt(((times * std::sqrt(times)) + ...));
+  return root * root;
+}
+
+class Model {
+ public:
+  Model(const Problem& p, const Config& config, const Description& device, const Costs& costs)
+      : p_(p),
+        config_(config),
+        device_(device),
+        costs_(costs),
+        reading_(p, config.realigned != 0),
+        block_(p, config, reading_, device) {
+    const double size = size_of(p.input);
+    const double length = real(std::min(piece_length(p, config), p.k));
+    const double round_length = real(config.tile.k) * config.stages;
+    const double outputs = real(std::min<std::int64_t>(config.tile.n, p.n));
+    const double units =
+        std::round(device.compute_units * (config.cluster > 2 ? units_for_clusters : 1));
+    const double blocks = real(p.batch * block_.across_n * config.splits);
+    bytes_ = real(p.batch * p.n) * real(p.k) * size;
+    run_bytes_ = (reading_.along_k ? std::min(round_length, real(p.k)) : outputs) * size;
+    block_kb_ = outputs * length * size / 1e3 *
+                (1 + (run_bytes_ < line_bytes ? costs.receive_part_line : 0));
+    rounds_ = std::ceil(length / round_length);
+    blocks_per_unit_ = std::ceil(blocks / units);
+    waves_ = blocks / units / block_.resident;
+  }
+
+  double total() const {
+    const double life = block_life();
+    return launch() + together(memory(), busiest_unit(), std::ceil(waves_) * life, issue()) +
+           costs_.block_exposed * life + costs_.per_doubling_of_rounds * std::log2(rounds_) +
+           sum_of_pieces();
+  }
+
+ private:
+  bool aligned() const { return reading_.access == Access::aligned; }
+  bool fits_beside_previous() const { return waves_ <= 0.5; }
+
+  double launch() const {
+    const double fixed = costs_.launch + costs_.launch_per_warp_of_block * config_.tile.warps;
+    if (fits_beside_previous()) return fixed + costs_.launch_beside * waves_;
+    const int cluster_warps = config_.cluster > 1 ? config_.cluster * config_.tile.warps : 0;
+    return fixed + costs_.launch_per_warp_of_cluster * cluster_warps +
+           (waves_ <= 1 ? costs_.launch_partly_beside * (1 - waves_)
+                        : costs_.last_wave_per_kb * block_kb_);
+  }
+
+  double memory() const {
+    const double overhead_bytes =
+        costs_.run_overhead_bytes + (aligned() ? 0 : costs_.unaligned_run_overhead_bytes);
+    const double waste = overhead_bytes / run_bytes_ + costs_.drift * std::log2(rounds_) +
+                         (run_bytes_ < line_bytes ? costs_.part_line : 0);
+    return bytes_ * (1 + waste) * (reading_.along_k ? 1 : costs_.along_n_over_along_k) /
+           (device_.memory_gb_s * 1e3 * costs_.read_share_of_nominal);
+  }
+
+  // Blocks that had to wait for places fill the first units that the previous kernel leaves.
+  double busiest_unit() const {
+    const bool piles_up = !fits_beside_previous() && waves_ <= 1;
+    return (piles_up ? block_.resident : blocks_per_unit_) * block_kb_ * costs_.receive_per_kb;
+  }
+
+  double block_life() const {
+    const double missing = std::max(0.0, 1 - real(HeadStart::prefetch_bytes) / bytes_);
+    const int elements = config_.stages * block_.outputs * reading_.width;
+    return costs_.block + (aligned() ? 0 : costs_.block_unaligned) +
+           rounds_ * (costs_.round + costs_.round_from_memory * missing +
+                      costs_.round_per_element * elements);
+  }
+
+  double issue() const {
+    const double load = aligned()            ? costs_.aligned_load
+                        : reading_.shifted() ? costs_.shifted_load
+                                             : costs_.element_load * reading_.width;
+    const double step = block_.outputs * load + (reading_.along_k ? load : costs_.weight_load);
+    return blocks_per_unit_ * config_.tile.warps * (costs_.warp + rounds_ * config_.stages * step);
+  }
+
+  double sum_of_pieces() const {
+    if (config_.splits > config_.cluster)
+      return costs_.second_pass_factor * Pieces(p_, config_.splits).predicted_us({});
+    if (config_.cluster == 1) return 0;
+    return costs_.cluster_sum +
+           costs_.cluster_sum_per_thousand * config_.cluster * config_.tile.n / 1e3;
+  }
+
+  const Problem& p_;
+  const Config& config_;
+  const Description& device_;
+  const Costs& costs_;
+  Reading reading_;
+  Block block_;
+  double bytes_ = 0;      // Of B.
+  double run_bytes_ = 0;  // That a block reads in one stretch.
+  double block_kb_ = 0;   // That it receives, weighted by how hard that is.
+  double rounds_ = 0;
+  double blocks_per_unit_ = 0;
+  double waves_ = 0;
+};
+
+}  // namespace
 
 double predict_us(const Problem& p, const Config& config, const Description& device,
                   const Costs& costs) {
-  const Reading reading(p, config.realigned != 0);
-  const Block block(config, reading, device);
-  const auto real = [](std::int64_t value) { return static_cast<double>(value); };
-  const double blocks = real(p.batch * ceil_div(p.n, config.tile.n) * config.splits);
-  const double blocks_per_unit = std::ceil(blocks / device.compute_units);
-  const double resident = real(reading.resident_threads() / block.threads);
-  const double length = real(std::min(piece_length(p, config), p.k));
-  const double rounds = std::ceil(length / (config.tile.k * config.stages));
-
-  const double sums = reading.along_k ? block.outputs : reading.width;
-  const double sharers = real(reading.along_k ? block.threads_x : block.threads / block.threads_x);
-  const double in_warp = std::clamp(
-      real(reading.along_k ? device.lanes : device.lanes / block.threads_x), 1.0, sharers);
-  const double shuffles = sums * std::log2(in_warp);
-  const auto load_cost = [&](Access access) {
-    return access == Access::aligned   ? costs.aligned_load
-           : access == Access::shifted ? costs.shifted_load
-                                       : costs.element_load * reading.width;
-  };
-  const double loads =
-      config.stages * (block.outputs * load_cost(reading.access) +
-                       (reading.along_k ? load_cost(reading.access) : costs.element_load));
-  const double issue = blocks_per_unit * config.tile.warps *
-                       (costs.warp + costs.warp_per_shuffle * shuffles + rounds * loads);
-
-  const double round =
-      costs.round + costs.chain_per_element * config.stages * block.outputs * reading.width;
-  const double latency = std::max(1.0, blocks_per_unit / resident) *
-                         (costs.block + rounds * round + costs.per_shuffle * shuffles +
-                          costs.per_group * sharers / in_warp);
-
-  const double run = real(reading.along_k ? std::min<std::int64_t>(
-                                                config.tile.k * std::int64_t{config.stages}, p.k)
-                                          : std::min<std::int64_t>(config.tile.n, p.n)) *
-                     size_of(p.input);
-  const double overhead =
-      costs.run_overhead_bytes +
-      (reading.access == Access::aligned ? 0 : costs.unaligned_run_overhead_bytes);
-  const double bytes = real(p.batch * p.n) * real(p.k * size_of(p.input)) * (1 + overhead / run);
-  const double memory = bytes / (device.memory_gb_s * 1e3 * costs.read_share_of_nominal) *
-                        (reading.along_k ? 1 : costs.along_n_over_along_k);
-  const double busiest_unit = blocks_per_unit * bytes / blocks / 1e3 * costs.per_kb_per_unit;
-
-  const double waves = blocks / device.compute_units / resident;
-  const double waste = 1 + costs.drift * std::log2(rounds) * 1024 / (1024 + run) +
-                       costs.ragged_wave * (std::ceil(waves) - waves) / std::ceil(waves);
-
-  return costs.launch + costs.cold_start * std::min(1.0, waves) +
-         costs.per_extra_round * std::log2(rounds) +
-         overlapped(memory * waste, busiest_unit, latency, issue) +
-         (config.splits > 1 ? costs.second_pass_factor * Pieces(p, config.splits).predicted_us({})
-                            : 0);
+  return Model(p, config, device, costs).total();
 }
 
 }  // namespace tilemul::gpu::gemv

@@ -2,6 +2,7 @@
 // outputs, `tile.k` the part of K that it takes in a step, and `stages` the steps in flight.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 
@@ -17,8 +18,8 @@ inline const char* name_of(Access access) {
   return access == Access::aligned ? "aligned" : access == Access::shifted ? "shifted" : "elements";
 }
 
-// How the operands are read. Unaligned lines go by the element. Rows of a 16-bit B may go as
-// shifted words instead, if `shifts`.
+// How B is read. Contiguous lines that are not whole 16-byte words go by the element, or, if
+// `shifts`, as the aligned words that they have.
 struct Reading {
   int width;  // Elements in 16 bytes.
   bool along_k;
@@ -28,7 +29,7 @@ struct Reading {
   Reading(const Problem& p, bool shifts)
       : width(16 / size_of(p.input)),
         along_k(p.n == 1 || std::abs(p.b.row_stride) < std::abs(p.b.col_stride)),
-        contiguous(along_k ? p.b.row_stride == 1 && p.a.col_stride == 1 : p.b.col_stride == 1) {
+        contiguous((along_k ? p.b.row_stride : p.b.col_stride) == 1) {
     const auto in_words = [&](const Operand& lines) {
       return (along_k ? p.k : p.n) % width == 0 && row_alignment(lines, p.input) == 16;
     };
@@ -36,33 +37,68 @@ struct Reading {
     vector.row_stride = 0;
     if (along_k ? in_words(p.b.transposed()) && in_words(vector) : in_words(p.b)) {
       access = Access::aligned;
-    } else if (shifts && contiguous && !along_k && width == 8) {
+    } else if (shifts && contiguous && (along_k ? p.a.col_stride == 1 : p.b.row_stride >= width)) {
       access = Access::shifted;
     }
   }
 
-  // Reads that a thread has in flight, in 32 registers.
-  int loads() const { return access != Access::aligned && width == 8 ? 4 : 8; }
+  bool shifted() const { return access == Access::shifted; }
 
-  // Per compute unit. Aligned loads leave a thread content with 64 registers; others need more.
-  int resident_threads() const { return access == Access::aligned ? 1024 : contiguous ? 768 : 512; }
+  // Reads that a thread has in flight, in 32 registers.
+  int loads() const { return access == Access::elements ? 32 / std::max(width, 4) : 8; }
+
+  // Per compute unit. Loads of words leave a thread content with 64 registers; others need more.
+  int resident_threads() const {
+    return access != Access::elements ? 1024 : contiguous ? 768 : 512;
+  }
 };
 
 // A configuration as the kernel sees it.
 struct Block {
   int threads;
   int threads_x;
-  int outputs;  // Per thread, when x runs along K.
+  int outputs;            // Per thread, when x runs along K.
+  int groups;             // Of the threads that split K: those of one warp are a group.
+  int resident;           // Blocks in a compute unit.
+  std::int64_t across_n;  // The blocks that cover the outputs.
 
-  Block(const Config& config, const Reading& reading, const Description& device)
+  Block(const Problem& p, const Config& config, const Reading& reading, const Description& device)
       : threads(config.tile.warps * device.lanes),
-        threads_x((reading.along_k ? config.tile.k : config.tile.n) / reading.width),
-        outputs(reading.along_k ? config.tile.n * threads_x / threads : 1) {}
+        threads_x(reading.along_k ? config.tile.k / reading.width
+                                  : config.tile.n / reading.width + int{reading.shifted()}),
+        outputs(reading.along_k ? config.tile.n * threads_x / threads : 1),
+        groups(reading.along_k ? std::max(threads_x / device.lanes, 1)
+                               : threads / std::max(threads_x, device.lanes)),
+        resident(reading.resident_threads() / threads),
+        // The shifted columns of one thread are `width` apart.
+        across_n(ceil_div(
+            reading.shifted() && outputs > 1 ? round_up(p.n, reading.width * outputs) : p.n,
+            config.tile.n)) {}
 };
 
 inline std::int64_t piece_length(const Problem& p, const Config& config) {
   return round_up(ceil_div(p.k, config.splits), config.tile.k);
 }
+
+// What a launch does while the one before it still runs. Both limits are from an H100.
+struct HeadStart {
+  // Memory delivers this much between two kernels. A load that catches up with its prefetch is
+  // slower than one that had none.
+  static constexpr std::int64_t prefetch_bytes = 4'400'000;
+  // A product below this is over before the next could be launched, so it allows that at once.
+  static constexpr std::int64_t brief_bytes = 1'500'000;
+
+  std::int64_t blocks;  // That prefetch.
+  std::int64_t length;  // Of K, in each.
+  bool is_brief;
+
+  HeadStart(const Problem& p, const Config& config, const Block& block, const Description& device)
+      : blocks(std::min(p.batch * config.splits * block.across_n,
+                        std::int64_t{block.resident} * device.compute_units)),
+        length(ceil_div(prefetch_bytes,
+                        blocks * std::min<std::int64_t>(config.tile.n, p.n) * size_of(p.input))),
+        is_brief(p.k < brief_bytes / (p.batch * p.n * size_of(p.input))) {}
+};
 
 double predict_us(const Problem& p, const Config& config, const Description& device,
                   const Costs& costs = {});

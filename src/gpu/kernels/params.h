@@ -72,17 +72,6 @@ struct Span {
   Index end;     // One past the highest element.
 };
 
-struct GemvParams {
-  ProductParams product;  // m is 1.
-  Span a;
-  Span b;
-  Index piece_length;  // Of K.
-  Index piece_stride;  // Each piece goes to its own C.
-  Divisor pieces;
-  Divisor blocks_n;
-  unsigned first_wave;  // Blocks that may start while the previous kernel still runs.
-};
-
 // C = alpha * (the sum of the pieces) + beta * C. The pieces have the place of A, and k counts
 // them.
 struct ReduceParams {

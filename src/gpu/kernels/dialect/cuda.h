@@ -167,9 +167,11 @@ TM_FUNCTION void pin(int& value) { asm volatile("" : "+r"(value)); }
 
 template <class T>
 TM_FUNCTION void pin(T*& pointer) {
-  asm volatile("" : "+l"(pointer));
-#if defined(__CUDACC_RTC__)
-  __builtin_assume(__isGlobal(pointer));
+  #if defined(__CUDACC_RTC__)
+  // This keeps it known as global. `__isGlobal` of a pointer to fp8 breaks NVRTC 13.0.
+  u64 address = __cvta_generic_to_global(pointer);
+  asm volatile("" : "+l"(address));
+  pointer = static_cast<T*>(__cvta_global_to_generic(address));
 #endif
 }
 

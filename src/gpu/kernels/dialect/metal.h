@@ -76,7 +76,7 @@ TM_FUNCTION T opaque(T value) {
 }
 
 template <class T>
-TM_FUNCTION void pin(thread T& /*value*/) {}
+TM_FUNCTION void pin(T /*value*/) {}
 
 // Metal's launches never overlap.
 TM_FUNCTION void wait_for_previous_kernel() {}
