@@ -43,10 +43,12 @@ Blocking block_sweeps(const Plan& plan, const Problem& p, int64_t l2_bytes) {
     const int64_t nc = even_block(plan.piece_n, p.m == 1 ? in_l1 : 2 * in_l1 / p.m, 32);
     return {p.m, nc, kc, kc, nc, nc, p.m};
   }
-  // Reading A from the L2 cache would take buffers that B's misses need.
-  const int64_t dot_k = p.m * kc <= 2 * in_l1 ? kc
-                                              : even_block(kc, 3 * in_l1 / 2 / p.m,
-                                                           std::max(64, plan.kernels->k_grain));
+  // Reading A from the L2 cache would take buffers that B's misses need. But Zen 3 gains more by
+  // reading B in long runs: 4 x 4096 x 4096 takes 2.8 ms rather than 3.8.
+  const bool long_runs = has_narrow_tiles(*plan.kernels) && !p.quantized();
+  const int64_t room = long_runs ? 8 * in_l1 : 3 * in_l1 / 2;
+  const int64_t dot_k =
+      p.m * kc <= 2 * in_l1 ? kc : even_block(kc, room / p.m, std::max(64, plan.kernels->k_grain));
   // A second pass, for more rows, should find B in cache.
   const int64_t columns = p.m > plan.kernels->dot_rows
                               ? round_up(l2_bytes / 8 / (dot_k * size_of(p.input)) + 1,
@@ -61,7 +63,10 @@ Blocking block_streamed(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   // One strip reads B fastest in a few long rows, with its sums in the L1 cache. More strips would
   // spend too long loading and storing theirs, so they take deep blocks, an eighth of the L2 cache.
   const bool one_strip = plan.prefetch && p.m <= plan.tiling.mr;
-  const int64_t depth = one_strip ? steps_per_prefetch : has_narrow_tiles(*plan.kernels) ? 32 : 128;
+  const int64_t deep = crowds_tiles(*plan.kernels, p.b.row_stride * input_bytes) ? 16
+                       : has_narrow_tiles(*plan.kernels)                         ? 32
+                                                                                 : 128;
+  const int64_t depth = one_strip ? steps_per_prefetch : deep;
   const int64_t columns = one_strip ? l1_share_bytes * 3 / 2 / plan.kernels->sum_bytes / p.m
                                     : l2_bytes / 8 / depth / input_bytes;
   const int64_t nc =

@@ -58,10 +58,7 @@ class Chooser {
   int64_t vectors(int64_t elements) const { return vectors_for(kernels_, elements); }
   bool is_narrow() const { return !kernels_.in_place.a_is_words; }
 
-  // Rows of B that are a multiple of 2 KiB apart fall on one or two sets of the L1 cache.
-  bool crowds_tiles() const {
-    return has_narrow_tiles(kernels_) && p_.b.row_stride * size_of(p_.input) % 2048 == 0;
-  }
+  bool is_crowded() const { return crowds_tiles(kernels_, p_.b.row_stride * size_of(p_.input)); }
 
   // To copy `lines` lines of `length` elements into vectors, or back.
   int64_t copy_cycles(int64_t lines, int64_t line_stride, int64_t length, int64_t stride) const {
@@ -81,7 +78,7 @@ class Chooser {
   bool rows_suit() const {
     const int64_t elements = k_ * n_;
     const int64_t most_rows = elements > 4 * cached_elements_ ? max_scaled_rows
-                              : crowds_tiles()                ? 3
+                              : is_crowded()                  ? 3
                               : elements > cached_elements_   ? 2
                                                               : 1;
     return p_.b.col_stride == 1 && m_ <= std::min<int64_t>(most_rows, kernels_.scaled_rows) &&
@@ -98,7 +95,7 @@ class Chooser {
     constexpr int64_t surely_in_l1 = 4096;
     if (k_ * n_ <= surely_in_l1) return Method::resident;
     if (has_narrow_tiles(kernels_) && k_ * n_ > 4 * surely_in_l1) {
-      if (m_ >= (crowds_tiles() ? 20 : 64)) return Method::packed;
+      if (m_ >= (is_crowded() ? 20 : 64)) return Method::packed;
     }
     if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_) {
       return m_ <= most_resident_rows ? Method::resident : Method::packed;

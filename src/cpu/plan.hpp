@@ -27,7 +27,7 @@ struct Blocking {
   std::int64_t slab_m = 0;  // A slab of C is finished before the next is begun.
   std::int64_t slab_n = 0;
   std::int64_t kc = 0;
-  std::int64_t dot_k = 0;    // Dots go through kc in stretches whose A fits the L1 cache.
+  std::int64_t dot_k = 0;    // Dots go through kc in stretches whose A stays in cache.
   std::int64_t group_n = 0;  // The team packs this many columns of B together,
   std::int64_t nc = 0;       // in blocks of this many.
   std::int64_t mc = 0;       // A task is mc x nc of C.

@@ -23,6 +23,11 @@ inline Tiling tiling_of(const Kernels& kernels, const TileKernels& tiles, int ve
 // that was not packed less well.
 inline bool has_narrow_tiles(const Kernels& kernels) { return kernels.packed.vectors <= 2; }
 
+// Whether such tiles find all the rows of B in one or two sets of the L1 cache.
+inline bool crowds_tiles(const Kernels& kernels, std::int64_t b_row_bytes) {
+  return has_narrow_tiles(kernels) && b_row_bytes % 2048 == 0;
+}
+
 inline std::int64_t vectors_for(const Kernels& kernels, std::int64_t elements) {
   return (elements + kernels.lanes - 1) >> kernels.log2_lanes;
 }
