@@ -107,7 +107,7 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   const int64_t block_words = l2_bytes / 2 / word_bytes;
   // With few rows, the time goes in reading B, and long rows are read faster.
   const bool shallow = p.m <= 64 && !plan.pack_a && p.b.col_stride == 1 && p.n >= 1024;
-  const int64_t usual_words = std::clamp<int64_t>(l2_bytes / 512, 16, shallow ? 128 : 1024);
+  const int64_t usual_words = std::clamp<int64_t>(l2_bytes / 1024, 16, shallow ? 128 : 1024);
   const int64_t most_words = std::clamp<int64_t>(block_words / round_up(plan.piece_n, tiling.nr),
                                                  usual_words, plan.pack_a ? usual_words : 4096);
   b.kc = even_block(plan.part_k, most_words * depth,
