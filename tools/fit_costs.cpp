@@ -1,6 +1,6 @@
 // Fits the constants of a kernel family's cost model to measured times, and rewrites their header.
 //
-//   tilemul tune random random-aligned gemv --candidates 100 --times times.txt
+//   tilemul tune random random-aligned gemv --candidates 60 --times times.txt
 //   fit_costs src/gpu/families/costs.hpp times.txt
 //   fit_costs src/gpu/families/gemv_costs.hpp times.txt
 #include <algorithm>

@@ -92,7 +92,7 @@ ExitCode tune_cases(const TuneArguments& arguments) {
                       {"default_kernel", result.default_kernel},
                       {"default_us", result.default_microseconds},
                       {"candidates", result.candidates}});
-      times += times_text(product, options.precision, timings);
+      if (product.is_plain()) times += times_text(product, options.precision, timings);
       file = result.file;
     } catch (const Error& error) {
       progress.hide();
@@ -125,7 +125,8 @@ void add_tune(Command& program) {
   command.add("--candidates", arguments->candidates, 1, 10000,
               fmt::format("Configurations to time for each product; default: {}",
                           default_tuning_candidates));
-  command.add("--times", arguments->times, "Write every configuration's time").placeholder("FILE");
+  command.add("--times", arguments->times, "Write every configuration's time, for plain products")
+      .placeholder("FILE");
   command.add_json(arguments->json);
   command.on_run([arguments] { return tune_cases(*arguments); });
 }

@@ -167,7 +167,7 @@ TM_FUNCTION void pin(int& value) { asm volatile("" : "+r"(value)); }
 
 template <class T>
 TM_FUNCTION void pin(T*& pointer) {
-  #if defined(__CUDACC_RTC__)
+#if defined(__CUDACC_RTC__)
   // This keeps it known as global. `__isGlobal` of a pointer to fp8 breaks NVRTC 13.0.
   u64 address = __cvta_generic_to_global(pointer);
   asm volatile("" : "+l"(address));
