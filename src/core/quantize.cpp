@@ -190,7 +190,7 @@ Column adopt_column(const ConstView& integers, const ConstView& scales,
     const auto zero = static_cast<int>(given_zero);
     const auto [least, greatest] = std::minmax_element(&q[first], q.data() + end);
     // Signed codes move up, and their zero with them.
-    const int64_t shift = std::max<int64_t>({0, -int64_t{*least}, -zero});
+    const auto shift = std::max<int64_t>({0, -int64_t{*least}, -zero});
     const int* stray = *least < -codes / 2 || zero + shift > codes ? least
                        : *greatest + shift >= codes                ? greatest
                                                                    : nullptr;
