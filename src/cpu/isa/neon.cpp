@@ -70,9 +70,15 @@ struct DotQuads : IntegerWords<Neon, 4> {
 #if defined(__ARM_FEATURE_DOTPROD)
     return vreinterpretq_u32_s32(
         vdotq_s32(vreinterpretq_s32_u32(sum), vreinterpretq_s8_u32(a), vreinterpretq_s8_u32(b)));
+#elif defined(__clang__)
+    // Clang 14 assembles only what its flags allow, so it gets the same sums by a longer way.
+    const int8x16_t x = vreinterpretq_s8_u32(a);
+    const int8x16_t y = vreinterpretq_s8_u32(b);
+    const int32x4_t low = vpaddlq_s16(vmull_s8(vget_low_s8(x), vget_low_s8(y)));
+    return sum + vreinterpretq_u32_s32(vpaddq_s32(low, vpaddlq_s16(vmull_high_s8(x, y))));
 #else
     // Assembly, because the flag for the intrinsic would apply to this whole file.
-    asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    asm(".arch armv8.4-a\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
     return sum;
 #endif
   }
