@@ -11,6 +11,7 @@
 #   make test-hiprtc     compile kernels with AMD's own run-time compiler
 #   make test-asan       the host's C++ tests under AddressSanitizer and UBSan
 #   make test-tsan       the host's C++ tests under ThreadSanitizer
+#   make test-sanitizers a sample of those two
 #   make fuzz            fuzz each parser for FUZZ_SECONDS, with Clang's libFuzzer
 #   make lint, make install [PREFIX=DIR], make package, make clean
 
@@ -34,7 +35,7 @@ CTEST = GTEST_BRIEF=1 ctest --parallel $(JOBS) --output-on-failure
 PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
 
 .PHONY: all bench test test-full test-packages test-emulated test-macos test-asan test-tsan
-.PHONY: test-programs test-torch test-hiprtc fuzz lint install package clean
+.PHONY: test-programs test-torch test-hiprtc test-sanitizers fuzz lint install package clean
 .NOTPARALLEL:
 
 all:
@@ -99,6 +100,11 @@ test-asan test-tsan: test-%:
 	@cmake --build '$(BUILD)/$*' --parallel $(JOBS) --target $(TESTS:%=%_test)
 	unset TILEMUL_TEST_FULL; \
 	  $(CTEST) --test-dir '$(BUILD)/$*' -R "^($$(tr ' ' '|' <<<'$(TESTS)'))$$"
+
+test-sanitizers: test-programs
+	@cmake --build '$(BUILD)' --parallel $(JOBS) --target asan_sample tsan_sample
+	'$(BUILD)/tests/sanitizers/asan_sample' --gtest_brief=1 --gtest_filter='-*.BitsDoNot*:*.EveryTile*'
+	'$(BUILD)/tests/sanitizers/tsan_sample' --gtest_brief=1 --gtest_filter='-Cpu.TheReferenceCase*'
 
 FUZZ_SECONDS ?= 600
 PARSERS ?= $(notdir $(wildcard tests/fuzz/corpus/*))
