@@ -46,6 +46,17 @@ TEST_F(Hopper, UnalignedLines) {
                               });
 }
 
+TEST_F(Hopper, LinesThatStartOnFourBytes) {
+  expect_right_in_each_config(
+      in_each_layout({.m = 105,
+                      .n = 235,
+                      .k = 309,
+                      .input = DType::f16,
+                      .a = {.padding = 1, .offset = 2},
+                      .b = {.padding = 1}}),
+      [](const gpu::Config& config) { return config.splits == 1 && config.realigned != 0; });
+}
+
 TEST_F(Hopper, UnalignedOutputInEveryWidth) {
   std::vector<Case> cases;
   for (const int n : {257, 280, 328, 392, 449, 522}) {

@@ -66,6 +66,8 @@ struct Costs {
   double decode = 0.18;
   double decode_per_consumer = 0.07;
   double promote_per_column = 0.0015;
+  double pairs_per_kb = 0.02;
+  double pairs_alone_per_kb = 0.015;
   double realign = 0.211;
   double realign_per_kb_per_consumer = 0.00301;
   double realign_per_kb = 0.0263;

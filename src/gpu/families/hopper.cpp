@@ -125,7 +125,7 @@ class BoxPlanner {
 
   // For a tile of that many rows.
   Boxes boxes(int rows) {
-    if (tile_.realigned) return {};
+    if (tile_.realigned()) return {};
     if (tile_.record_bytes != 0) {
       const auto records = static_cast<int>(ceil_div(rows, record_rows));
       return {1, records * tile_.record_bytes, 0, map_for(records)};
@@ -221,6 +221,10 @@ std::pair<std::string, std::string> instruction_of(const Setup& setup, const Pro
   }
 }
 
+const char* name_of(Fetch fetch) {
+  return fetch == Fetch::engine ? "engine" : fetch == Fetch::pairs ? "pairs" : "shifted";
+}
+
 KernelSource kernel_of(const Setup& setup, const Problem& p) {
   const Shape& shape = setup.shape;
   const auto [mma, flags] = instruction_of(setup, p);
@@ -241,8 +245,8 @@ KernelSource kernel_of(const Setup& setup, const Problem& p) {
                                    {"B_K_MAJOR", shape.b.k_major},
                                    {"C_TRANSPOSED", shape.c_transposed},
                                    {"READS_C", p.beta != 0},
-                                   {"A_REALIGNED", shape.a.realigned},
-                                   {"B_REALIGNED", shape.b.realigned},
+                                   {"A_FETCH", name_of(shape.a.fetch)},
+                                   {"B_FETCH", name_of(shape.b.fetch)},
                                    {"PLANES", shape.planes}});
 }
 
@@ -260,7 +264,7 @@ std::string summary_of(const Setup& setup) {
           : "";
   return concat(methods.at(static_cast<int>(setup.method)),
                 setup.config.swapped ? ", operands swapped" : "", cluster,
-                setup.shape.realigns() ? ", unaligned lines shifted in shared memory" : "");
+                setup.shape.realigns() ? ", unaligned lines copied by threads" : "");
 }
 
 // `p` has the C that the kernel writes.

@@ -69,23 +69,29 @@ class Model {
         costs_.mma_per_column * shape_.consumers() * std::max(s_.config.tile.n, 48) * products;
     const double issue = load(s_.a, shape_.a) / s_.team_n + load(s_.b, shape_.b) / s_.team_m;
     const double receive = costs_.receive_per_kb * (kb(s_.a, shape_.a) + kb(s_.b, shape_.b));
-    const double realigned_kb = (shape_.a.realigned ? shape_.a.bytes() : 0) / 1e3 +
-                                (shape_.b.realigned ? shape_.b.bytes() : 0) / 1e3;
-    const double realign_alone = shape_.realigns()
-                                     ? costs_.realign + costs_.realign_per_kb_per_consumer *
-                                                            realigned_kb / shape_.consumers()
-                                     : 0;
+    const double realigned_kb = kb_by(Fetch::shifted);
+    const double realign_alone =
+        (realigned_kb > 0 ? costs_.realign + costs_.realign_per_kb_per_consumer * realigned_kb /
+                                                 shape_.consumers()
+                          : 0) +
+        costs_.pairs_alone_per_kb * kb_by(Fetch::pairs);
     const double decode =
         costs_.decode_per_consumer * shape_.consumers() * p_.quantization.bits / 4;
     const double decode_alone = shape_.decodes()  ? costs_.decode
                                 : shape_.promotes ? costs_.promote_per_column * shape_.b.rows
                                                   : 0;
-    const double shared =
-        pipelined(mma + decode + costs_.realign_per_kb * realigned_kb, issue, receive);
+    const double shared = pipelined(mma + decode + costs_.realign_per_kb * realigned_kb,
+                                    costs_.pairs_per_kb * kb_by(Fetch::pairs), issue, receive);
     const double in_flight = std::max(1, s_.config.stages - 1);
     const double latency =
         steps_ * jobs_per_unit_ > s_.config.stages ? costs_.load_latency / in_flight : 0;
     return pipelined(shared * together_, costs_.step + realign_alone + decode_alone, latency);
+  }
+
+  double kb_by(Fetch fetch) const {
+    return ((shape_.a.fetch == fetch ? shape_.a.bytes() : 0) +
+            (shape_.b.fetch == fetch ? shape_.b.bytes() : 0)) /
+           1e3;
   }
 
   int tile_rows(const Source& source) const {
@@ -112,7 +118,7 @@ class Model {
 
   // The copy engine asks for one cache line at a time, so a line of the tile may take two turns.
   double load(const Source& source, const OperandShape& tile) const {
-    if (tile.realigned || tile.record_bytes != 0) return 0;
+    if (tile.realigned() || tile.record_bytes != 0) return 0;
     const std::int64_t start = source.route == Route::direct ? source.operand.byte_offset : 0;
     const std::int64_t starts = start | source.pitch * tile.element_bytes |
                                 (source.k_major ? 0 : tile_rows(source) * tile.element_bytes) |

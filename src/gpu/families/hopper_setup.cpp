@@ -56,6 +56,13 @@ Source source_of(const Problem& p, bool is_a, Method method, const Config& confi
   return source;
 }
 
+Fetch fetch_of(const Source& source) {
+  if (source.route != Route::realigned) return Fetch::engine;
+  return row_alignment(source.as_lines(), DType::f16) >= 4 && !std::getenv("NOPAIRS")
+             ? Fetch::pairs
+             : Fetch::shifted;  // KNOB
+}
+
 void lay_out_repacked(Source& source, int64_t k, Method method, int line_alignment) {
   if (source.route != Route::repacked) return;
   const int element_bytes = staged_element_bytes(method);
@@ -154,9 +161,8 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
   }
   const int k_slabs = k_slabs_of(method);
   const int record_bytes = method == Method::records ? records_of(problem).bytes() : 0;
-  shape = {.a = {config.tile.m, element_bytes, a.k_major, a.route == Route::realigned, k_slabs,
-                 record_bytes},
-           .b = {config.tile.n, element_bytes, b.k_major, b.route == Route::realigned, k_slabs},
+  shape = {.a = {config.tile.m, element_bytes, a.k_major, fetch_of(a), k_slabs, record_bytes},
+           .b = {config.tile.n, element_bytes, b.k_major, fetch_of(b), k_slabs},
            .output_bytes = through_pieces ? 4 : size_of(problem.output),
            .c_transposed = config.swapped,
            .planes = planes_of(method),

@@ -50,7 +50,7 @@ void add_variants(const Task& task, const Description& device, Variant variant,
     const Setup whole(task, device, config_of(task, variant));
     const Shape& shape = whole.shape;
     if (!shape.has_registers_for(shape.sum_registers()) ||
-        variant.realigned != (shape.a.realigned ? 1 + int{shape.b.realigned} : 0))
+        variant.realigned != (shape.a.realigned() ? 1 + int{shape.b.realigned()} : 0))
       continue;
     for (const bool through_pieces : {false, true}) {
       variant.through_pieces = through_pieces;

@@ -5,7 +5,7 @@
 //
 // Constants: INPUT, OUTPUT, MMA (such as "k16.f32.f16.f16") and its MMA_FLAGS, SUMS_INTEGERS,
 // GROUPED, READS_C, and for quantised weights BITS and GROUP; and BLOCK_M, BLOCK_N, A_K_MAJOR,
-// B_K_MAJOR, C_TRANSPOSED, A_REALIGNED, B_REALIGNED, RECORD_BYTES, PLANES and PROMOTES, which
+// B_K_MAJOR, C_TRANSPOSED, A_FETCH, B_FETCH, RECORD_BYTES, PLANES and PROMOTES, which
 // hopper/layout.h explains.
 #include "hopper/operand.h"
 #include "hopper/store.h"
@@ -56,20 +56,20 @@ struct BothLoaders {
 
 TM_FUNCTION void run_producer(const Params& p, const Schedule& schedule, const OperandA& a,
                               const OperandB& b, int warp) {
-#if A_REALIGNED
-  const bool loads_b = B_REALIGNED || (warp == 0 && elect_one());
-  produce(p, schedule, [&](const Job& job) {
-    auto a_loader = make_loader(a, job);
-    auto b_loader = make_loader(b, job);
-    return BothLoaders<decltype(a_loader), decltype(b_loader)>{a_loader, b_loader, loads_b};
-  });
-#else
-  const auto alone = [&](const auto& operand) {
-    produce(p, schedule, [&](const Job& job) { return make_loader(operand, job); });
-  };
-  if (warp == 0 && elect_one()) alone(a);
-  if (warp == 1 && elect_one()) alone(b);
-#endif
+  if constexpr (realigns) {
+    const bool loads_b = OperandB::realigned || (warp == 0 && elect_one());
+    produce(p, schedule, [&](const Job& job) {
+      auto a_loader = make_loader(a, job);
+      auto b_loader = make_loader(b, job);
+      return BothLoaders<decltype(a_loader), decltype(b_loader)>{a_loader, b_loader, loads_b};
+    });
+  } else {
+    const auto alone = [&](const auto& operand) {
+      produce(p, schedule, [&](const Job& job) { return make_loader(operand, job); });
+    };
+    if (warp == 0 && elect_one()) alone(a);
+    if (warp == 1 && elect_one()) alone(b);
+  }
 }
 
 // Values that cannot be split were made NaN. A tile that meets one is marked and left unwritten,

@@ -25,6 +25,13 @@ constexpr int max_maps = 5;
 
 constexpr int round_up_to(int value, int step) { return (value + step - 1) / step * step; }
 
+// How an operand's lines reach a stage.
+enum class Fetch {
+  engine,   // They start on a word, so the copy engine brings them.
+  pairs,    // They start on 4 bytes, and the producer's threads copy that much at a time.
+  shifted,  // They start anywhere. The producer copies whole words, which the consumers shift.
+};
+
 // One operand's part of a stage, as lines whose 16-byte words are swizzled.
 //
 //   K-major: a line per row of the tile       MN-major: slabs of the tile, with a line per k
@@ -36,10 +43,11 @@ struct OperandShape {
   int rows;  // Of A, or columns of B.
   int element_bytes;
   bool k_major;
-  bool realigned;  // Its lines may start anywhere.
+  Fetch fetch;
   int k_slabs = 1;
   int record_bytes = 0;
 
+  constexpr bool realigned() const { return fetch != Fetch::engine; }
   constexpr int block_k() const { return k_slabs * k_tile_bytes / element_bytes; }
 
   constexpr int line_bytes() const { return k_major || rows > 32 ? 128 : rows * element_bytes; }
@@ -62,7 +70,9 @@ struct OperandShape {
   }
 
   // A line that starts inside a word ends in one more word, its overhang.
-  constexpr int overhang_bytes() const { return realigned ? lines() * word_bytes : 0; }
+  constexpr int overhang_bytes() const {
+    return fetch == Fetch::shifted ? lines() * word_bytes : 0;
+  }
 };
 
 // What is fixed when the kernel is compiled. Shared memory holds
@@ -79,7 +89,7 @@ struct Shape {
   int planes;         // 3 for f32 that is split into bf16, else 1.
   bool promotes;      // The tensor cores sum one tile of K at a time, and plain f32 sums the tiles.
 
-  constexpr bool realigns() const { return a.realigned || b.realigned; }
+  constexpr bool realigns() const { return a.realigned() || b.realigned(); }
   constexpr bool decodes() const { return a.record_bytes != 0; }
   constexpr int consumers() const { return a.rows / mma_m; }
   constexpr int consumer_threads() const { return consumers() * warpgroup_threads; }

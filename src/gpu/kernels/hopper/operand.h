@@ -15,7 +15,8 @@ template <bool is_a>
 struct Operand {
   static constexpr OperandShape tile = is_a ? shape.a : shape.b;
   static constexpr bool k_major = tile.k_major;
-  static constexpr bool realigned = tile.realigned;
+  static constexpr bool realigned = tile.realigned();
+  static constexpr bool shifted = tile.fetch == Fetch::shifted;
   static constexpr int record_bytes = tile.record_bytes;
   static constexpr int slabs = tile.slabs();
   static constexpr int slab_lines = tile.slab_lines();
@@ -149,8 +150,9 @@ class BoxLoader {
   u64 policy_;
 };
 
-// The copy engine takes only lines that start on a word. For others, all the producer's threads
-// copy the words that a line touches, and the consumers then shift it into place:
+// The copy engine takes only lines that start on a word. All the producer's threads copy others, in
+// pieces of 4 bytes if those are aligned. If not, the pieces are the words that a line touches, and
+// the consumers then shift it into place:
 //
 //   in memory   | . . . a b c d e | f g h i j k l m | n o p . . . . . |
 //   copied      | . . . a b c d e | f g h i j k l m |  overhang: | n o p . . . . . |
@@ -159,36 +161,36 @@ class BoxLoader {
 // Copies stop at a line's last element and fill up with zeros. The bytes before its first element
 // share a word with it, so reading them cannot fault.
 template <class Operand>
-class WordLoader {
-  static constexpr int lines_per_pass = warpgroup_threads / Operand::line_words;
-  static constexpr int passes = Operand::slab_lines / lines_per_pass;
+class PieceLoader {
+  static constexpr int piece_bytes = Operand::shifted ? word_bytes : 4;
+  static constexpr int line_pieces = Operand::line_bytes / piece_bytes;
+  static constexpr int lines_per_pass = warpgroup_threads / line_pieces;
+  static constexpr int atom_lines = atom_bytes / Operand::line_bytes;
   static_assert(Operand::slab_lines <= warpgroup_threads, "a thread copies one overhang per slab");
 
-  // A word of a line, and how much of the operand lies beyond it.
+  // A piece of a line, and how much of the operand lies beyond it.
   struct Cursor {
-    const char* word;
+    const char* piece;
     int bytes_left;
     int lines_left;
   };
 
  public:
-  TM_FUNCTION WordLoader(const Operand& operand, const Job& job)
+  TM_FUNCTION PieceLoader(const Operand& operand, const Job& job)
       : line_stride_(operand.line_stride_bytes()),
         thread_(threadIdx.x % warpgroup_threads),
-        body_(cursor(operand, job, thread_ / Operand::line_words, thread_ % Operand::line_words)),
-        overhang_(cursor(operand, job, thread_, Operand::line_words)) {}
+        body_(cursor(operand, job, thread_ / line_pieces, thread_ % line_pieces)),
+        overhang_(cursor(operand, job, thread_, line_pieces)) {}
 
   TM_FUNCTION void load_next(Stage stage, int /*step*/) {
-    const int body = stage.offset() + Operand::word_offset(thread_ / Operand::line_words,
-                                                           thread_ % Operand::line_words);
     const int overhang = stage.offset() + Operand::overhang_offset + thread_ * word_bytes;
 #pragma unroll
     for (int slab = 0; slab < Operand::slabs; ++slab) {
 #pragma unroll
       for (int line = 0; line < Operand::slab_lines; line += lines_per_pass) {
-        copy(body + slab * Operand::slab_bytes + line * Operand::line_bytes, body_, slab, line);
+        copy(stage.offset() + slab * Operand::slab_bytes + piece_offset(line), body_, slab, line);
       }
-      if (thread_ < Operand::slab_lines)
+      if (Operand::shifted && thread_ < Operand::slab_lines)
         copy(overhang + slab * Operand::slab_lines * word_bytes, overhang_, slab, 0);
     }
     stage.full().arrive_after_copies();
@@ -197,11 +199,18 @@ class WordLoader {
   }
 
  private:
-  static TM_FUNCTION Cursor cursor(const Operand& operand, const Job& job, int line, int word) {
+  // Of this thread's piece, that many lines after its first. The swizzle repeats with each atom.
+  TM_FUNCTION int piece_offset(int line) const {
+    const u32 byte = thread_ % line_pieces * piece_bytes;
+    return Operand::word_offset(thread_ / line_pieces + line % atom_lines, byte / word_bytes) +
+           byte % word_bytes + line / atom_lines * atom_bytes;
+  }
+
+  static TM_FUNCTION Cursor cursor(const Operand& operand, const Job& job, int line, int piece) {
     const Coordinates origin = operand.origin(job);
     const int k = operand.p.product.k;
     const char* start = operand.line_start(job, origin.y + line) + origin.x * Index(sizeof(Input));
-    const int before = word * word_bytes - reinterpret_cast<u64>(start) % word_bytes;
+    const int before = piece * piece_bytes - reinterpret_cast<u64>(start) % piece_bytes;
     return {start + before,
             ((Operand::k_major ? k : operand.rows()) - origin.x) * int(sizeof(Input)) - before,
             (Operand::k_major ? operand.rows() : k) - origin.y - line};
@@ -209,17 +218,18 @@ class WordLoader {
 
   TM_FUNCTION void advance(Cursor& at) const {
     if constexpr (Operand::k_major) {
-      at = {at.word + k_tile_bytes, at.bytes_left - k_tile_bytes, at.lines_left};
+      at = {at.piece + k_tile_bytes, at.bytes_left - k_tile_bytes, at.lines_left};
     } else {
-      at = {at.word + block_k * line_stride_, at.bytes_left, at.lines_left - block_k};
+      at = {at.piece + block_k * line_stride_, at.bytes_left, at.lines_left - block_k};
     }
   }
 
   TM_FUNCTION void copy(int to, const Cursor& from, int slab, int line) const {
     const int skipped = slab * Operand::line_bytes;
-    const int bytes = greatest(0, least(from.bytes_left - skipped, int{word_bytes}));
-    copy_async_or_zeros(shared_address(to), from.word + skipped + line * line_stride_,
-                        line < from.lines_left ? bytes : 0);
+    const int bytes = greatest(0, least(from.bytes_left - skipped, int{piece_bytes}));
+    start_partial_copy<piece_bytes, false>(shared_at(to),
+                                           from.piece + skipped + line * line_stride_,
+                                           line < from.lines_left ? bytes : 0);
   }
 
   Index line_stride_;
@@ -231,7 +241,7 @@ class WordLoader {
 template <class Operand>
 TM_FUNCTION auto make_loader(const Operand& operand, const Job& job) {
   if constexpr (Operand::realigned) {
-    return WordLoader<Operand>(operand, job);
+    return PieceLoader<Operand>(operand, job);
   } else {
     return BoxLoader<Operand>(operand, job);
   }
@@ -263,7 +273,7 @@ TM_FUNCTION void prefetch(const Operand& operand, const Job& job) {
   }
 }
 
-// The consumers' half of `WordLoader`'s work. A line stays within one warp.
+// The consumers' half of `PieceLoader`'s work. A line stays within one warp.
 template <class Operand>
 class Realigner {
   static constexpr int lines_per_pass = consumer_threads / Operand::line_words;
@@ -284,7 +294,7 @@ class Realigner {
   }
 
   TM_FUNCTION void run(Stage stage) const {
-    if constexpr (!Operand::realigned) return;
+    if constexpr (!Operand::shifted) return;
     const auto at = [&](int place) { return shared_at<u32>(stage.offset() + place); };
     Vector<u32, 4> words[passes];
 #pragma unroll

@@ -13,8 +13,8 @@ using Output = OUTPUT;
 using Sum = SumOf<Input>;
 
 constexpr int k_slabs = RECORD_BYTES == 0 ? 1 : 2;
-constexpr Shape shape{{BLOCK_M, sizeof(Input), A_K_MAJOR, A_REALIGNED, k_slabs, RECORD_BYTES},
-                      {BLOCK_N, sizeof(Input), B_K_MAJOR, B_REALIGNED, k_slabs},
+constexpr Shape shape{{BLOCK_M, sizeof(Input), A_K_MAJOR, Fetch::A_FETCH, k_slabs, RECORD_BYTES},
+                      {BLOCK_N, sizeof(Input), B_K_MAJOR, Fetch::B_FETCH, k_slabs},
                       sizeof(Output),
                       C_TRANSPOSED,
                       PLANES,
@@ -24,6 +24,7 @@ constexpr int block_n = BLOCK_N;
 constexpr int block_k = shape.a.block_k();
 constexpr int planes = PLANES;
 constexpr bool realigns = shape.realigns();
+constexpr bool shifts = shape.a.fetch == Fetch::shifted || shape.b.fetch == Fetch::shifted;
 constexpr int consumer_threads = shape.consumer_threads();
 constexpr int stages_offset = shape.stages_offset();
 
@@ -77,8 +78,8 @@ TM_FUNCTION void init_barriers(const Params& p, int warp) {
   if (elect_one()) {
 #pragma unroll 1
     for (Stage stage{warp}; stage.index < p.stages; stage.index += shape.threads() / lanes) {
-      stage.full().init((A_REALIGNED ? warpgroup_threads : 1) +
-                        (B_REALIGNED ? warpgroup_threads : 1));
+      stage.full().init((shape.a.realigned() ? warpgroup_threads : 1) +
+                        (shape.b.realigned() ? warpgroup_threads : 1));
       stage.empty().init(block_m / warp_m * p.team_size);
     }
     publish_barriers();

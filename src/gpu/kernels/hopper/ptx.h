@@ -56,7 +56,7 @@ struct Barrier {
                  : "memory");
   }
 
-  // Arrives when this thread's calls of `copy_async_or_zeros` so far have landed.
+  // Arrives when this thread's calls of `start_partial_copy` so far have landed.
   TM_FUNCTION void arrive_after_copies() const {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address) : "memory");
   }
@@ -176,12 +176,6 @@ TM_FUNCTION void load_box_to_blocks(u32 to, const TensorMap& map, Coordinates at
       ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(to),
       "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address), "h"(blocks), "l"(policy)
       : "memory");
-}
-
-// Fills a 16-byte word of shared memory with `bytes` from `from`, then zeros.
-TM_FUNCTION void copy_async_or_zeros(u32 to, const void* from, int bytes) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes)
-               : "memory");
 }
 
 TM_FUNCTION void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

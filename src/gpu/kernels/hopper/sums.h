@@ -51,7 +51,7 @@ TM_FUNCTION void sum_in_order(const Params& p, const OperandA& a, const OperandB
       a_lines.run(stage);
       b_lines.run(stage);
       publish_to_tensor_cores();
-      sync_first<consumer_threads>();  // Every line of the stage is in place.
+      if (shifts) sync_first<consumer_threads>();  // Every line of the stage is in place.
     }
     wgmma_fence();
     multiplier.start(sums, stage, stage, accumulate);
