@@ -37,13 +37,15 @@ std::string obstacle(const Task& task, const Description& device) {
   if (p.c.col_stride != 1 || std::abs(p.c.row_stride) > longest_side) {
     return needs("a c whose rows or columns are contiguous, and at most 2^29 apart");
   }
+  if (task.batch_invariant && method_of(task) == Method::fp8)
+    return needs("a type other than fp8 to be batch_invariant");
   if (p.input != DType::f32) return "";
   if (p.quantized()) return needs("f16 or bf16 for quantised weights, but they are f32");
   if (p.grouped() && method_of(task) == Method::planes)
     return needs("precision 'tf32' for groups of f32");
   if (task.precision == Precision::fma)
     return needs("the tensor cores, which precision 'fma' forbids");
-  if (task.batch_invariant) return needs("f16 or bf16 to be batch_invariant");
+  if (task.batch_invariant) return needs("a type other than f32 to be batch_invariant");
   if (method_of(task) == Method::planes && p.k < shortest_k_for_planes) {
     return needs("K of at least ", shortest_k_for_planes, " to be as accurate as f32, but K is ",
                  p.k);
@@ -72,11 +74,6 @@ std::optional<Copy> repack(Source& source, const Setup& setup, Plan& plan) {
   source.operand = source.k_major ? packed : packed.transposed();
   return copy;
 }
-
-int knob(const char* name, int otherwise) {
-  const char* v = std::getenv(name);
-  return v ? std::atoi(v) : otherwise;
-}  // KNOB
 
 std::uint64_t size(int64_t value) { return static_cast<std::uint64_t>(value); }
 
@@ -172,37 +169,33 @@ int prefetched_tiles(const Setup& setup, const Source& source, const OperandShap
                      int64_t readers) {
   if (source.route == Route::repacked) return 0;  // It has only just been written.
   const bool streams = readers <= 2 && setup.k_tiles >= 32;
-  const int64_t tiles = setup.resident > 1 ? readers * ceil_div(60'000, tile.bytes())
-                        : streams          ? ceil_div(90'000, tile.bytes())
-                                           : 2;
-  return static_cast<int>(std::min<int64_t>(setup.k_tiles, knob("PRE", tiles)));
+  const int64_t tiles = setup.through_pieces ? 4
+                        : setup.resident > 1 ? readers * ceil_div(60'000, tile.bytes())
+                        : streams            ? ceil_div(90'000, tile.bytes())
+                                             : 2;
+  return static_cast<int>(std::min(setup.k_tiles, tiles));
 }
 
 // The next kernel is let in about 2 us before this one's last load. Any earlier, and what it
 // prefetches leaves L2 unused; any later, and its blocks crowd the units that finish first.
-int lead_of(const Setup& setup) { return std::max(75'000 / setup.stage_bytes, 4); }
+int lead_of(const Setup& setup) {
+  if (setup.through_pieces) return static_cast<int>(setup.k_tiles);  // The second pass only waits.
+  return std::max(75'000 / setup.stage_bytes, 4);
+}
 
 Loads loads_of(const Source& source, const OperandShape& tile, int tile_rows, int64_t readers,
                const Setup& setup, Launch& launch) {
   BoxPlanner planner(source, tile, setup, launch);
   if (source.in_groups) {
     const Boxes boxes = planner.boxes(static_cast<int>(std::min<int64_t>(tile_rows, source.rows)));
-    return {boxes, boxes, static_cast<int>(source.rows), 1, 0, 0};
+    return {boxes, boxes, static_cast<int>(source.rows), 1, 0};
   }
-  // Records are read at the speed of memory, and pieces of K should stay in L2 for the second pass.
-  const bool read_once =
-      knob("EVICT", readers <= 2 && (tile.record_bytes != 0 || setup.through_pieces)) &&
-      readers <= 2;
   const auto edge_row = static_cast<int>((source.rows - 1) / tile_rows * tile_rows);
   // Planes look for NaN in all of a tile's sums, so they need the zeros.
   const Boxes edge = planner.boxes(
       setup.method == Method::planes ? tile_rows : static_cast<int>(source.rows - edge_row));
-  return {edge_row == 0 ? edge : planner.boxes(tile_rows),
-          edge,
-          edge_row,
-          static_cast<int>(readers),
-          prefetched_tiles(setup, source, tile, readers),
-          read_once ? 1 : 0};
+  return {edge_row == 0 ? edge : planner.boxes(tile_rows), edge, edge_row,
+          static_cast<int>(readers), prefetched_tiles(setup, source, tile, readers)};
 }
 
 // The end of the instruction's name, and its last operands: signs, then transposes.
@@ -311,7 +304,7 @@ void add_product(const Setup& setup, const Problem& p, int64_t piece_stride, Poi
       .a = a,
       .b = b,
       .maps = static_cast<int>(launch.maps.size()),
-      .lead = knob("LEAD", lead_of(setup)),
+      .lead = lead_of(setup),
       .c_pitch = static_cast<int>(c_lines.row_stride),
       .c_alignment = row_alignment(c_lines, p.output, sector_bytes),
       .groups = p.grouped() ? groups_of(config.swapped ? p.transposed() : p) : GroupParams{}});

@@ -58,9 +58,7 @@ Source source_of(const Problem& p, bool is_a, Method method, const Config& confi
 
 Fetch fetch_of(const Source& source) {
   if (source.route != Route::realigned) return Fetch::engine;
-  return row_alignment(source.as_lines(), DType::f16) >= 4 && !std::getenv("NOPAIRS")
-             ? Fetch::pairs
-             : Fetch::shifted;  // KNOB
+  return row_alignment(source.as_lines(), DType::f16) >= 4 ? Fetch::pairs : Fetch::shifted;
 }
 
 void lay_out_repacked(Source& source, int64_t k, Method method, int line_alignment) {

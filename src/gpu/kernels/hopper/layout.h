@@ -161,7 +161,6 @@ struct Loads {
   int edge_row;    // Where the last tile starts.
   int readers;     // The tiles of C that read the same rows.
   int prefetched;  // Tiles of K that go to L2 ahead of the first loads.
-  int read_once;   // L2 should drop it first.
 };
 
 struct Params {

@@ -114,18 +114,17 @@ class BoxLoader {
       : operand_(operand),
         at_(operand.origin(job)),
         boxes_(operand.boxes(job)),
-        sharing_(operand.sharing()),
-        policy_(cache_policy(operand.loads().read_once)) {}
+        sharing_(operand.sharing()) {}
 
   TM_FUNCTION void load_next(Stage stage, int step) {
     const int plane = step % planes;
     const u32 to = shared_address(stage.offset() + operand_.offset());
     stage.full().arrive_and_expect(boxes_.bytes);
     if (sharing_.turn_mask == 0) {
-      for_each_box(to, plane, [&](const auto&... box) { load_box(box..., stage.full(), policy_); });
+      for_each_box(to, plane, [&](const auto&... box) { load_box(box..., stage.full()); });
     } else if ((step & sharing_.turn_mask) == sharing_.own_turn) {
       for_each_box(to, plane, [&](const auto&... box) {
-        load_box_to_blocks(box..., stage.full(), policy_, sharing_.blocks);
+        load_box_to_blocks(box..., stage.full(), sharing_.blocks);
       });
     }
     if (plane == planes - 1) (Operand::k_major ? at_.x : at_.y) += Operand::k_step;
@@ -147,7 +146,6 @@ class BoxLoader {
   Coordinates at_;
   Boxes boxes_;
   typename Operand::Sharing sharing_;
-  u64 policy_;
 };
 
 // The copy engine takes only lines that start on a word. All the producer's threads copy others, in

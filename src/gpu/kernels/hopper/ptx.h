@@ -150,31 +150,24 @@ TM_FUNCTION void prefetch_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-// How L2 treats the lines of a copy: as it would with no policy, or as the first to go. What
-// `createpolicy` calls normal is not the first of these: it took 1024^3 from 6 to 9 us.
-TM_FUNCTION u64 cache_policy(bool evict_first) {
-  constexpr u64 none = u64{1} << 60;
-  u64 first;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-  return evict_first ? first : none;
-}
-
 // Copies a box to shared memory, with zeros outside the tensor, and counts its bytes at `done`.
-TM_FUNCTION void load_box(u32 to, const TensorMap& map, Coordinates at, Barrier done, u64 policy) {
+// It takes no cache policy: "evict_first" gains nothing, and "evict_normal" takes 1024^3 from 6 to
+// 9 us.
+TM_FUNCTION void load_box(u32 to, const TensorMap& map, Coordinates at, Barrier done) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address), "l"(policy)
+      " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address)
       : "memory");
 }
 
 // The same, to each block of the cluster whose rank is set in `blocks`.
 TM_FUNCTION void load_box_to_blocks(u32 to, const TensorMap& map, Coordinates at, Barrier done,
-                                    u64 policy, u16 blocks) {
+                                    u16 blocks) {
   asm volatile(
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-      ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6, %7;" ::"r"(to),
-      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address), "h"(blocks), "l"(policy)
+      ".multicast::cluster [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+      "l"(&map), "r"(at.x), "r"(at.y), "r"(at.z), "r"(done.address), "h"(blocks)
       : "memory");
 }
 
