@@ -37,9 +37,10 @@ class Model {
     const double sums = steps_ * step() * jobs_per_unit_ / together_;
     const double unit = sums + (rounds - 1) * store() + rounds * costs_.job;
     const double spare_room = s_.resident - together_;
-    const double fill = std::min(1.0, jobs_ / device_.compute_units);
+    const double fill = std::min(1.0, jobs_ / usable_units(device_, s_.config.cluster));
     const double crowding =
-        1 + spare_room * (costs_.hopper_crowding + costs_.hopper_crowding_when_full * fill * fill);
+        1 + spare_room * (costs_.hopper_crowding + costs_.hopper_crowding_when_full * fill * fill +
+                          (s_.config.cluster > 1 ? costs_.hopper_crowding_in_clusters : 0));
     const double coupling = 1 + costs_.hopper_team_slowdown * std::log2(s_.team_size());
     const double chip = pipelined(unit * crowding * coupling, l2());
     const double settled = steps_ * rounds / (steps_ * rounds + costs_.hopper_settling_steps);
@@ -55,7 +56,9 @@ class Model {
     const double cold =
         costs_.hopper_cold_start +
         (s_.config.cluster > 1 ? costs_.hopper_cold_cluster * fill * fill * fill : 0);
-    return costs_.hopper_launch + (starts_early ? 0 : cold) +
+    return costs_.hopper_launch +
+           (starts_early ? 0 : cold + costs_.hopper_cold_per_stage * s_.config.stages) +
+           costs_.hopper_per_consumer * shape_.consumers() +
            costs_.hopper_per_team_doubling * std::log2(s_.team_size()) +
            costs_.hopper_per_reader * real(std::min<std::int64_t>(std::max(s_.units_m, s_.units_n),
                                                                   device_.compute_units)) +
@@ -81,11 +84,22 @@ class Model {
                                 : shape_.promotes ? costs_.promote_per_column * shape_.b.rows
                                                   : 0;
     const double shared = pipelined(mma + decode + costs_.realign_per_kb * realigned_kb,
-                                    costs_.pairs_per_kb * kb_by(Fetch::pairs), issue, receive);
+                                    costs_.pairs_per_kb * kb_by(Fetch::pairs), issue, receive,
+                                    costs_.shared_per_kb * shared_kb());
     const double in_flight = std::max(1, s_.config.stages - 1);
     const double latency =
         steps_ * jobs_per_unit_ > s_.config.stages ? costs_.load_latency / in_flight : 0;
-    return pipelined(shared * together_, costs_.step + realign_alone + decode_alone, latency);
+    const double handshakes =
+        costs_.step_per_team_doubling * std::log2(s_.team_size()) * shape_.consumers();
+    return pipelined(shared * together_, costs_.step + handshakes + realign_alone + decode_alone,
+                     latency);
+  }
+
+  // What passes through shared memory in a step: each consumer reads its A and all of B.
+  double shared_kb() const {
+    if (shape_.decodes()) return 0;
+    return (shape_.a.rows + shape_.consumers() * shape_.b.rows) * k_tile_bytes / 1e3 +
+           kb(s_.a, shape_.a) + kb(s_.b, shape_.b);
   }
 
   double kb_by(Fetch fetch) const {
@@ -143,6 +157,7 @@ class Model {
       const double own_kb = elements * 4 / 1e3 / s_.config.splits;
       return costs_.cluster_sum + costs_.cluster_sum_per_piece * s_.config.splits +
              costs_.cluster_sum_per_kb * shape_.a.rows * columns * 4 / 1e3 +
+             costs_.cluster_sum_per_own_kb * own_kb +
              (c_alignment_ < word_bytes ? costs_.cluster_sum_unaligned_per_kb * own_kb : 0);
     }
     const bool transposed = shape_.c_transposed;
@@ -211,7 +226,13 @@ class Model {
     };
     // Each turn of the ring of stages waits for memory once more.
     const double turns = std::max(0.0, steps_ * jobs_per_unit_ / together_ / s_.config.stages - 1);
-    return stream(read(s_.a) + read(s_.b) +
+    // Each half of L2 keeps its own copy of what its units read, and fetches it from the other.
+    const auto shared_bytes = [&](const Source& source, std::int64_t readers) {
+      return readers > 1 ? read(source) : 0;
+    };
+    return stream(costs_.shared_over_read *
+                      (shared_bytes(s_.a, s_.units_n) + shared_bytes(s_.b, s_.units_m)) +
+                  read(s_.a) + read(s_.b) +
                   outputs() * size_of(p_.output) * costs_.write_over_read) +
            costs_.memory_latency * turns + costs_.partial_sectors_per_million * partial_sectors();
   }

@@ -100,15 +100,19 @@ double predicted_us(const Task& task, const Description& device, const Design& d
   const double rounds = std::ceil(per_unit / design.blocks_per_unit);
   const bool share_units = per_unit > 1 && design.blocks_per_unit > 1;
   const TeamClocks team = clocks_of(p, device, design);
+  // Records are read whole and far ahead, so that loads and sums get in each other's way less.
+  const auto together = [&](double x, double y) {
+    return design.b.fetch == Fetch::records ? pipelined(x, y) : overlapped(x, y);
+  };
   const double clocks =
-      overlapped(rounds * team.alone, share_units ? per_unit * design.teams * team.busy : 0);
+      together(rounds * team.alone, share_units ? per_unit * design.teams * team.busy : 0);
 
   const auto bytes = static_cast<double>(workspace_limit(p));  // Those of A, B and C.
   const bool streams = tiles == 1 || design.b.fetch == Fetch::records;
   const double memory_us = bytes / (memory_share_of_nominal * device.memory_gb_s * 1e3) *
                            (streams ? 1 : tiled_over_streamed);
   return launch_us + full_grid_us * std::min(1.0, blocks / device.compute_units) +
-         overlapped(clocks / device.clock_mhz, memory_us);
+         together(clocks / device.clock_mhz, memory_us);
 }
 
 }  // namespace tilemul::gpu::portable
