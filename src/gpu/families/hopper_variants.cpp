@@ -29,7 +29,8 @@ bool has_tile(const Task& task, int height, int width, bool swapped) {
   if (method == Method::planes) return height == 128 && width == 128 && !swapped;
   if (method == Method::records && !swapped) return false;
   if (height > 128 && (width > 192 || p.grouped())) return false;
-  return p.beta == 0 || height * width <= 128 * 192;  // The old C needs registers too.
+  // The old C needs registers too.
+  return p.beta == 0 || (height * width <= 128 * 192 && (height != 64 || width != 128));
 }
 
 // Of the widths that give one count of tiles, the least is worth having, and the least of whole

@@ -111,18 +111,22 @@ TM_FUNCTION void consume(const Params& p, Schedule schedule, const OperandA& a, 
   Stage stage;
   bool first = true;
   do {
-    const Job job = schedule.job();
+    Job job = schedule.job();
     schedule.advance();
     Patch patch = splits ? Patch::of(p, c, job, 0, block_m)
                          : Patch::of(p, c, job, Fragment{}.first_row_of_warp(), warp_m);
-    if constexpr (shape.has_registers_for(shape.sum_registers() + shape.tile_registers() + 8))
-      patch.pin();
+    if constexpr (block_n <= (shape.consumers() == 2 ? 192 : 96)) patch.pin();
     if (first) begin(a, b, job);
     first = false;
 
     Sums sums;
     WarpTerms terms;
-    const auto load_terms = [&] { terms.load(p, fusion, job); };
+    const auto load_terms = [&] {
+      if constexpr (is_fused) {
+        pin(job.batch);  // Else each operand's address would be held through the whole of K.
+        terms.load(p, fusion, job);
+      }
+    };
     if constexpr (decodes) {
       sum_decoded<Weights<Record<Input, BITS, GROUP>>>(p, job, multiplier, stage, sums,
                                                        store_deferred, load_terms);
@@ -165,7 +169,7 @@ TM_KERNEL(tilemul_hopper, shape.threads(), shape.blocks_per_unit(), const Input*
           const __grid_constant__ TensorMaps maps) {
   // The producer leaves most of its registers to the consumers. Three warpgroups start with 168 a
   // thread, and four with 128.
-  constexpr int producer_registers = shape.consumers() == 2 ? 40 : 32;
+  constexpr int producer_registers = shape.consumers() == 2 ? 40 : 56;
   constexpr bool moves_registers =
       shape.consumers() > 1 && shape.blocks_per_unit() == 1 && !realigns;
   const OperandA a{p, a_data, maps};

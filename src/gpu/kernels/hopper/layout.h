@@ -100,8 +100,10 @@ struct Shape {
   // other needs come to about 40.
   constexpr int sum_registers() const { return b.rows / (promotes ? 1 : 2) + (decodes() ? 48 : 0); }
   constexpr int tile_registers() const { return b.rows > 32 ? b.rows / 4 : 0; }
-  constexpr int registers() const { return consumers() == 1 ? 248 : consumers() == 2 ? 232 : 160; }
-  constexpr bool has_registers_for(int count) const { return count + 40 <= registers(); }
+  constexpr int registers() const { return consumers() == 1 ? 248 : consumers() == 2 ? 232 : 152; }
+  constexpr bool has_registers_for(int count) const {
+    return count + (consumers() == 3 ? 48 : 40) <= registers();
+  }
 
   // Two blocks have 128 registers a thread with one consumer, and 80 with two.
   constexpr int blocks_per_unit() const {

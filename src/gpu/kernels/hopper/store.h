@@ -66,7 +66,6 @@ struct Patch {
 class WarpTerms {
  public:
   TM_FUNCTION void load(const Params& p, const Fusion& fusion, const Job& job) {
-    if constexpr (!is_fused) return;
     const Fusion matrix = fusion.from(job.batch, 0, 0);
     const Fragment fragment;
     const int row = job.row + fragment.first_row_of_warp() + fragment.first_row();
@@ -114,12 +113,12 @@ TM_FUNCTION void finish_sums(const Params& p, const Patch& warp, const WarpTerms
       values[i] =
           epilogue.finish(sums[i], inside ? *own.at(p, row_of(i), col_of(i)) : Output{}, its);
     });
-    return;
-  }
+  } else {
 #pragma unroll
-  for (int i = 0; i < block_n / 2; ++i) values[i] = Value(sums[i]);
-  if (is_fused || p.product.alpha.f32 != 1)
-    terms.for_each([&](int i, Terms its) { values[i] = epilogue.finish(sums[i], its); });
+    for (int i = 0; i < block_n / 2; ++i) values[i] = Value(sums[i]);
+    if (is_fused || p.product.alpha.f32 != 1)
+      terms.for_each([&](int i, Terms its) { values[i] = epilogue.finish(sums[i], its); });
+  }
 }
 
 // The first way: straight from registers.
