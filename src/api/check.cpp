@@ -3,7 +3,7 @@
 #include <array>
 
 #include "core/views.hpp"
-#include "gpu/driver.hpp"
+#include "gpu/run.hpp"
 #include "peak/compare.hpp"
 
 namespace tilemul {
@@ -72,6 +72,18 @@ void add_layer_cases(std::vector<Case>& cases) {
   for (const Case& kind : kinds) add_in_three_shapes(kind, cases);
 }
 
+// One after the other, the cases' kernels would take a minute to compile.
+void compile_ahead(const std::vector<Case>& cases, gpu::Driver& driver) try {
+  std::vector<gpu::Plan> plans;
+  for (const Case& test : cases) {
+    const gpu::Task task = gpu::make_task(make_problem(verify::Trial(test).call()), test.options);
+    plans.push_back(gpu::make_plan(task, driver.description()));
+  }
+  gpu::for_each_kernel(plans, [&](const gpu::KernelSource& kernel) { driver.load(kernel); });
+} catch (const Error&) {
+  // The case that it belongs to will report it.
+}
+
 }  // namespace
 
 std::string run_trial(const verify::Trial& trial, Device device, const RunCall& multiply) {
@@ -109,8 +121,10 @@ std::vector<Case> conformance_cases(Device device) {
 
 std::vector<CheckResult> check(Device device) {
   if (device.backend != Backend::cpu) gpu::driver_for(device);  // A missing device is no result.
+  const std::vector<Case> cases = conformance_cases(device);
+  if (device.backend != Backend::cpu) compile_ahead(cases, gpu::driver_for(device));
   std::vector<CheckResult> results;
-  for (const Case& test : conformance_cases(device)) {
+  for (const Case& test : cases) {
     std::string failure;
     try {
       failure = run_trial(verify::Trial(test), device);

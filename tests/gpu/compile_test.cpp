@@ -51,7 +51,7 @@ Task enlarged(const verify::Case& test) {
   return task;
 }
 
-// The tile kernel's fused, 8-bit, quantised and grouped instances.
+// Fused, 8-bit, quantised and grouped products, by default and in the tile kernel.
 std::vector<Task> tasks_of_other_kinds() {
   using enum DType;
   using enum verify::Scale;
@@ -66,6 +66,7 @@ std::vector<Task> tasks_of_other_kinds() {
            {.input = f32, .bits = 4},
            {.input = bf16, .groups = 8, .b = k_major}}) {
     test.m = test.n = test.k = 16;
+    tasks.push_back(enlarged(test));
     test.options.kernel = Kernel::portable;
     tasks.push_back(enlarged(test));
   }

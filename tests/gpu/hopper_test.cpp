@@ -59,7 +59,7 @@ TEST_F(Hopper, LinesThatStartOnFourBytes) {
 
 TEST_F(Hopper, UnalignedOutputInEveryWidth) {
   std::vector<Case> cases;
-  for (const int n : {257, 280, 328, 392, 449, 522}) {
+  for (const int n : {257, 280, 328, 392, 449, 522, 570, 578}) {
     cases.push_back({.m = 150,
                      .n = n,
                      .k = 72,

@@ -176,11 +176,13 @@ int prefetched_tiles(const Setup& setup, const Source& source, const OperandShap
   return static_cast<int>(std::min(setup.k_tiles, tiles));
 }
 
-// The next kernel is let in about 2 us before this one's last load. Any earlier, and what it
-// prefetches leaves L2 unused; any later, and its blocks crowd the units that finish first.
-int lead_of(const Setup& setup) {
-  if (setup.through_pieces) return static_cast<int>(setup.k_tiles);  // The second pass only waits.
-  return std::max(75'000 / setup.stage_bytes, 4);
+// How many loads are left when the next kernel is let in. After a long stream that is about 2 us:
+// any earlier, and what that kernel prefetches leaves L2 unused; any later, and its blocks crowd
+// the units that finish first.
+int lead_of(const Setup& setup, const Description& device) {
+  const bool late = setup.outlasts_l2(device) && !setup.through_pieces;
+  return late ? std::max(75'000 / setup.stage_bytes, 4)
+              : static_cast<int>(setup.k_tiles * setup.shape.planes);
 }
 
 Loads loads_of(const Source& source, const OperandShape& tile, int tile_rows, int64_t readers,
@@ -261,8 +263,8 @@ std::string summary_of(const Setup& setup) {
 }
 
 // `p` has the C that the kernel writes.
-void add_product(const Setup& setup, const Problem& p, int64_t piece_stride, Pointer marks,
-                 Plan& plan) {
+void add_product(const Setup& setup, const Description& device, const Problem& p,
+                 int64_t piece_stride, Pointer marks, Plan& plan) {
   const Config& config = setup.config;
   Launch launch;
   launch.blocks[0] = grid_size(setup.blocks);
@@ -304,7 +306,7 @@ void add_product(const Setup& setup, const Problem& p, int64_t piece_stride, Poi
       .a = a,
       .b = b,
       .maps = static_cast<int>(launch.maps.size()),
-      .lead = lead_of(setup),
+      .lead = lead_of(setup, device),
       .c_pitch = static_cast<int>(c_lines.row_stride),
       .c_alignment = row_alignment(c_lines, p.output, sector_bytes),
       .groups = p.grouped() ? groups_of(config.swapped ? p.transposed() : p) : GroupParams{}});
@@ -332,7 +334,7 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
   if (plan.config.swapped) p = p.transposed();
   p.a = setup.a.operand;
   p.b = setup.b.operand.transposed();
-  add_product(setup, p, setup.through_pieces ? pieces.stride() : 0, extra, plan);
+  add_product(setup, device, p, setup.through_pieces ? pieces.stride() : 0, extra, plan);
   if (setup.through_pieces) pieces.add_second_pass(extra, plan);
   if (setup.method == Method::planes) add_marked_portable_step(task, device, extra, plan);
 }

@@ -41,7 +41,9 @@ class Model {
     const double crowding =
         1 + spare_room * (costs_.hopper_crowding + costs_.hopper_crowding_when_full * fill * fill +
                           (s_.config.cluster > 1 ? costs_.hopper_crowding_in_clusters : 0));
-    const double coupling = 1 + costs_.hopper_team_slowdown * std::log2(s_.team_size());
+    const double coupling =
+        1 + costs_.hopper_team_slowdown * std::log2(s_.team_size()) +
+        (s_.team_size() > 2 && rounds > 1 ? costs_.hopper_large_team_slowdown : 0);
     const double chip = pipelined(unit * crowding * coupling, l2());
     const double settled = steps_ * rounds / (steps_ * rounds + costs_.hopper_settling_steps);
     return launch(spare_room > 0) + settled * pipelined(chip, memory()) +
@@ -71,7 +73,7 @@ class Model {
     const double mma =
         costs_.mma_per_column * shape_.consumers() * std::max(s_.config.tile.n, 48) * products;
     const double issue = load(s_.a, shape_.a) / s_.team_n + load(s_.b, shape_.b) / s_.team_m;
-    const double receive = costs_.receive_per_kb * (kb(s_.a, shape_.a) + kb(s_.b, shape_.b));
+    const double receive = this->receive(s_.a, shape_.a) + this->receive(s_.b, shape_.b);
     const double realigned_kb = kb_by(Fetch::shifted);
     const double realign_alone =
         (realigned_kb > 0 ? costs_.realign + costs_.realign_per_kb_per_consumer * realigned_kb /
@@ -130,6 +132,15 @@ class Model {
     return rows(source) * row_bytes(tile) / 1e3;
   }
 
+  // A short line costs part of what it lacks, and one that arrives in two pieces costs more.
+  double receive(const Source& source, const OperandShape& tile) const {
+    const double room_kb =
+        source.k_major ? kb(source, tile) : lines(source, tile) * tile.line_bytes() / 1e3;
+    return costs_.receive_per_kb * kb(source, tile) +
+           costs_.receive_per_missing_kb * (room_kb - kb(source, tile)) +
+           costs_.receive_over_load * load(source, tile);
+  }
+
   // The copy engine asks for one cache line at a time, so a line of the tile may take two turns.
   double load(const Source& source, const OperandShape& tile) const {
     if (tile.realigned() || tile.record_bytes != 0) return 0;
@@ -142,7 +153,8 @@ class Model {
     return lines(source, tile) *
            ((tile.line_bytes() < cache_line_bytes ? costs_.load_per_narrow_line
                                                   : costs_.load_per_line) +
-            crossing * costs_.load_per_line_crossing +
+            crossing * (source.k_major ? costs_.load_per_line_crossing
+                                       : costs_.load_per_mn_line_crossing) +
             (alignment < sector_bytes ? costs_.load_per_line_off_sector : 0));
   }
 
@@ -164,11 +176,12 @@ class Model {
     const bool on_lines =
         c_alignment_ == cache_line_bytes && run() * shape_.output_bytes % cache_line_bytes == 0;
     const bool unaligned = c_alignment_ < word_bytes;
-    const double staged = costs_.store_per_column +
-                          (transposed ? costs_.store_transposed_per_column : 0) +
-                          (unaligned ? costs_.store_unaligned_per_column * (transposed ? 2 : 1)
-                           : c_alignment_ < sector_bytes ? costs_.store_off_sector_per_column
-                                                         : 0);
+    const double staged =
+        costs_.store_per_column + (transposed ? costs_.store_transposed_per_column : 0) +
+        (unaligned && c_alignment_ >= 4 && !transposed ? costs_.store_pairs_per_column
+         : unaligned                   ? costs_.store_unaligned_per_column * (transposed ? 2 : 1)
+         : c_alignment_ < sector_bytes ? costs_.store_off_sector_per_column
+                                       : 0);
     const double direct = transposed  ? costs_.store_direct_transposed_per_column
                           : unaligned ? costs_.store_direct_unaligned_per_column
                                       : costs_.store_direct_per_column;

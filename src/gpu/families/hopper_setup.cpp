@@ -136,6 +136,11 @@ int Setup::most_stages(const Description& device, int blocks_per_unit) const {
   return std::min((room - shape.stages_offset() - overrun_bytes(*this)) / stage_bytes, max_stages);
 }
 
+bool Setup::outlasts_l2(const Description& device) const {
+  const int64_t rows = a.matrices * a.rows + b.matrices * b.rows;
+  return rows > device.l2_bytes / 3 / size_of(problem.input) / problem.k;
+}
+
 int64_t Setup::tiles(const Source& source) const {
   const int64_t tile = &source == &a ? config.tile.m : config.tile.n;
   if (!source.in_groups) return ceil_div(source.rows, tile);

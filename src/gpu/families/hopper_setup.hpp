@@ -77,6 +77,9 @@ struct Setup {
   // The tiles that it takes to cover a source's rows. For groups, as many as are likely.
   std::int64_t tiles(const Source& source) const;
 
+  // Whether it reads so much that L2 turns over while it runs.
+  bool outlasts_l2(const Description& device) const;
+
   int team_size() const { return team_m * team_n; }
   int repacked_operands() const {
     return (a.route == Route::repacked ? 1 : 0) + (b.route == Route::repacked ? 1 : 0);

@@ -112,6 +112,14 @@ class Proposer {
     }
   }
 
+  // A grid that fills the device once, with room to spare. When two of its blocks land on one unit
+  // they finish late, and by then the other units are empty, so that the next grid piles up even
+  // more.
+  bool risks_crowding(const Setup& setup) const {
+    return setup.config.splits == 1 && setup.outlasts_l2(device_) && !setup.shape.decodes() &&
+           setup.blocks <= device_.compute_units && 8 * setup.blocks > 7 * device_.compute_units;
+  }
+
   // As many stages as fit, or as leave room for a second block: of this kernel, or of the next.
   void propose_stages(const Setup& draft) {
     const int64_t jobs = ceil_div(draft.units * draft.team_size(), device_.compute_units);
@@ -123,6 +131,7 @@ class Proposer {
       config.stages = static_cast<int>(std::min<int64_t>(room, std::max<int64_t>(steps, 2)));
       if (config.stages == std::exchange(previous, config.stages) || room < 3) continue;
       const Setup setup(task_, device_, config);
+      if (resident > 1 && risks_crowding(setup)) continue;
       if (setup.workspace_bytes == 0 || setup.workspace_bytes <= workspace_limit(task_)) {
         out_.push_back({config, predict_us(setup, device_)});
       }

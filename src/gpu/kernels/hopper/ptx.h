@@ -181,6 +181,12 @@ TM_FUNCTION void store_word_if(bool wanted, void* to, Vector<u32, 4> word) {
       "l"(to), "r"(word.at[0]), "r"(word.at[1]), "r"(word.at[2]), "r"(word.at[3]));
 }
 
+TM_FUNCTION void store_pair_if(bool wanted, void* to, u32 pair) {
+  asm volatile(
+      "{\n.reg .pred p;\nsetp.ne.u32 p, %0, 0;\n@p st.global.b32 [%1], %2;\n}" ::"r"(u32{wanted}),
+      "l"(to), "r"(pair));
+}
+
 // Stores four 8 x 8 matrices of 16-bit values. Lane 8i + r gives the address of matrix i's row r.
 template <bool transposed>
 TM_FUNCTION void store_matrices(u32 row, const u32* matrices) {

@@ -191,6 +191,8 @@ class StagedStore {
       store_words(p, chunk, carries, first_, last);
     } else if (C_TRANSPOSED) {
       store_elements(p, chunk, [&](int /*behind*/) { return Range{0, chunk.run()}; });
+    } else if (p.c_alignment >= 4 && chunk.run() % 2 == 0) {
+      store_pairs(p, chunk, first_, last);
     } else {
       store_sectors(p, chunk, first_, last);
     }
@@ -251,6 +253,22 @@ class StagedStore {
     const int place = chunk.lane % line_words * word_length - behind;
     store_at(place, place < chunk.run() && !(first && place < 0));
     if (carries && last && chunk.run() == run) store_at(run - word_length, place < 0);
+  }
+
+  // Likewise for rows that start on 4 bytes. A warp writes one at a time.
+  static TM_FUNCTION void store_pairs(const Params& p, const Chunk& chunk, bool first, bool last) {
+    const auto store_from = [&](int start) {
+      Output* to = chunk.line(p, 0);
+#pragma unroll 8
+      for (int line = 0; line < lines; ++line, to += p.c_pitch) {
+        const int place = start + 2 * chunk.lane - behind_sector(to);
+        const u32 pair = chunk.template staged<u32>(line)[least(place, int{run}) >> 1];
+        store_pair_if(line < chunk.lines() && place < chunk.run() && !(first && place < 0),
+                      to + place, pair);
+      }
+    };
+    store_from(0);
+    if (last && chunk.run() > run - sector_length) store_from(run);
   }
 
   // Writing part of a sector is several times slower than writing all of it. So when rows start
