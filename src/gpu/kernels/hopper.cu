@@ -107,6 +107,7 @@ TM_FUNCTION void consume(const Params& p, Schedule schedule, const OperandA& a, 
     if constexpr (defers_c) deferred.store(p, all);
   };
   const Multiplier multiplier(a, b, warpgroup);
+  const Turns turns(warpgroup);
   const bool splits = planes == 1 && !GROUPED && p.splits_in_cluster;
   Stage stage;
   bool first = true;
@@ -131,7 +132,7 @@ TM_FUNCTION void consume(const Params& p, Schedule schedule, const OperandA& a, 
       sum_decoded<Weights<Record<Input, BITS, GROUP>>>(p, job, multiplier, stage, sums,
                                                        store_deferred, load_terms);
     } else if constexpr (shape.promotes) {
-      sum_by_tiles(p, job, multiplier, stage, sums, store_deferred, load_terms);
+      sum_by_tiles(p, job, multiplier, turns, stage, sums, store_deferred, load_terms);
     } else {
       sum_in_order(p, a, b, job, multiplier, stage, sums, store_deferred, load_terms);
     }

@@ -129,6 +129,15 @@ TM_FUNCTION bool any_of_first(bool value) {
   return any != 0;
 }
 
+// Barriers from 2 on, at which one warpgroup waits for another.
+TM_FUNCTION void await_warpgroup(int barrier) {
+  asm volatile("bar.sync %0, 256;" ::"r"(2 + barrier) : "memory");
+}
+
+TM_FUNCTION void signal_warpgroup(int barrier) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(2 + barrier) : "memory");
+}
+
 template <int count>
 TM_FUNCTION void give_up_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));

@@ -9,6 +9,29 @@
 
 namespace tilemul::gpu::hopper {
 
+// Consumers that add between their instructions take turns to issue them. Left alone they fall into
+// step, and the tensor cores idle while all of them add.
+class Turns {
+  static constexpr int consumers = shape.consumers();
+  static constexpr bool needed = shape.promotes && consumers > 1;
+
+ public:
+  TM_FUNCTION explicit Turns(int warpgroup) : own_(warpgroup) {
+    if (own_ == consumers - 1) pass();
+  }
+
+  TM_FUNCTION void await() const {
+    if constexpr (needed) await_warpgroup(own_);
+  }
+
+  TM_FUNCTION void pass() const {
+    if constexpr (needed) signal_warpgroup(own_ == consumers - 1 ? 0 : own_ + 1);
+  }
+
+ private:
+  int own_;
+};
+
 // A consumer's view of the stages.
 class Multiplier {
  public:
@@ -116,7 +139,7 @@ TM_FUNCTION void sum_decoded(const Params& p, const Job& job, const Multiplier& 
 // The tensor cores truncate, so they take the small ones first.
 template <class Meanwhile, class AtLast>
 TM_FUNCTION void sum_by_tiles(const Params& p, const Job& job, const Multiplier& multiplier,
-                              Stage& stage, Sums& sums, const Meanwhile& meanwhile,
+                              Turns turns, Stage& stage, Sums& sums, const Meanwhile& meanwhile,
                               const AtLast& at_last) {
   Sums tile_sums;
 #pragma unroll
@@ -130,6 +153,7 @@ TM_FUNCTION void sum_by_tiles(const Params& p, const Job& job, const Multiplier&
       stage.full().wait(stage.parity);
       stage.advance(p);
     }
+    turns.await();
     wgmma_fence();
 #if PLANES == 3
     multiplier.start(tile_sums, plane[0], plane[2], false);
@@ -140,6 +164,7 @@ TM_FUNCTION void sum_by_tiles(const Params& p, const Job& job, const Multiplier&
 #endif
     multiplier.start(tile_sums, plane[0], plane[0], planes > 1);
     wgmma_commit();
+    turns.pass();
     meanwhile(k_tile + 1 == job.k_tiles);
     wgmma_wait<0>();
     pin(tile_sums);
