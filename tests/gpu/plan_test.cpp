@@ -5,6 +5,7 @@
 
 #include <random>
 #include <set>
+#include <thread>
 
 #include "gpu/families/family.hpp"
 #include "gpu/tasks.hpp"
@@ -94,7 +95,7 @@ TEST(Plan, SweepingMCompilesAtMostSixteenKernels) {
                              {4096, 14336},
                              {768, 768},
                              {3072, 768},
-                             {1024, 1024}}) {
+                             {1023, 511}}) {
     for (const char* layout : {"NT", "NN"}) {
       std::set<std::string> kernels;
       for (int m = 1; m <= 4096; ++m) {
@@ -104,6 +105,16 @@ TEST(Plan, SweepingMCompilesAtMostSixteenKernels) {
       EXPECT_LE(kernels.size(), 16U) << layout << " " << n << "x" << k;
     }
   }
+}
+
+TEST(Plan, DoesNotDependOnEarlierPlans) {
+  const Task plain = dense_task(DType::bf16, "NN", 16, 4099, 4096);
+  Task broadcast = plain;
+  broadcast.problem.a.row_stride = 0;
+  std::string alone;
+  std::thread([&] { alone = describe(make_plan(plain, h100())); }).join();
+  make_plan(broadcast, h100());
+  EXPECT_EQ(describe(make_plan(plain, h100())), alone);
 }
 
 TEST(Divisor, IsExactBelowTwoToThe31) {

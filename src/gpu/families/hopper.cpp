@@ -35,7 +35,12 @@ std::string obstacle(const Task& task, const Description& device) {
   if (p.k == 0) return needs("K > 0 and alpha other than 0");
   if (std::max({p.m, p.n, p.k, 4 * p.batch}) > longest_side) return needs("sides of at most 2^29");
   if (p.c.col_stride != 1 || std::abs(p.c.row_stride) > longest_side) {
-    return needs("a c whose rows or columns are contiguous, and at most 2^29 apart");
+    return needs("a c whose ", p.quantized() || p.grouped() ? "rows" : "rows or columns",
+                 " are contiguous, and at most 2^29 apart");
+  }
+  if (p.quantized() && (p.b.batch_stride < 0 || p.b.batch_stride >= longest_stride_bytes)) {
+    return needs("a batch stride from 0 to 2^40 bytes for quantised weights, but it is ",
+                 p.b.batch_stride);
   }
   if (task.batch_invariant && method_of(task) == Method::fp8)
     return needs("a type other than fp8 to be batch_invariant");
@@ -180,7 +185,7 @@ int prefetched_tiles(const Setup& setup, const Source& source, const OperandShap
 // any earlier, and what that kernel prefetches leaves L2 unused; any later, and its blocks crowd
 // the units that finish first.
 int lead_of(const Setup& setup, const Description& device) {
-  const bool late = setup.outlasts_l2(device) && !setup.through_pieces;
+  const bool late = setup.turnovers(device) > late_turnovers && !setup.through_pieces;
   return late ? std::max(75'000 / setup.stage_bytes, 4)
               : static_cast<int>(setup.k_tiles * setup.shape.planes);
 }

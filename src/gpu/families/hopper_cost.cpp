@@ -243,11 +243,16 @@ class Model {
     const auto shared_bytes = [&](const Source& source, std::int64_t readers) {
       return readers > 1 ? read(source) : 0;
     };
-    return stream(costs_.shared_over_read *
-                      (shared_bytes(s_.a, s_.units_n) + shared_bytes(s_.b, s_.units_m)) +
-                  read(s_.a) + read(s_.b) +
-                  outputs() * size_of(p_.output) * costs_.write_over_read) +
-           costs_.memory_latency * turns + costs_.partial_sectors_per_million * partial_sectors();
+    const double idle = 1 - std::min(1.0, real(s_.blocks) / device_.compute_units);
+    return (1 + costs_.memory_loss_when_idle * idle) *
+               stream(costs_.shared_over_read *
+                          (shared_bytes(s_.a, s_.units_n) + shared_bytes(s_.b, s_.units_m)) +
+                      read(s_.a) + read(s_.b) +
+                      outputs() * size_of(p_.output) * costs_.write_over_read) +
+           (costs_.memory_latency +
+            costs_.memory_latency_per_team_doubling * std::log2(s_.team_size())) *
+               turns +
+           costs_.partial_sectors_per_million * partial_sectors();
   }
 
   double repack() const {

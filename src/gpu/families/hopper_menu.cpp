@@ -14,7 +14,10 @@ namespace {
 
 using std::int64_t;
 
-constexpr std::size_t menu_size = 12;
+// Of the 16 kernels that a layer may compile, the rest are for M = 1, for the smallest products and
+// for second passes; and where lines are unaligned, for copies too.
+constexpr std::size_t menu_size = 14;
+constexpr std::size_t unaligned_menu_size = 10;
 
 // The values of M that a menu is chosen for. Beyond them few variants are of any use.
 constexpr std::array<int64_t, 24> probes{16,   32,   64,   96,   128,  160,  192,  256,
@@ -55,7 +58,7 @@ std::map<Variant, Regrets> regrets_of(Task task, const Description& device) {
 }
 
 // Greedily. The fourth power makes one slow probe count for more than many that are nearly right.
-Menu choose(const std::map<Variant, Regrets>& all) {
+Menu choose(const std::map<Variant, Regrets>& all, std::size_t size) {
   Menu menu{};
   Regrets now;
   now.fill(worst_regret);
@@ -64,7 +67,7 @@ Menu choose(const std::map<Variant, Regrets>& all) {
     for (std::size_t i = 0; i < now.size(); ++i) loss += std::pow(std::min(now[i], added[i]), 4);
     return loss;
   };
-  while (menu.size < menu_size && !all.empty()) {
+  while (menu.size < size && !all.empty()) {
     const auto& [variant, regrets] = *std::ranges::min_element(
         all, {}, [&](const auto& entry) { return loss_with(entry.second); });
     if (loss_with(regrets) == loss_with(now)) break;
@@ -74,32 +77,40 @@ Menu choose(const std::map<Variant, Regrets>& all) {
   return menu;
 }
 
-// All of a task, but for M, that its menu depends on.
-using Layer = std::array<std::int64_t, 13>;
+// Offsets and strides of one sign and alignment are alike to the planner.
+int64_t kind_of(int64_t number) {
+  constexpr int64_t period = 256;
+  if (std::abs(number) <= 1) return number;
+  const int64_t low = (number | period) & -(number | period);
+  return (number < 0 ? -3 : 3) * low;
+}
+
+// All that a menu depends on.
+using Layer = std::array<int64_t, 27>;
 
 Layer layer_of(Task task, const Description& device) {
   Problem& p = task.problem;
   callers_m(p) = 0;
-  const auto lines = [](const Operand& x, DType dtype) {
-    constexpr int limit = 256;
-    const int along_rows = has_lines_along_rows(x) ? 1 : 0;
-    return row_alignment(along_rows != 0 ? x : x.transposed(), dtype, limit) * 4 + along_rows * 2 +
-           (x.batch_stride == 0 ? 1 : 0);
-  };
-  const int flags = (p.beta == 0 ? 1 : 0) + (p.grouped() ? 2 : 0) + (task.batch_invariant ? 4 : 0);
-  return {p.m,
-          p.n,
-          p.k,
-          p.batch,
-          lines(p.a, p.input),
-          lines(p.b, p.input),
-          lines(p.c, p.output),
-          static_cast<int>(method_of(task)),
-          size_of(p.output),
-          p.quantization.bits,
-          p.quantization.group,
-          flags,
-          device.compute_units};
+  Layer layer{p.m,
+              p.n,
+              p.k,
+              p.batch,
+              static_cast<int>(method_of(task)),
+              size_of(p.output),
+              p.quantization.bits,
+              p.quantization.group,
+              (p.beta == 0 ? 1 : 0) + (p.grouped() ? 2 : 0) + (task.batch_invariant ? 4 : 0),
+              device.compute_units,
+              device.l2_bytes,
+              std::llround(device.memory_gb_s)};
+  std::size_t next = 12;
+  for (const Operand* x : {&p.a, &p.b, &p.c}) {
+    for (const int64_t number : {x->byte_offset, x->row_stride, x->col_stride, x->batch_stride}) {
+      layer.at(next++) = kind_of(number);
+    }
+    layer.at(next++) = has_lines_along_rows(*x) ? 1 : 0;
+  }
+  return layer;
 }
 
 // Choosing takes milliseconds, so each thread keeps its last few menus.
@@ -114,7 +125,10 @@ const Menu& menu_for(const Task& task, const Description& device) {
   if (const auto* found = std::ranges::find(kept, layer, &Kept::layer); found != kept.end())
     return found->menu;
   Kept& place = kept[oldest++ % kept.size()];
-  place = {layer, choose(regrets_of(task, device))};
+  const std::map<Variant, Regrets> regrets = regrets_of(task, device);
+  const bool unaligned =
+      std::ranges::any_of(regrets, [](const auto& entry) { return entry.first.realigned != 0; });
+  place = {layer, choose(regrets, unaligned ? unaligned_menu_size : menu_size)};
   return place.menu;
 }
 

@@ -1,5 +1,6 @@
 // Keeps the compiles few when only M changes, as it does from one call of a model's layer to the
-// next. Of some hundred variants of the Hopper kernel, a layer gets the dozen that serve it best.
+// next. Of some hundred variants of the Hopper kernel, a layer gets the dozen or so that serve it
+// best.
 #pragma once
 
 #include <vector>

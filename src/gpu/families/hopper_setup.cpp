@@ -14,7 +14,6 @@ namespace {
 using std::int64_t;
 
 constexpr int reserved_shared_bytes = 1024;  // The driver's, in each block.
-constexpr int64_t longest_stride_bytes = int64_t{1} << 40;
 
 int staged_element_bytes(Method method) {
   return method == Method::tf32 ? 4 : method == Method::fp8 || method == Method::integers ? 1 : 2;
@@ -136,9 +135,10 @@ int Setup::most_stages(const Description& device, int blocks_per_unit) const {
   return std::min((room - shape.stages_offset() - overrun_bytes(*this)) / stage_bytes, max_stages);
 }
 
-bool Setup::outlasts_l2(const Description& device) const {
-  const int64_t rows = a.matrices * a.rows + b.matrices * b.rows;
-  return rows > device.l2_bytes / 3 / size_of(problem.input) / problem.k;
+double Setup::turnovers(const Description& device) const {
+  const auto rows = static_cast<double>(a.matrices * a.rows + b.matrices * b.rows);
+  return rows * static_cast<double>(problem.k * size_of(problem.input)) /
+         static_cast<double>(device.l2_bytes);
 }
 
 int64_t Setup::tiles(const Source& source) const {

@@ -10,6 +10,11 @@
 
 namespace tilemul::gpu::hopper {
 
+constexpr std::int64_t longest_stride_bytes = std::int64_t{1} << 40;  // Of the copy engine.
+
+// From this share of L2 on, a product pushes out what the next one prefetched at its start.
+constexpr double late_turnovers = 1.0 / 3;
+
 enum class Method {
   narrow,  // f16 or bf16.
   tf32,
@@ -77,8 +82,8 @@ struct Setup {
   // The tiles that it takes to cover a source's rows. For groups, as many as are likely.
   std::int64_t tiles(const Source& source) const;
 
-  // Whether it reads so much that L2 turns over while it runs.
-  bool outlasts_l2(const Description& device) const;
+  // The bytes of A and B over those of L2.
+  double turnovers(const Description& device) const;
 
   int team_size() const { return team_m * team_n; }
   int repacked_operands() const {

@@ -14,6 +14,7 @@ using std::int64_t;
 
 constexpr int64_t most_units = int64_t{1} << 31;
 constexpr int width_step = 16;
+constexpr int64_t long_run = 64;  // Tiles of K.
 
 Config config_of(const Task& task, const Variant& variant) {
   return {.family = Kernel::hopper,
@@ -43,16 +44,20 @@ bool is_snug(int64_t m, int64_t n, int height, int width) {
   return m > height - mma_m && (is_least(width_step) || is_least(64));
 }
 
+// B's lines are only realigned if A's are.
+bool can_run(const Setup& setup) {
+  const Shape& shape = setup.shape;
+  const int realigned = shape.a.realigned() ? 1 + int{shape.b.realigned()} : 0;
+  return shape.has_registers_for(shape.sum_registers()) && setup.config.realigned == realigned;
+}
+
 void add_variants(const Task& task, const Description& device, Variant variant,
                   std::vector<Variant>& out) {
   const bool may_realign =
       variant.m <= 128 && variant.n <= 128 && std::has_single_bit(static_cast<unsigned>(variant.n));
   for (; variant.realigned <= (may_realign ? 2 : 0); ++variant.realigned) {
     const Setup whole(task, device, config_of(task, variant));
-    const Shape& shape = whole.shape;
-    if (!shape.has_registers_for(shape.sum_registers()) ||
-        variant.realigned != (shape.a.realigned() ? 1 + int{shape.b.realigned()} : 0))
-      continue;
+    if (!can_run(whole)) continue;
     for (const bool through_pieces : {false, true}) {
       variant.through_pieces = through_pieces;
       if (!through_pieces || whole.units * max_cluster < device.compute_units)
@@ -67,19 +72,26 @@ class Proposer {
            std::vector<Candidate>& out)
       : task_(task), device_(device), variant_(variant), out_(out) {}
 
-  void run() { propose_teams(Setup(task_, device_, config_of(task_, variant_))); }
+  void run() {
+    const Setup whole(task_, device_, config_of(task_, variant_));
+    if (can_run(whole)) propose_teams(whole);
+  }
 
  private:
   // Lines that cross cache lines cost the copy engine double, and sharing them pays at once. For
   // others, a team costs more to start and to end than it saves, unless it runs for long.
   bool teams_may_pay(const Setup& whole) const {
-    constexpr int64_t long_run = 64;  // Tiles of K.
     const int64_t tile_step = whole.b.k_major ? 0 : whole.config.tile.n;
     const bool crossing =
         (whole.a.pitch | whole.b.pitch | tile_step) * whole.shape.a.element_bytes % k_tile_bytes !=
         0;
-    return !whole.shape.realigns() &&
-           (crossing || whole.k_tiles * ceil_div(whole.units, device_.compute_units) >= long_run);
+    // Narrow tiles of several consumers, and fp8, lose more by waiting for each other than they
+    // save.
+    const bool waits =
+        whole.method == Method::fp8 || (whole.shape.consumers() > 1 && whole.shape.b.rows < 128);
+    const bool runs_long =
+        !waits && whole.k_tiles * ceil_div(whole.units, device_.compute_units) >= long_run;
+    return !whole.shape.realigns() && (crossing || runs_long);
   }
 
   void propose_teams(const Setup& whole) {
@@ -112,12 +124,14 @@ class Proposer {
     }
   }
 
-  // A grid that fills the device once, with room to spare. When two of its blocks land on one unit
-  // they finish late, and by then the other units are empty, so that the next grid piles up even
-  // more.
+  // A grid that has room to spare. When two of its blocks land on one unit they finish late, and by
+  // then the other units are empty, so that the next grid piles up even more. A long stream gains
+  // too little from an early start to risk that.
   bool risks_crowding(const Setup& setup) const {
-    return setup.config.splits == 1 && setup.outlasts_l2(device_) && !setup.shape.decodes() &&
-           setup.blocks <= device_.compute_units && 8 * setup.blocks > 7 * device_.compute_units;
+    if (setup.blocks > device_.compute_units || setup.shape.decodes()) return false;
+    const bool full =
+        setup.config.splits == 1 && 8 * setup.blocks > int64_t{7} * device_.compute_units;
+    return setup.turnovers(device_) > (full ? late_turnovers : 0.9);
   }
 
   // As many stages as fit, or as leave room for a second block: of this kernel, or of the next.

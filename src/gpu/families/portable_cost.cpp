@@ -23,6 +23,7 @@ constexpr double per_shifted_line = 1.32;
 constexpr double per_single_byte = 0.0764;
 constexpr double per_32_bytes_of_k = 22.4;  // The latency from one instruction to the next.
 constexpr double per_unhidden_load = 279;
+constexpr double per_unaligned_tile_of_two = 700;  // Two stages do not hide memory from such loads.
 constexpr double per_warp = 38;
 constexpr double per_output_in_vectors = 0.196;
 constexpr double per_single_output = 0.28;
@@ -80,7 +81,11 @@ TeamClocks clocks_of(const Problem& p, const Description& device, const Design& 
       (design.stages == 1 || design.b.fetch == Fetch::decoded ? per_unhidden_load : 0);
   const double work =
       std::hypot(multiply * slowdown(design.warps_m * design.warps_n), copy * slowdown(tile.warps));
-  return {k_tiles * (latency + work) + store * slowdown(tile.warps),
+  const bool exposed = design.stages == 2 && !p.quantized() &&
+                       (design.a.fetch != Fetch::vectors || design.b.fetch != Fetch::vectors);
+  return {k_tiles * (latency + work) +
+              (exposed ? std::max(k_tiles - 1, 0.0) * per_unaligned_tile_of_two : 0) +
+              store * slowdown(tile.warps),
           k_tiles * std::hypot(multiply, copy) + store + tile.warps * per_warp};
 }
 

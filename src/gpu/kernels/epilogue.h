@@ -37,7 +37,8 @@ struct Epilogue {
     *c = narrow<Output>(reads_c ? finish(sum, *c, terms) : finish(sum, terms));
   }
 
-  // The steps before alpha, and those after beta, for a kernel that knows alpha to be 1.
+ private:
+  // The steps before alpha, and those after beta.
   TM_FUNCTION static Value scaled(Sum sum, Terms terms) {
     const Value a = scale_a_per == Per::absent ? 1 : terms.scale_a;
     const Value b = scale_b_per == Per::absent ? 1 : terms.scale_b;

@@ -9,11 +9,12 @@
 
 namespace tilemul::gpu::hopper {
 
-// Consumers that add between their instructions take turns to issue them. Left alone they fall into
-// step, and the tensor cores idle while all of them add.
+// Consumers of planes take turns to issue their instructions. Left alone they fall into step, and
+// the tensor cores idle while both add. For fp8, whose turns are short, the barriers cost more than
+// that.
 class Turns {
   static constexpr int consumers = shape.consumers();
-  static constexpr bool needed = shape.promotes && consumers > 1;
+  static constexpr bool needed = planes > 1;
 
  public:
   TM_FUNCTION explicit Turns(int warpgroup) : own_(warpgroup) {
