@@ -70,6 +70,21 @@ double round_upwards(DType dtype, double value) {
   return load_element(dtype, &bits);
 }
 
+bool overflows(DType dtype, double value) {
+  if (std::abs(value) <= largest_value(dtype)) return false;
+  std::uint32_t bits = 0;
+  store_element(dtype, &bits, value);
+  return std::isinf(load_element(dtype, &bits));
+}
+
+// Kernels multiply the rows beyond K by 0, so those must be finite, which a code of 0 may not be.
+// The last group's get the code nearest to its zero, and stand for 0 or for -scale.
+void pad_last_group(Column& column, int rows, Quantization quantization) {
+  const int zero = static_cast<int>(column.zeros[(rows - 1) / quantization.group]);
+  const auto code = static_cast<std::uint8_t>(std::min(zero, (1 << quantization.bits) - 1));
+  for (int row = rows; row % quantization.group != 0; ++row) column.codes[row] = code;
+}
+
 }  // namespace
 
 int rows_within(const ConstView& weights, Corner corner) {
@@ -162,6 +177,7 @@ Column quantize_column(const ConstView& values, Corner corner, Quantization quan
     column.scales[g] = scale;
     column.zeros[g] = zero;
   }
+  pad_last_group(column, rows, quantization);
   return column;
 }
 
@@ -200,10 +216,17 @@ Column adopt_column(const ConstView& integers, const ConstView& scales,
              " bits, a group and its zero must lie from 0 to ", codes - 1, " or from ", -codes / 2,
              " to ", codes / 2 - 1);
     }
+    const int* farthest = zero - *least > *greatest - zero ? least : greatest;
+    if (overflows(scales.dtype, (*farthest - zero) * scale)) {
+      refuse(place_of("scales", scales, corner.batch, group, corner.col), " is ", scale, ", so (",
+             *farthest, " - ", zero, ") * scale overflows ", to_string(scales.dtype),
+             "; use smaller scales, or a type with more range");
+    }
     for (int i = first; i < end; ++i) column.codes[i] = q[i] + shift;
     column.scales[g] = scale;
     column.zeros[g] = static_cast<double>(zero + shift);
   }
+  pad_last_group(column, rows, quantization);
   return column;
 }
 

@@ -29,7 +29,7 @@ struct Column {
 // The rows of the record that lie within the weights.
 int rows_within(const ConstView& weights, Corner corner);
 
-// What is written beyond the weights' rows must be zero.
+// What is written beyond the weights' rows must stand for finite values.
 void write_column(const View& weights, Corner corner, const Column& column);
 Column read_column(const ConstView& weights, Corner corner);
 

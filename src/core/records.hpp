@@ -1,8 +1,9 @@
 // The layout of quantised weights. It is the same on every device, and users store it.
 //
-// A record holds 128 of K for 8 columns of B. A matrix is [column / 8][k / 128] records, and what
-// lies beyond its edges is zero. A code q stands for (q - zero) * scale, rounded once to the
-// weights' type; `zero` is an integer from 0 to 2^bits.
+// A record holds 128 of K for 8 columns of B. A matrix is [column / 8][k / 128] records. A code q
+// stands for (q - zero) * scale, rounded once to the weights' type; `zero` is an integer from 0 to
+// 2^bits. Kernels may multiply what lies beyond K by 0, so it must stand for finite values: `pack`
+// fills a partial group with the code nearest to its zero. All other padding is zero bytes.
 //
 //   record   | line of column 0 | ... | line of column 7 |     128 codes of 4 bits, or 64 of 8
 //            | line of column 0 | ... | line of column 7 |     with 8 bits, the other 64

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/elements.hpp"
+#include "core/quantize.hpp"
 #include "refusals.hpp"
 #include "tilemul/tilemul.hpp"
 #include "verify/trial.hpp"
@@ -90,6 +91,44 @@ TEST(Pack, ExtremeWeightsStayFinite) {
       EXPECT_NEAR(element(values.view(), 0, i / 3, i % 3), given[i], bound) << i;
     }
   }
+}
+
+// Kernels multiply it by 0.
+TEST(Pack, ThePaddingOfAPartialGroupIsFinite) {
+  constexpr int k = 100;
+  const auto expect_padding = [](const Packed& weights, double value) {
+    const Column column = read_column(weights, {});
+    const int group = weights.layout().quantization.group;
+    for (int row = k; row < Records::k; ++row)
+      EXPECT_EQ((column.codes[row] - column.zeros[row / group]) * column.scales[row / group],
+                value);
+  };
+  std::array<Float16, k> b{};
+  b.back() = Float16::from(-65504);
+  const Float16 scale = Float16::from(8192);
+  for (const int bits : {4, 8}) {
+    for (const int group : {32, 128})
+      expect_padding(pack(row_major(b.data(), k, 1), {bits, group}), 0);
+    const std::vector<std::int32_t> q(k, (1 << bits) - 2);
+    for (const std::int32_t zero : {(1 << bits) - 1, 1 << bits}) {
+      const PackOptions options{bits, 128, row_major(&scale, 1, 1), row_major(&zero, 1, 1)};
+      expect_padding(pack(row_major(q.data(), k, 1), options), zero == 1 << bits ? -8192 : 0);
+    }
+  }
+}
+
+TEST(Pack, RefusesScalesThatOverflowTheType) {
+  const auto packed = [](std::int32_t q, std::int32_t zero, double scale) {
+    const std::array<std::int32_t, 2> codes{zero, q};
+    const Float16 narrow = Float16::from(scale);
+    return pack(row_major(codes.data(), 2, 1),
+                {8, 32, row_major(&narrow, 1, 1), row_major(&zero, 1, 1)});
+  };
+  expect_error([&] { packed(15, 0, 4368); },
+               "scales[0, 0] is 4368, so (15 - 0) * scale overflows f16");
+  expect_error([&] { packed(0, 15, 4368); }, "(0 - 15) * scale overflows f16");
+  // 65,508 rounds down.
+  EXPECT_EQ(element(unpacked(packed(53, 0, 1236)).view(), 0, 1, 0), 65504);
 }
 
 TEST(Pack, GivenIntegersKeepTheirValues) {
