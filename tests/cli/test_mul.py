@@ -155,6 +155,15 @@ def test_bias_and_activation(mul, tmp_path):
     assert "save one of shape (5,)" in refusal("mul", *files, "--bias", bias)
 
 
+def test_a_bias_keeps_its_own_type(mul, tmp_path):
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    a, path = integers((3, 3)), tmp_path / "bias.npy"
+    flags = ["--dtype", "bf16", "--out-dtype", "f32", "--bias", path]
+    for bias in np.array([1, 2, 3], bfloat16), np.array([257, 259, 1025], "f4"):
+        np.save(path, bias)
+        np.testing.assert_array_equal(mul(a, a, *flags), a @ a + bias.astype("f4"))
+
+
 def test_replay_truncates_as_the_tensor_cores_do(mul, refused):
     a = np.array([1, 3 * 2.0**-13], "f2")
     b = np.array([1, 2.0**-12], "f2")  # The sum is 1 and three quarters of f32's last place.
