@@ -169,7 +169,7 @@ def error_of(entry: Entry) -> float:
 def stage(entry: Entry, track: CudaTrack) -> Callable[[], float]:
     def duplicate(value: Any) -> Any:
         if isinstance(value, tilemul.Packed):
-            layout = value.dtype, value.shape, value.bits or 0, value.group or 0
+            layout = value.dtype, value.shape, value.bits, value.group
             return tilemul.Packed(value.data.clone(), *layout)
         return value.clone() if isinstance(value, Tensor) else value
 

@@ -19,6 +19,7 @@ LONG_NAMES = {
     "i32": "int32",
 }
 _DLPACK_CPU = 1
+_INT32_MAX = 2**31 - 1
 
 Axes = tuple[int, ...]
 
@@ -64,6 +65,10 @@ class Adapter:
         """Return a new array with the same values."""
         array = self.module.from_dlpack(array)
         return self.module.asarray(array, dtype=getattr(self.module, LONG_NAMES[dtype]), copy=True)
+
+    def saturate(self, array: Any, signed: bool) -> Any:
+        """Return integers of 32 bits or more, clipped to the range of int32."""
+        return self.module.clip(array, -_INT32_MAX - 1 if signed else 0, _INT32_MAX)
 
     def empty(self, like: Any, gpu: int | None, shape: Axes, strides: Axes, dtype: str) -> Any:
         """Return a new row-major array on the device of `like`, whose index is `gpu`."""
@@ -132,6 +137,12 @@ class TorchAdapter(Adapter):
 
     def copy(self, array: Any, dtype: str) -> Any:
         return array.to(self.dtypes[dtype], copy=True)
+
+    def saturate(self, array: Any, signed: bool) -> Any:
+        if not signed:  # PyTorch converts these types, but does not clip or compare them.
+            array = array.long()
+            array = array.masked_fill(array < 0, _INT32_MAX)
+        return super().saturate(array, signed)
 
     def empty(self, like: Any, gpu: int | None, shape: Axes, strides: Axes, dtype: str) -> Any:
         if gpu is None and self.empty_on_cpu:
@@ -268,14 +279,14 @@ def operand(value: Any) -> tuple[Adapter, Any]:
     return adapter, adapter.constant(value)
 
 
-def addressable(value: Any) -> Any:
-    """Return a value as an array without gradients. Integers other than int8 become int32."""
+def addressable(value: Any, *, keep_int8: bool = False) -> Any:
+    """Return a value as an array without gradients. Integers become int32."""
     adapter, array = operand(value)
     name = str(getattr(array, "dtype", "")).rpartition(".")[2]
-    if name in ("int8", "int32") or not name.startswith(("int", "uint")):
+    if name == "int32" or (name == "int8" and keep_int8) or not name.startswith(("int", "uint")):
         return array
-    if name in ("int64", "uint64"):  # What does not fit must not wrap to a valid value.
-        array = adapter.module.clip(array, -(2**31) if name == "int64" else 0, 2**31 - 1)
+    if name in ("uint32", "int64", "uint64"):  # What does not fit must not wrap to a valid value.
+        array = adapter.saturate(array, signed=name == "int64")
     return array.astype(np.int32) if isinstance(array, np.ndarray) else adapter.copy(array, "i32")
 
 

@@ -19,7 +19,10 @@ class Packed(_core.PackedArray):
     every device. A pickle holds no device, and loads on the host.
     """
 
-    def __init__(self, data: Any, dtype: str, shape: tuple[int, ...], bits: int, group: int):
+    def __init__(
+        self, data: Any, dtype: str, shape: tuple[int, ...], bits: int | None, group: int | None
+    ):
+        bits, group = bits or 0, group or 0
         super().__init__(data, dtype, shape, bits, group)
         self._parts = data, dtype, shape, bits, group  # torch.compile can read no property of C++.
 
@@ -107,6 +110,8 @@ def pack(
         TypeError: A type is not supported.
     """
     bits, group = check_quantization("pack", bits, group)
-    b, scales, zeros = (x if x is None else _adapters.addressable(x) for x in (b, scales, zeros))
+    b, scales, zeros = (
+        x if x is None else _adapters.addressable(x, keep_int8=True) for x in (b, scales, zeros)
+    )
     data, dtype, shape, device = _core.pack(b, bits, group, scales, zeros)
     return Packed(_adapters.operand(b)[0].place(data, device), dtype, shape, bits, group)

@@ -54,7 +54,13 @@ def test_quantised_integers_keep_their_values(integer, bits):
 
 
 @pytest.mark.parametrize(
-    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+    "clone",
+    [
+        copy.copy,
+        copy.deepcopy,
+        lambda x: pickle.loads(pickle.dumps(x)),
+        lambda x: tilemul.Packed(x.data, x.dtype, x.shape, x.bits, x.group),
+    ],
 )
 @pytest.mark.parametrize("bits", [None, 4])
 def test_copies(clone, bits):
@@ -87,6 +93,7 @@ def test_the_kind_of_array_is_kept():
         (ValueError, "pass its scales", {"b": np.ones((128, 2), int)}),
         (ValueError, "scales is", {"b": np.ones((128, 2), int), "scales": WEIGHTS}),
         (ValueError, "2147483647", {"b": np.full((1, 1), 2**32), "scales": WEIGHTS[:1, :1]}),
+        (ValueError, "2147483647", {"b": np.uint32([[2**32 - 1]]), "scales": WEIGHTS[:1, :1]}),
         (TypeError, "pack: b is complex64", {"b": WEIGHTS.astype(np.complex64)}),
     ],
 )
@@ -106,7 +113,7 @@ def test_a_product_refuses():
 
 
 @pytest.mark.parametrize(
-    "offsets", [[3, 3, 11], [0, 0, 0], np.array([1, 0, 5, 0, 9], np.int32)[::2]]
+    "offsets", [[3, 3, 11], [0, 0, 0], np.array([1, 0, 5, 0, 9], np.int32)[::2], np.int8([2, 4, 9])]
 )
 @pytest.mark.parametrize("bits", ["plain", None, 4])
 def test_groups(offsets, bits):
