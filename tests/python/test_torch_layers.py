@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import sys
+from operator import setitem
 from pathlib import Path
 
 import pytest
@@ -165,8 +166,34 @@ def test_quantised_layers(device, bits):
     close(*(torch.autograd.grad(each(x).sum(), x) for each in (model, stock)))
     close(model(x), network(device)(x), rtol=0, atol=8 / 2**bits)
     assert [name for name, _ in model.named_parameters()] == ["0.bias", "2.bias"]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda weight: weight.zero_(),
+        lambda weight: weight.data.zero_(),
+        lambda weight: setitem(weight, 0, 0),
+        lambda weight: setitem(weight.data, (0, slice(2)), 0),
+        lambda weight: setattr(weight, "data", torch.zeros(8, 8)),
+        lambda weight: torch.neg(torch.ones(8, 8), out=weight),
+        lambda weight: torch._foreach_zero_([weight]),
+        nn.init.normal_,
+    ],
+)
+def test_a_write_to_a_quantised_weight_raises(write):
     with pytest.raises(RuntimeError, match="read-only"):
-        model[0].weight.zero_()
+        write(accelerate(nn.Linear(8, 8), 4).weight)
+
+
+def test_a_quantised_weight_can_be_read():
+    layer = accelerate(nn.Linear(8, 8), 4)
+    values = layer.unpack()
+    for weight in layer.weight, layer.weight.data:
+        close(torch.empty(8, 8).copy_(weight), values)
+        close(torch.from_numpy(weight.numpy()), values)
+        close(tilemul.matmul(torch.eye(8), weight.T), values.T)
+        assert weight.tolist() == values.tolist()
 
 
 @on_each_device
@@ -224,11 +251,36 @@ def test_ties_hold(bits):
 
 
 def test_an_owner_that_reads_its_layers_weights():
-    model = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True).eval()
+    model = nn.MultiheadAttention(32, 2, batch_first=True).eval()
+    model.out_proj = nn.Linear(32, 32)  # It is never called.
     x = torch.randn(2, 3, 32)
     with torch.no_grad():
-        expected = model(x)
-        close(accelerate(model, 8)(x), expected, rtol=0, atol=0.05)
+        expected = model(x, x, x)
+        close(accelerate(model, 8)(x, x, x), expected, rtol=0, atol=0.05)
+    assert type(model.out_proj.weight).__name__ == "LazyWeight"
+
+
+@pytest.mark.parametrize("bits", [None, 8])
+@pytest.mark.parametrize("padding", [None, [[False, False, True], [False, False, False]]])
+def test_an_encoder_calls_its_layers_in_inference(bits, padding, monkeypatch):
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 2, 64, batch_first=True), 2).eval()
+    x, mask = torch.randn(2, 3, 32), padding and torch.tensor(padding)
+    expected = model(x, src_key_padding_mask=mask)
+    # A hook would itself turn the fused path off.
+    kind, calls = type(accelerate(model, bits).layers[0].linear1), []
+    forward = kind.forward
+    monkeypatch.setattr(kind, "forward", lambda *args: calls.append(1) or forward(*args))
+    with torch.no_grad():
+        close(model(x, src_key_padding_mask=mask), expected, rtol=0, atol=0.05 if bits else 1e-5)
+    assert len(calls) == 4
+
+
+@pytest.mark.parametrize("dtype", [torch.uint32, torch.uint64])
+def test_unsigned_codes_do_not_wrap(dtype):
+    scales = torch.ones(1, 1)
+    assert tilemul.pack(torch.tensor([[3]]).to(dtype), bits=4, scales=scales).unpack() == 3
+    with pytest.raises(ValueError, match="is 2147483647"):
+        tilemul.pack(torch.tensor([[-1]]).to(dtype), bits=4, scales=scales)
 
 
 @on_each_device

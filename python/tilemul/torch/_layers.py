@@ -4,7 +4,7 @@ A layer changes its class and stays the same object, so its parameters, ties, ho
 """
 
 from collections import Counter
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -66,15 +66,28 @@ class LazyWeight(Tensor):
         weight.layer = layer
         return weight
 
+    def _refuse_write(self, *arguments: Any) -> NoReturn:
+        raise RuntimeError("a quantised layer's weight is read-only; change it before accelerate")
+
+    # These would write to a view, and a view is an ordinary tensor over an unpacked copy.
+    __setitem__ = _refuse_write
+    data = property(lambda self: self, _refuse_write)
+
+    # These read memory without an operator.
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.detach().numpy(force=force)
+
+    def tolist(self) -> Any:
+        return self.detach().tolist()
+
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, args: Any, kwargs: Any = None) -> Any:
-        if operator._schema.is_mutable and isinstance(args[0], cls):
-            raise RuntimeError(
-                "a quantised layer's weight is read-only; change it before accelerate"
-            )
-        args, kwargs = tree_map_only(
-            cls, lambda weight: weight.layer.unpack(), (args, kwargs or {})
-        )
+        kwargs = kwargs or {}
+        for place, formal in enumerate(operator._schema.arguments):
+            if formal.alias_info and formal.alias_info.is_write:
+                written = args[place] if place < len(args) else kwargs.get(formal.name)
+                tree_map_only(cls, cls._refuse_write, written)
+        args, kwargs = tree_map_only(cls, lambda weight: weight.layer.unpack(), (args, kwargs))
         return operator(*args, **kwargs)
 
 
@@ -191,6 +204,15 @@ def _quantize(layer: nn.Module, data: Tensor, bits: int, group: int) -> None:
     layer.register_buffer("packed_format", torch.tensor(layer._format(), device=data.device))
 
 
+def _leave_fast_paths(model: nn.Module) -> None:
+    """In inference, PyTorch's encoders would bypass their layers, or give them nested tensors."""
+    for module in model.modules():
+        if isinstance(module, nn.TransformerEncoderLayer):
+            module.activation_relu_or_gelu = 0  # Only the fused path reads it.
+        elif isinstance(module, nn.TransformerEncoder):
+            module.use_nested_tensor = False
+
+
 def accelerate(
     model: Model, bits: int | None = None, batch_invariant: bool = False, *, group: int = 128
 ) -> Model:
@@ -234,4 +256,5 @@ def accelerate(
             layer.__class__ = _class_for(layer)
         layer.batch_invariant = batch_invariant
         _align(layer)
+    _leave_fast_paths(model)
     return model
