@@ -70,6 +70,9 @@ double round_upwards(DType dtype, double value) {
   return load_element(dtype, &bits);
 }
 
+// The CPU rounds a decoded bf16 by way of 2^16 times its value, which must not overflow.
+constexpr double largest_weight = 0x1p100;
+
 bool overflows(DType dtype, double value) {
   if (std::abs(value) <= largest_value(dtype)) return false;
   std::uint32_t bits = 0;
@@ -155,9 +158,9 @@ Column quantize_column(const ConstView& values, Corner corner, Quantization quan
     float least = 0;
     float greatest = 0;
     for (int i = first; i < end; ++i) {
-      if (!std::isfinite(x[i])) {
+      if (!(std::abs(x[i]) <= largest_weight)) {
         refuse(place_of("b", values, corner.batch, corner.row + i, corner.col), " is ", x[i],
-               "; only finite weights can be quantised");
+               "; only finite weights, up to 2^100, can be quantised");
       }
       least = std::min(least, x[i]);
       greatest = std::max(greatest, x[i]);
@@ -194,9 +197,9 @@ Column adopt_column(const ConstView& integers, const ConstView& scales,
     const int end = std::min(rows, first + quantization.group);
     const int64_t group = corner.row / quantization.group + g;
     const double scale = element(scales, corner.batch, group, corner.col);
-    if (!std::isfinite(scale)) {
+    if (!(std::abs(scale) <= largest_weight)) {
       refuse(place_of("scales", scales, corner.batch, group, corner.col), " is ", scale,
-             "; scales must be finite");
+             "; scales must be finite, and at most 2^100");
     }
     const double given_zero = zeros ? element(*zeros, corner.batch, group, corner.col) : 0;
     if (given_zero != std::floor(given_zero) || given_zero < -codes / 2.0 || given_zero > codes) {
