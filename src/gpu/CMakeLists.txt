@@ -22,6 +22,7 @@ target_sources(tilemul_objects PRIVATE
   families/gemv_cost.cpp
   families/hopper.cpp
   families/hopper_cost.cpp
+  families/hopper_loads.cpp
   families/hopper_menu.cpp
   families/hopper_setup.cpp
   families/hopper_variants.cpp

@@ -202,6 +202,23 @@ TEST_F(Hopper, QuantisedWeights) {
                               square_or_narrow);
 }
 
+TEST_F(Hopper, WeightsBeyondKStayFinite) {
+  constexpr int k = 100;
+  std::vector<Float16> weights(k, Float16::from(0));
+  weights[0] = Float16::from(-65504);
+  const Packed b = pack(row_major(weights.data(), k, 1), {.bits = 4, .device = device()});
+  const std::vector<Float16> zeros(128, Float16::from(0));
+  Buffer a(device(), 128 * sizeof(Float16));
+  a.write(zeros.data(), a.size());
+  const Buffer c(device(), sizeof(float));
+  View row = a.view(DType::f16, 1, 128);
+  row.cols = k;
+  matmul(row, b, c.view(DType::f32, 1, 1), {.kernel = Kernel::hopper});
+  float result = 1;
+  c.read(&result, sizeof(result));
+  EXPECT_EQ(result, 0);
+}
+
 TEST_F(Hopper, Groups) {
   std::vector<Case> cases;
   for (const Ends ends : {Ends::early, Ends::at_m, Ends::disorderly}) {

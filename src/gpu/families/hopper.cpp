@@ -3,13 +3,13 @@
 #include <array>
 #include <bit>
 #include <cmath>
-#include <map>
 #include <utility>
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
 #include "gpu/families/copy.hpp"
 #include "gpu/families/family.hpp"
+#include "gpu/families/hopper_loads.hpp"
 #include "gpu/families/hopper_menu.hpp"
 #include "gpu/families/hopper_setup.hpp"
 #include "gpu/families/pieces.hpp"
@@ -80,84 +80,6 @@ std::optional<Copy> repack(Source& source, const Setup& setup, Plan& plan) {
   return copy;
 }
 
-std::uint64_t size(int64_t value) { return static_cast<std::uint64_t>(value); }
-
-// For boxes of that many records, one from each line.
-TensorMap map_of_records(const Source& source, int record_bytes, int records) {
-  constexpr int element_bytes = 8;  // A box is at most 256 elements wide.
-  return {.origin = pointer_to(source.operand),
-          .element_bytes = element_bytes,
-          .extents = {size(source.pitch / element_bytes), size(ceil_div(source.rows, record_rows)),
-                      size(source.matrices)},
-          .stride_bytes = {size(source.pitch),
-                           size(source.matrices > 1 ? source.operand.batch_stride : source.pitch)},
-          .box = {static_cast<std::uint32_t>(record_bytes / element_bytes),
-                  static_cast<std::uint32_t>(records), 1},
-          .fetch_bytes = 256};
-}
-
-// For boxes of that many of the source's rows.
-TensorMap map_of(const Source& source, const OperandShape& tile, int rows, const Setup& setup) {
-  const Operand operand = source.as_lines();
-  const int64_t k = setup.problem.k;
-  const int64_t lines = source.k_major ? source.rows : k;
-  const int planes = setup.shape.planes;
-  const int64_t matrix_stride = planes > 1            ? lines * source.pitch
-                                : source.matrices > 1 ? operand.batch_stride
-                                                      : source.pitch;
-  const auto box_k = static_cast<std::uint32_t>(tile.block_k() / tile.k_slabs);
-  const auto box_rows = static_cast<std::uint32_t>(rows);
-  return {.origin = pointer_to(operand),
-          .element_bytes = tile.element_bytes,
-          .extents = {size(source.k_major ? k : source.rows), size(lines),
-                      size(source.matrices * planes)},
-          .stride_bytes = {size(source.pitch * tile.element_bytes),
-                           size(matrix_stride * tile.element_bytes)},
-          .box = {source.k_major ? box_k : box_rows, source.k_major ? box_rows : box_k, 1},
-          .swizzle_bytes = tile.line_bytes(),
-          .rounds_to_tf32 = setup.method == Method::tf32,
-          .fetch_bytes = source.streams ? 256 : 128};
-}
-
-// Adds the tensor maps that a source needs: one for each size of box.
-class BoxPlanner {
- public:
-  BoxPlanner(const Source& source, const OperandShape& tile, const Setup& setup, Launch& launch)
-      : source_(source), tile_(tile), setup_(setup), maps_(launch.maps) {}
-
-  // For a tile of that many rows.
-  Boxes boxes(int rows) {
-    if (tile_.realigned()) return {};
-    if (tile_.record_bytes != 0) {
-      const auto records = static_cast<int>(ceil_div(rows, record_rows));
-      return {1, records * tile_.record_bytes, 0, map_for(records)};
-    }
-    if (source_.k_major)
-      return {tile_.k_slabs, tile_.k_slabs * rows * k_tile_bytes, map_for(rows), map_for(rows)};
-    const int length = tile_.line_length();
-    const int used = round_up_to(rows, word_bytes / tile_.element_bytes);
-    const int count = round_up_to(used, length) / length;
-    return {count, used * k_tile_bytes, count > 1 ? map_for(length) : 0,
-            map_for(used - (count - 1) * length)};
-  }
-
- private:
-  int map_for(int rows) {
-    const auto [place, is_new] = index_.try_emplace(rows, static_cast<int>(maps_.size()));
-    if (is_new) {
-      maps_.push_back(tile_.record_bytes != 0 ? map_of_records(source_, tile_.record_bytes, rows)
-                                              : map_of(source_, tile_, rows, setup_));
-    }
-    return place->second;
-  }
-
-  const Source& source_;
-  const OperandShape& tile_;
-  const Setup& setup_;
-  std::vector<TensorMap>& maps_;
-  std::map<int, int> index_;
-};
-
 // The height, in units, at which a wave's tiles cover about as many rows as columns.
 int64_t band_of(const Setup& setup) {
   const Tile& tile = setup.config.tile;
@@ -168,19 +90,6 @@ int64_t band_of(const Setup& setup) {
   return ceil_div(setup.units_m, bands);
 }
 
-// What a block brings to L2 of each operand, before the previous kernel has finished. One that
-// starts cold would only delay its first stage, unless it waits for memory throughout.
-int prefetched_tiles(const Setup& setup, const Source& source, const OperandShape& tile,
-                     int64_t readers) {
-  if (source.route == Route::repacked) return 0;  // It has only just been written.
-  const bool streams = readers <= 2 && setup.k_tiles >= 32;
-  const int64_t tiles = setup.through_pieces ? 4
-                        : setup.resident > 1 ? readers * ceil_div(60'000, tile.bytes())
-                        : streams            ? ceil_div(90'000, tile.bytes())
-                                             : 2;
-  return static_cast<int>(std::min(setup.k_tiles, tiles));
-}
-
 // How many loads are left when the next kernel is let in. After a long stream that is about 2 us:
 // any earlier, and what that kernel prefetches leaves L2 unused; any later, and its blocks crowd
 // the units that finish first.
@@ -188,21 +97,6 @@ int lead_of(const Setup& setup, const Description& device) {
   const bool late = setup.turnovers(device) > late_turnovers && !setup.through_pieces;
   return late ? std::max(75'000 / setup.stage_bytes, 4)
               : static_cast<int>(setup.k_tiles * setup.shape.planes);
-}
-
-Loads loads_of(const Source& source, const OperandShape& tile, int tile_rows, int64_t readers,
-               const Setup& setup, Launch& launch) {
-  BoxPlanner planner(source, tile, setup, launch);
-  if (source.in_groups) {
-    const Boxes boxes = planner.boxes(static_cast<int>(std::min<int64_t>(tile_rows, source.rows)));
-    return {boxes, boxes, static_cast<int>(source.rows), 1, 0};
-  }
-  const auto edge_row = static_cast<int>((source.rows - 1) / tile_rows * tile_rows);
-  // Planes look for NaN in all of a tile's sums, so they need the zeros.
-  const Boxes edge = planner.boxes(
-      setup.method == Method::planes ? tile_rows : static_cast<int>(source.rows - edge_row));
-  return {edge_row == 0 ? edge : planner.boxes(tile_rows), edge, edge_row,
-          static_cast<int>(readers), prefetched_tiles(setup, source, tile, readers)};
 }
 
 // The end of the instruction's name, and its last operands: signs, then transposes.
@@ -279,10 +173,8 @@ void add_product(const Setup& setup, const Description& device, const Problem& p
   launch.overlaps_previous = true;
   launch.buffers = {pointer_to(p.a), pointer_to(p.b), pointer_to(p.c), marks,
                     p.grouped() ? pointer_to(p.offsets) : marks};
-  const Loads a =
-      loads_of(setup.a, setup.shape.a, config.tile.m, ceil_div(p.n, config.tile.n), setup, launch);
-  const Loads b =
-      loads_of(setup.b, setup.shape.b, config.tile.n, ceil_div(p.m, config.tile.m), setup, launch);
+  const Loads a = loads_of(setup.a, setup.shape.a, ceil_div(p.n, config.tile.n), setup, launch);
+  const Loads b = loads_of(setup.b, setup.shape.b, ceil_div(p.m, config.tile.m), setup, launch);
   const int64_t matrix_units =
       (setup.a.in_groups ? 1 : setup.units_m) * (setup.b.in_groups ? 1 : setup.units_n);
   const int64_t band = band_of(setup);

@@ -107,8 +107,8 @@ class Proposer {
     const int units = device_.compute_units;
     for (int team = 2; team <= max_team && teams_may_pay(whole); team *= 2) {
       // Large teams leave some units idle, which only a short product can afford.
-      const bool affordable = team == 2 || whole.units * team <= int64_t{max_team} * units *
-                                                                     whole.shape.blocks_per_unit();
+      const int64_t wave = int64_t{units} * whole.shape.blocks_per_unit();
+      const bool affordable = team == 2 || whole.units * team <= max_team * wave;
       if (affordable && whole.units_m * whole.units_n >= team) with(team, 1);
     }
     if (task_.batch_invariant || whole.method == Method::planes || task_.problem.grouped()) return;

@@ -15,6 +15,7 @@ struct Variant {
   int realigned;
   bool through_pieces;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the comparison with 0 for one with a pointer
   friend auto operator<=>(const Variant&, const Variant&) = default;
 };
 
