@@ -71,7 +71,7 @@ double round_upwards(DType dtype, double value) {
 }
 
 // The CPU rounds a decoded bf16 by way of 2^16 times its value, which must not overflow.
-constexpr double largest_weight = 0x1p100;
+double largest_weight(DType dtype) { return dtype == DType::bf16 ? 0x1p100 : largest_value(dtype); }
 
 bool overflows(DType dtype, double value) {
   if (std::abs(value) <= largest_value(dtype)) return false;
@@ -155,12 +155,13 @@ Column quantize_column(const ConstView& values, Corner corner, Quantization quan
   Column column;
   for (int g = 0, first = 0; first < rows; ++g, first += quantization.group) {
     const int end = std::min(rows, first + quantization.group);
+    const double limit = largest_weight(values.dtype);
     float least = 0;
     float greatest = 0;
     for (int i = first; i < end; ++i) {
-      if (!(std::abs(x[i]) <= largest_weight)) {
+      if (!(std::abs(x[i]) <= limit)) {
         refuse(place_of("b", values, corner.batch, corner.row + i, corner.col), " is ", x[i],
-               "; only finite weights, up to 2^100, can be quantised");
+               "; only finite weights, in bf16 up to 2^100, can be quantised");
       }
       least = std::min(least, x[i]);
       greatest = std::max(greatest, x[i]);
@@ -197,9 +198,9 @@ Column adopt_column(const ConstView& integers, const ConstView& scales,
     const int end = std::min(rows, first + quantization.group);
     const int64_t group = corner.row / quantization.group + g;
     const double scale = element(scales, corner.batch, group, corner.col);
-    if (!(std::abs(scale) <= largest_weight)) {
+    if (!(std::abs(scale) <= largest_weight(scales.dtype))) {
       refuse(place_of("scales", scales, corner.batch, group, corner.col), " is ", scale,
-             "; scales must be finite, and at most 2^100");
+             "; scales must be finite, and in bf16 at most 2^100");
     }
     const double given_zero = zeros ? element(*zeros, corner.batch, group, corner.col) : 0;
     if (given_zero != std::floor(given_zero) || given_zero < -codes / 2.0 || given_zero > codes) {
