@@ -49,7 +49,8 @@ void add_copy(const Copy& first, const std::optional<Copy>& second, DType dtype,
   const std::int64_t words =
       (elements(first) + (second ? elements(*second) : 0)) * size_of(dtype) / 16;
   const int first_wave = resident_blocks * device.compute_units;
-  const int depth = words <= std::int64_t{first_wave} * threads ? 1 : 4;
+  const int deepest = size_of(dtype) == 1 ? 2 : 4;  // A gathered byte takes a whole register.
+  const int depth = words <= std::int64_t{first_wave} * threads ? 1 : deepest;
   Launch launch;
   const CopyParams params{add_job(first, dtype, depth, launch),
                           add_job(second.value_or(first), dtype, depth, launch),
