@@ -66,7 +66,8 @@ test-full:
 
 test-torch: test-programs
 	@scripts/setup torch
-	@PATH='$(BUILD)/torch/bin':$$PATH; python3 -c 'import torch' && $(PYTEST) tests/python/test_torch*.py
+	@PATH='$(BUILD)/torch/bin':$$PATH; python3 -c 'import torch' && \
+	  $(PYTEST) tests/python/test_torch*.py tests/docs/test_examples.py::test_python
 
 test-packages:
 	@scripts/setup build python
