@@ -9,7 +9,7 @@
 #include "bindings.hpp"
 #include "packed.hpp"
 #include "product.hpp"
-#include "tilemul/openmp.hpp"
+#include "runtime/openmp.hpp"
 
 namespace tilemul::python {
 namespace {
@@ -112,6 +112,9 @@ nb::object grouped(nb::handle left, nb::handle right, nb::handle ends, nb::handl
         .grouped_matmul(offsets);
   });
 }
+
+using detail::OpenMpRuntime;
+using detail::use_openmp;
 
 // PyTorch's OpenMP runtime, if it has one and this is no forked child.
 OpenMpRuntime torch_threads;

@@ -15,8 +15,8 @@
 #include <thread>
 
 #include "core/text.hpp"
+#include "runtime/openmp.hpp"
 #include "runtime/processor.hpp"
-#include "tilemul/openmp.hpp"
 
 namespace tilemul {
 namespace {
@@ -204,7 +204,7 @@ constinit Pool pool;
   for (int i = 0; i < size; ++i) pool.workers[i].stop();
 }
 
-constinit thread_local const OpenMpRuntime* borrowed = nullptr;
+constinit thread_local const detail::OpenMpRuntime* borrowed = nullptr;
 
 // The whole team enters, since libgomp ends and restarts threads when a team's size changes.
 void run_on_borrowed(Loop& loop, int threads) {
@@ -257,7 +257,7 @@ void set_default_threads(int threads) {
   pool.detected_threads = 0;
 }
 
-void use_openmp(const OpenMpRuntime* runtime) { borrowed = runtime; }
+void detail::use_openmp(const OpenMpRuntime* runtime) { borrowed = runtime; }
 
 void start_threads(int threads) {
   const int wanted = std::min(threads, max_threads) - 1;

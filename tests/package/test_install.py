@@ -71,7 +71,8 @@ def test_only_what_the_headers_declare_is_exported(prefix):
     headers = "".join(path.read_text() for path in (prefix / "include/tilemul").iterdir())
     declared = set(re.findall(r"(?<!define )TILEMUL_API[^(;{]*?(\w+)(?:\(| \{| :)", headers))
     listed = run("nm", "-DC", "--defined-only", next(prefix.glob("**/libtilemul.so"))).stdout
-    symbol = r"\w+ \w (?:[a-z ]+ for )?(?:tilemul::)?(?:mma::)?(\w+)"
+    symbol = r"\w+ \w (?:[a-z ]+ for )?(?:tilemul::)?(?:mma::)?((?:detail::)?\w+)"
+    declared.add("detail::use_openmp")  # For the Python package.
     assert {re.match(symbol, line)[1] for line in listed.splitlines()} == declared
 
 
