@@ -66,7 +66,8 @@ Instructions chosen_instructions(const std::string& arch, const std::vector<std:
 class Report {
  public:
   Report(const peak::Machine& machine, const Instructions& instructions, bool prints)
-      : prints_(prints), json_{{"format_version", 1},
+      : prints_(prints), json_{{"format", "tilemul-peak"},
+                               {"version", 1},
                                {"device", to_string(machine.device)},
                                {"device_name", machine.name},
                                {"arch", machine.arch},

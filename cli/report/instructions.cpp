@@ -132,7 +132,7 @@ void write_catalogue_json(const std::string& path, const std::vector<std::string
   for (const std::string_view arch : archs) {
     for (const Instruction* one : mma::instructions(arch)) all.push_back(summary_json(*one, arch));
   }
-  write_json(path, {{"format_version", 1}, {"instructions", all}});
+  write_json(path, {{"format", "tilemul-instructions"}, {"version", 1}, {"instructions", all}});
 }
 
 std::string format_instruction(const Instruction& instruction, std::string_view arch, bool whole) {
@@ -151,7 +151,7 @@ std::string format_instruction(const Instruction& instruction, std::string_view 
 
 void write_instruction_json(const std::string& path, const Instruction& instruction,
                             std::string_view arch) {
-  Json json{{"format_version", 1}};
+  Json json{{"format", "tilemul-instruction"}, {"version", 1}};
   json.update(summary_json(instruction, arch));
   json["a"] = places_json(instruction.a.layout);
   if (instruction.index) json["index"] = places_json(*instruction.index);
