@@ -62,9 +62,12 @@ std::vector<std::string> instruction_sets() {
   const ProcessorFeatures has = processor_features();
   std::vector<std::string> names;
   for (const auto& [present, name] : {std::pair{has.avx2, "avx2"},
+                                      {has.avx_vnni, "avx_vnni"},
                                       {has.avx512, "avx512"},
+                                      {has.avx512_vnni, "avx512_vnni"},
                                       {has.avx512_bf16, "avx512_bf16"},
-                                      {has.neon, "neon"}}) {
+                                      {has.neon, "neon"},
+                                      {has.neon_dot, "neon_dot"}}) {
     if (present) names.emplace_back(name);
   }
   return names;
