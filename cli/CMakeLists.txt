@@ -30,7 +30,7 @@ function(compile_together group pattern)
   list(FILTER sources INCLUDE REGEX "^(${pattern})")
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
 endfunction()
-compile_together(input "cases/|formats/|host_memory|progress|strings")
+compile_together(input "cases/|formats/|host_memory|interrupts|progress|strings")
 compile_together(race "bench/|peers/|plot/|report/|commands/(bench|mul|plot)")
 compile_together(json "output|formats/json|report/results_file|commands/(check|compare|info|mma|peak)")
 

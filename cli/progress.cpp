@@ -4,10 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <atomic>
-#include <csignal>
 #include <cstdio>
-#include <ctime>
 #include <numeric>
 
 #include "strings.hpp"
@@ -16,17 +13,6 @@ namespace tilemul::cli {
 namespace {
 
 constexpr const char* erase_line = "\r\033[K";
-
-std::atomic<std::time_t> first_request{0};
-
-// Wrappers such as `timeout` deliver one Ctrl-C twice, so only a later one ends the program.
-void request_stop(int signal) {
-  const std::time_t now = std::time(nullptr);
-  if (first_request == 0) first_request = now;
-  if (now - first_request < 2) return;
-  std::signal(signal, SIG_DFL);
-  std::raise(signal);
-}
 
 std::size_t terminal_columns() {
   winsize size{};
@@ -60,14 +46,5 @@ void Progress::hide() {
   if (shown_) std::fputs(erase_line, stderr);
   shown_ = false;
 }
-
-void catch_interrupts() {
-  struct sigaction action {};
-  action.sa_handler = request_stop;
-  action.sa_flags = SA_RESTART;
-  for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-}
-
-bool stop_requested() { return first_request != 0; }
 
 }  // namespace tilemul::cli

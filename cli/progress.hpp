@@ -1,4 +1,4 @@
-// What a long run needs: a bar with the time left, and a way to stop early.
+// A bar with the time that a long run has left.
 #pragma once
 
 #include <chrono>
@@ -28,9 +28,5 @@ class Progress {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   bool shown_ = false;
 };
-
-// From now on the first Ctrl-C, or request to terminate, only makes `stop_requested` true.
-void catch_interrupts();
-bool stop_requested();
 
 }  // namespace tilemul::cli

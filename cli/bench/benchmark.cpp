@@ -13,6 +13,7 @@
 #include "bench/parallel.hpp"
 #include "core/text.hpp"
 #include "gpu/driver.hpp"
+#include "interrupts.hpp"
 #include "output.hpp"
 #include "peak/peak.hpp"
 #include "progress.hpp"

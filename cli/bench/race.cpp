@@ -8,8 +8,8 @@
 #include <set>
 
 #include "core/text.hpp"
+#include "interrupts.hpp"
 #include "peers/own.hpp"
-#include "progress.hpp"
 
 namespace tilemul::cli {
 namespace {

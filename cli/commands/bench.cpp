@@ -8,8 +8,8 @@
 #include "core/text.hpp"
 #include "output.hpp"
 
+#include "interrupts.hpp"
 #include "plot/plotter.hpp"
-#include "progress.hpp"
 #include "report/results_file.hpp"
 
 namespace tilemul::cli {

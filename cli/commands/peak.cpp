@@ -10,6 +10,7 @@
 #include "cases/selection.hpp"
 #include "commands/commands.hpp"
 #include "core/text.hpp"
+#include "interrupts.hpp"
 #include "mma/catalogue.hpp"
 #include "output.hpp"
 #include "progress.hpp"

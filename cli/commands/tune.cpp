@@ -10,6 +10,7 @@
 
 #include "cases/selection.hpp"
 #include "commands/commands.hpp"
+#include "interrupts.hpp"
 #include "output.hpp"
 #include "progress.hpp"
 #include "strings.hpp"
