@@ -7,7 +7,6 @@
 #include "gpu/cold_timer.hpp"
 #include "gpu/driver.hpp"
 #include "runtime/files.hpp"
-#include "runtime/shared_library.hpp"
 
 namespace tilemul::cli {
 namespace {

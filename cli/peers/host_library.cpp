@@ -10,6 +10,7 @@
 #endif
 
 #include "core/text.hpp"
+#include "runtime/environment.hpp"
 #include "runtime/files.hpp"
 #include "strings.hpp"
 

@@ -13,7 +13,8 @@
 
 #include "api/calls.hpp"
 #include "core/text.hpp"
-#include "runtime/shared_library.hpp"
+#include "runtime/environment.hpp"
+#include "runtime/files.hpp"
 
 namespace tilemul {
 namespace {
@@ -38,16 +39,7 @@ bool needs_header(int file) {
   return has_size ? status.st_size == 0 : first_row.exchange(false);
 }
 
-// These return 0 or an errno.
-int write_all(int file, std::string_view text) {
-  while (!text.empty()) {
-    const ssize_t written = write(file, text.data(), text.size());
-    if (written < 0 && errno != EINTR) return errno;
-    if (written > 0) text.remove_prefix(written);
-  }
-  return 0;
-}
-
+// Returns 0 or an errno.
 // Opens the file for each row: a descriptor that was kept could be closed and reused by the
 // program. The lock leaves the header to one writer, and keeps rows whole on a network file system.
 int append(const std::string& path, const std::string& row) {
@@ -55,7 +47,7 @@ int append(const std::string& path, const std::string& row) {
   const int file = open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
   if (file < 0) return errno;
   while (flock(file, LOCK_EX) != 0 && errno == EINTR) continue;
-  const int error = write_all(file, needs_header(file) ? with_header : row);
+  const int error = write_all(file, needs_header(file) ? with_header : row) ? 0 : errno;
   flock(file, LOCK_UN);  // Closing would not release it if another thread had just forked.
   close(file);
   return error;

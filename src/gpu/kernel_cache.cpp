@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "core/text.hpp"
+#include "runtime/environment.hpp"
 #include "runtime/files.hpp"
-#include "runtime/shared_library.hpp"
 
 // An entry is a file named after the hash of its key:
 //

@@ -3,8 +3,8 @@
 #include <filesystem>
 
 #include "core/text.hpp"
+#include "runtime/environment.hpp"
 #include "runtime/files.hpp"
-#include "runtime/shared_library.hpp"
 
 namespace tilemul::gpu {
 namespace {

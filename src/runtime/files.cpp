@@ -1,6 +1,7 @@
 #include "runtime/files.hpp"
 
 #include <fcntl.h>
+#include <glob.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -18,6 +19,27 @@ namespace {
 
 constexpr const char* temporary_prefix = ".tilemul-";
 
+}  // namespace
+
+std::vector<std::string> expand_pattern(const std::string& pattern) {
+  glob_t matches{};
+  std::vector<std::string> paths;
+  if (glob(pattern.c_str(), 0, nullptr, &matches) == 0) {  // NOLINT(concurrency-mt-unsafe)
+    paths.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
+  }
+  globfree(&matches);
+  std::reverse(paths.begin(), paths.end());
+  return paths;
+}
+
+std::optional<std::string> read_file(const std::filesystem::path& path) {
+  const std::ifstream in(path, std::ios::binary);
+  if (!in) return std::nullopt;
+  std::ostringstream text;
+  text << in.rdbuf();
+  return text.str();
+}
+
 bool write_all(int file, std::string_view bytes) {
   constexpr std::size_t most_per_call = std::size_t{1} << 30;  // macOS refuses more than 2 GiB.
   while (!bytes.empty()) {
@@ -26,16 +48,6 @@ bool write_all(int file, std::string_view bytes) {
     bytes.remove_prefix(static_cast<std::size_t>(std::max<ssize_t>(written, 0)));
   }
   return true;
-}
-
-}  // namespace
-
-std::optional<std::string> read_file(const std::filesystem::path& path) {
-  const std::ifstream in(path, std::ios::binary);
-  if (!in) return std::nullopt;
-  std::ostringstream text;
-  text << in.rdbuf();
-  return text.str();
 }
 
 void replace_file(const std::filesystem::path& path,

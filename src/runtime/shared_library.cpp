@@ -1,10 +1,6 @@
 #include "runtime/shared_library.hpp"
 
 #include <dlfcn.h>
-#include <glob.h>
-
-#include <algorithm>
-#include <cstdlib>
 
 #if defined(__GLIBC__)
 #include <link.h>
@@ -57,22 +53,6 @@ void* SharedLibrary::required_symbol(const char* name) const {
     fail(ErrorCode::device_unavailable, path_, " lacks ", name, "; install a newer version");
   }
   return address;
-}
-
-std::vector<std::string> expand_pattern(const std::string& pattern) {
-  glob_t matches{};
-  std::vector<std::string> paths;
-  if (glob(pattern.c_str(), 0, nullptr, &matches) == 0) {  // NOLINT(concurrency-mt-unsafe)
-    paths.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
-  }
-  globfree(&matches);
-  std::reverse(paths.begin(), paths.end());
-  return paths;
-}
-
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set one
-  return value == nullptr ? "" : value;
 }
 
 }  // namespace tilemul

@@ -43,10 +43,4 @@ class SharedLibrary {
   std::string path_;
 };
 
-// The existing paths that match a shell pattern, last in name order first.
-std::vector<std::string> expand_pattern(const std::string& pattern);
-
-// An environment variable; empty if it is not set.
-std::string environment(const char* name);
-
 }  // namespace tilemul

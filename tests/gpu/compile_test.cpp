@@ -8,7 +8,7 @@
 #include "gpu/compiler.hpp"
 #include "gpu/run.hpp"
 #include "gpu/tasks.hpp"
-#include "runtime/shared_library.hpp"
+#include "runtime/environment.hpp"
 #include "verify/trial.hpp"
 
 namespace tilemul::gpu {

@@ -9,6 +9,8 @@
 
 #include "core/text.hpp"
 #include "gpu/cuda/api.hpp"
+#include "runtime/environment.hpp"
+#include "runtime/files.hpp"
 
 namespace tilemul::gpu::cuda {
 namespace {

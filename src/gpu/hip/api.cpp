@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/text.hpp"
+#include "runtime/environment.hpp"
 
 namespace tilemul::gpu::hip {
 namespace {

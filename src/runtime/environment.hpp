@@ -1,0 +1,15 @@
+// The process's environment variables.
+#pragma once
+
+#include <cstdlib>
+#include <string>
+
+namespace tilemul {
+
+// Empty if it is not set.
+inline std::string environment(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set one
+  return value == nullptr ? "" : value;
+}
+
+}  // namespace tilemul
