@@ -1,8 +1,8 @@
 // Fits the constants of a kernel family's cost model to measured times, and rewrites their header.
 //
 //   tilemul tune random random-aligned gemv --candidates 60 --times times.txt
-//   fit_costs src/gpu/families/costs.hpp times.txt
-//   fit_costs src/gpu/families/gemv_costs.hpp times.txt
+//   fit_costs src/gpu/families/hopper_constants.hpp times.txt
+//   fit_costs src/gpu/families/gemv_constants.hpp times.txt
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -56,21 +56,21 @@ struct Model {
 };
 
 Model model_in(const std::filesystem::path& header) {
-  if (header.filename() == "costs.hpp") {
+  if (header.filename() == "hopper_constants.hpp") {
     return {Kernel::hopper, defaults_of<Costs>(), [](const Task& task, const Config& config) {
               return Prediction([setup = hopper::Setup(task, h100(), config)](const Numbers& x) {
                 return hopper::predict_us(setup, h100(), as<Costs>(x));
               });
             }};
   }
-  if (header.filename() == "gemv_costs.hpp") {
+  if (header.filename() == "gemv_constants.hpp") {
     return {Kernel::gemv, defaults_of<gemv::Costs>(), [](const Task& task, const Config& config) {
               return Prediction([problem = task.problem, config](const Numbers& x) {
                 return gemv::predict_us(problem, config, h100(), as<gemv::Costs>(x));
               });
             }};
   }
-  refuse(header, " is neither costs.hpp nor gemv_costs.hpp");
+  refuse(header, " is neither hopper_constants.hpp nor gemv_constants.hpp");
 }
 
 struct Sample {

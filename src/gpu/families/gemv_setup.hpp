@@ -8,7 +8,7 @@
 
 #include "core/arithmetic.hpp"
 #include "gpu/families/family.hpp"
-#include "gpu/families/gemv_costs.hpp"
+#include "gpu/families/gemv_constants.hpp"
 
 namespace tilemul::gpu::gemv {
 

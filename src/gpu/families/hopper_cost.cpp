@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/arithmetic.hpp"
+#include "gpu/families/concurrent_times.hpp"
 #include "gpu/families/family.hpp"
 #include "gpu/families/hopper_setup.hpp"
 #include "gpu/families/pieces.hpp"

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "gpu/families/costs.hpp"
+#include "gpu/families/hopper_constants.hpp"
 #include "gpu/kernels/hopper/layout.h"
 #include "gpu/plan.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "gpu/families/costs.hpp"
+#include "gpu/families/hopper_constants.hpp"
 #include "gpu/plan.hpp"
 
 namespace tilemul::gpu {

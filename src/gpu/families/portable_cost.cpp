@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/arithmetic.hpp"
-#include "gpu/families/costs.hpp"
+#include "gpu/families/concurrent_times.hpp"
 
 namespace tilemul::gpu::portable {
 namespace {

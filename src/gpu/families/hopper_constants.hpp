@@ -5,8 +5,6 @@
 // the model scales with the number of compute units and the memory's speed.
 #pragma once
 
-#include <cmath>
-
 namespace tilemul::gpu {
 
 struct Costs {
@@ -113,17 +111,5 @@ struct Costs {
   double cluster_sum_per_own_kb = 0.00931;
   double cluster_sum_unaligned_per_kb = 0.00165;
 };
-
-// The time of activities that run at once but get in each other's way: their 2-norm.
-template <class... Times>
-double overlapped(Times... times) {
-  return std::sqrt(((times * times) + ...));
-}
-
-// The same for the stations of a pipeline, which interfere less: their 4-norm.
-template <class... Times>
-double pipelined(Times... times) {
-  return std::sqrt(overlapped((times * times)...));
-}
 
 }  // namespace tilemul::gpu
