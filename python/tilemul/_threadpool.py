@@ -10,7 +10,7 @@ class Controller(LibController):  # type: ignore[misc]
 
     user_api = "blas"
     internal_api = "tilemul"
-    filename_prefixes = ("libtilemul.",)  # The dot leaves out the overlay, which has no pool.
+    filename_prefixes = ("libtilemul.",)  # The dot leaves out the overlay and its own pool.
 
     def get_num_threads(self) -> int:
         return _core.get_num_threads()
