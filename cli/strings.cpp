@@ -29,12 +29,6 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
-std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (std::size_t i = 0; i < parts.size(); ++i) text.append(i == 0 ? "" : separator) += parts[i];
-  return text;
-}
-
 std::string replace_all(std::string_view text, std::string_view old, std::string_view fresh) {
   std::string result;
   for (std::size_t at = text.find(old); at != std::string_view::npos; at = text.find(old)) {

@@ -7,10 +7,11 @@
 #include <string_view>
 #include <vector>
 
+#include "core/join.hpp"
+
 namespace tilemul::cli {
 
 std::vector<std::string> split(std::string_view text, char separator);
-std::string join(const std::vector<std::string>& parts, std::string_view separator);
 std::string replace_all(std::string_view text, std::string_view old, std::string_view fresh);
 std::string trim(std::string_view text);
 std::string lower_case(std::string_view text);

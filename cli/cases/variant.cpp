@@ -20,7 +20,7 @@ int choose(std::string_view field, const std::string& text,
   for (std::size_t i = 0; i < count; ++i) {
     if (text == choices[i]) return static_cast<int>(i);
   }
-  refuse(field, " is ", quote(text), "; use one of ", join({choices.begin(), choices.end()}, ", "));
+  refuse(field, " is ", quote(text), "; use one of ", join(choices, ", "));
 }
 
 }  // namespace

@@ -138,11 +138,10 @@ void write_catalogue_json(const std::string& path, const std::vector<std::string
 std::string format_instruction(const Instruction& instruction, std::string_view arch, bool whole) {
   const std::vector<std::string_view> archs = mma::architectures_with(instruction.name);
   const mma::Evidence evidence = instruction.arithmetic.evidence;
-  std::string text =
-      fmt::format("{} on {}\n{}, {}, {} lanes; it exists on {}\nThe model is {}: {}.\n{}",
-                  instruction.name, arch, shape_of(instruction), types_of(instruction),
-                  instruction.lanes(), join({archs.begin(), archs.end()}, ", "),
-                  to_string(evidence), meaning(evidence), remarks_on(instruction));
+  std::string text = fmt::format(
+      "{} on {}\n{}, {}, {} lanes; it exists on {}\nThe model is {}: {}.\n{}", instruction.name,
+      arch, shape_of(instruction), types_of(instruction), instruction.lanes(), join(archs, ", "),
+      to_string(evidence), meaning(evidence), remarks_on(instruction));
   text += format_operand("A", instruction.a.format.name, instruction.a.layout, whole);
   if (instruction.index) text += format_operand("index", "positions", *instruction.index, whole);
   text += format_operand("B", instruction.b.format.name, instruction.b.layout, whole);

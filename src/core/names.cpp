@@ -4,6 +4,7 @@
 #include <charconv>
 #include <string>
 
+#include "core/join.hpp"
 #include "core/text.hpp"
 #include "tilemul/device.hpp"
 #include "tilemul/dtype.hpp"
@@ -40,11 +41,7 @@ std::optional<Enum> find(std::string_view name, const Names<count>& names) {
 template <class Enum, std::size_t count>
 Enum parse(std::string_view name, const Names<count>& names, const char* what, ErrorCode code) {
   if (const auto value = find<Enum>(name, names)) return *value;
-  std::string choices;
-  for (const std::string_view choice : names) {
-    choices.append(choices.empty() ? "" : ", ").append(choice);
-  }
-  fail(code, "unknown ", what, " '", name, "'; use one of ", choices);
+  fail(code, "unknown ", what, " '", name, "'; use one of ", join(names, ", "));
 }
 
 }  // namespace

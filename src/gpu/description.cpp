@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "core/join.hpp"
 #include "core/text.hpp"
 
 namespace tilemul::gpu {
@@ -38,12 +39,12 @@ const std::vector<Description>& known_architectures() {
 }
 
 const Description& describe_architecture(std::string_view arch) {
-  std::string names;
+  std::vector<std::string_view> names;
   for (const Description& description : known_architectures()) {
     if (arch == description.arch || arch == description.arch + "a") return description;
-    names += (names.empty() ? "" : ", ") + description.arch;
+    names.push_back(description.arch);
   }
-  refuse("unknown architecture '", arch, "'; use one of ", names);
+  refuse("unknown architecture '", arch, "'; use one of ", join(names, ", "));
 }
 
 }  // namespace tilemul::gpu

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <utility>
 
+#include "core/join.hpp"
 #include "core/text.hpp"
 #include "mma/makers.hpp"
 
@@ -83,12 +84,6 @@ constexpr std::array<Architecture, 18> known{{
     {"neon", arm_instructions, 128},
 }};
 
-std::string join(const std::vector<std::string_view>& names) {
-  std::string text;
-  for (const std::string_view name : names) text.append(text.empty() ? "" : ", ").append(name);
-  return text;
-}
-
 const std::vector<Instruction>& with_variants(std::string_view arch) {
   static std::array<std::once_flag, known.size()> made;
   static std::array<std::vector<Instruction>, known.size()> catalogue;
@@ -99,7 +94,7 @@ const std::vector<Instruction>& with_variants(std::string_view arch) {
     std::call_once(made[i], [i] { catalogue[i] = known[i].make(known[i].generation); });
     return catalogue[i];
   }
-  refuse("unknown architecture '", arch, "'; use one of ", join(architectures()));
+  refuse("unknown architecture '", arch, "'; use one of ", join(architectures(), ", "));
 }
 
 // The length of the longest sequence of letters that both have.
@@ -172,7 +167,8 @@ const Instruction* find_instruction(std::string_view name, std::string_view arch
 
 const Instruction& instruction_named(std::string_view name, std::string_view arch) {
   if (const Instruction* found = find_instruction(name, arch)) return *found;
-  refuse(arch, " has no instruction '", name, "'; it exists on ", join(architectures_with(name)));
+  refuse(arch, " has no instruction '", name, "'; it exists on ",
+         join(architectures_with(name), ", "));
 }
 
 std::vector<std::string_view> architectures_with(std::string_view name) {

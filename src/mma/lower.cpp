@@ -6,6 +6,7 @@
 // for an f32 sum the lanes widen A and B. That also does without `bfloat`, which needs macOS 14.
 #include "mma/lower.hpp"
 
+#include "core/join.hpp"
 #include "core/text.hpp"
 #include "mma/catalogue.hpp"
 
@@ -151,12 +152,12 @@ std::vector<const Instruction*> lowerable_instructions() {
 }
 
 const Instruction& lowerable_instruction(std::string_view name) {
-  std::string names;
+  std::vector<std::string_view> names;
   for (const Instruction* instruction : lowerable_instructions()) {
     if (instruction->name == name) return *instruction;
-    names.append(names.empty() ? "" : ", ").append(instruction->name);
+    names.push_back(instruction->name);
   }
-  refuse("cannot lower '", name, "' to Metal; use one of ", names);
+  refuse("cannot lower '", name, "' to Metal; use one of ", join(names, ", "));
 }
 
 std::vector<std::string> lowered_statements(const Instruction& instruction,

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/arithmetic.hpp"
+#include "core/join.hpp"
 #include "core/problem.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
@@ -199,12 +200,12 @@ const Instruction& replayed_instruction(std::string_view arch, DType input) {
          "; only f16 and bf16 products can be replayed");
   }
   if (const Instruction* found = find_replayed(arch, format_of(input))) return *found;
-  std::string known;
-  for (const std::string_view other : architectures()) {
-    if (find_replayed(other, format_of(input)) == nullptr) continue;
-    known.append(known.empty() ? "" : ", ").append(other);
-  }
-  refuse("replay: there is no exact model of a product on ", arch, "; use one of ", known);
+  std::vector<std::string_view> known = architectures();
+  std::erase_if(known, [&](std::string_view other) {
+    return find_replayed(other, format_of(input)) == nullptr;
+  });
+  refuse("replay: there is no exact model of a product on ", arch, "; use one of ",
+         join(known, ", "));
 }
 
 void replay(std::string_view arch, const ConstView& a, const ConstView& b, const View& c) {
