@@ -33,6 +33,11 @@ std::string_view text_of(Tokens tokens) {
   return {tokens.front().data(), tokens.back().data() + tokens.back().size()};
 }
 
+// What follows the '#', or nothing if the token is no directive.
+std::vector<std::string_view> directive_words(std::string_view token) {
+  return tokenize(token[0] == '#' ? token.substr(1) : "");
+}
+
 // The parameter's name if it has this form, else nothing.
 std::string_view match(Tokens parameter, std::string_view form, bool is_input) {
   const auto significant = [&](std::vector<std::string_view> tokens) {
@@ -104,13 +109,17 @@ class Rewriter {
       if (at(name) != helper_ || at(name + 1) != "(") continue;
       const std::size_t list_end = closing(name + 1, ")");
       const std::size_t open = after_attributes(list_end + 1);
-      if (at(open) != "{") continue;  // A call or a prototype.
+      if (at(open) != "{") {  // A call or a prototype.
+        name = open - 1;
+        continue;
+      }
       const std::string body = body_for(parameter_names(name, list_end), newline());
       result.text.append(shader_.substr(copied, offset(at(open)) + 1 - copied)).append(body);
       name = closing(open, "}");
       copied = offset(at(name));
       ++result.definitions;
     }
+    check_braces();
     result.text.append(shader_.substr(copied));
     if (result.definitions > 0 && !has_include()) {
       constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
@@ -147,18 +156,44 @@ class Rewriter {
               "'");
   }
 
+  // If the helper's own braces are amiss, its body seems to end too early or too late.
+  void check_braces() const {
+    std::vector<std::string_view> open;
+    int conditionals = 0;
+    for (const std::string_view token : tokens_) {
+      if (const auto words = directive_words(token); !words.empty()) {
+        if (words[0].starts_with("if")) ++conditionals;
+        if (words[0] == "endif") --conditionals;
+      }
+      if (token != "{" && token != "}") continue;
+      if (conditionals > 0) return;  // Only the preprocessor knows which of them count.
+      if (token == "{") {
+        open.push_back(token);
+      } else if (open.empty()) {
+        refuse_at(token, "this '}' closes nothing; the braces are unbalanced");
+      } else {
+        open.pop_back();
+      }
+    }
+    if (!open.empty())
+      refuse_at(open.back(), "this '{' is never closed; the braces are unbalanced");
+  }
+
   std::size_t after_attributes(std::size_t i) const {
-    if (at(i) == "noexcept") return after_attributes(i + 1);
-    if (at(i) == "__attribute__" && at(i + 1) == "(")
-      return after_attributes(closing(i + 1, ")") + 1);
-    if (at(i) == "[" && at(i + 1) == "[") return after_attributes(closing(i, "]") + 1);
-    return i;
+    for (;; ++i) {
+      if (at(i) == "__attribute__" && at(i + 1) == "(") {
+        i = closing(i + 1, ")");
+      } else if (at(i) == "[" && at(i + 1) == "[") {
+        i = closing(i, "]");
+      } else if (at(i) != "noexcept") {
+        return i;
+      }
+    }
   }
 
   bool has_include() const {
     return std::any_of(tokens_.begin(), tokens_.end(), [](std::string_view token) {
-      if (token[0] != '#') return false;
-      const auto words = tokenize(token.substr(1));
+      const auto words = directive_words(token);
       return words.size() >= 3 && words[0] == "include" && words[2] == "metal_stdlib";
     });
   }

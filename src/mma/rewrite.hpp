@@ -14,7 +14,7 @@ struct Rewritten {
 };
 
 // Changes only the helper's body, and adds a missing include. Throws, with the line and what was
-// expected, if the helper has another signature.
+// expected, if the helper has another signature or the braces are unbalanced.
 Rewritten rewrite_msl(std::string_view shader, std::string_view helper = default_helper);
 
 }  // namespace tilemul::mma

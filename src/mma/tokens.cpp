@@ -31,13 +31,15 @@ std::size_t comment(std::string_view text) {
   return at;
 }
 
+// One that is never closed ends with its line, as it does for a compiler.
 std::size_t literal(std::string_view text) {
   if (text[0] != '"' && text[0] != '\'') return 0;
-  for (std::size_t at = 1; at < text.size() && text[at] != '\n'; ++at) {
+  std::size_t at = 1;
+  for (; at < text.size() && text[at] != '\n'; ++at) {
     if (text[at] == text[0]) return at + 1;
     if (text[at] == '\\') at += std::max<std::size_t>(line_splice(text.substr(at)), 2) - 1;
   }
-  return 0;
+  return std::min(at, text.size());
 }
 
 std::size_t directive(std::string_view text) {

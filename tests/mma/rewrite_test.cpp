@@ -88,6 +88,30 @@ TEST(Rewrite, RefusesAnotherSignatureWithItsLine) {
       with("{}", "{{}").starts_with("line 3: the '{' of dmsh_hmma16816_f16 is never closed"));
 }
 
+TEST(Rewrite, RefusesUnbalancedBracesWithTheirLine) {
+  EXPECT_TRUE(
+      refusal(signature + "{ }\nreturn 0; }").starts_with("line 3: this '}' closes nothing"));
+  // Here the body would seem to reach to the namespace's end, and take `f` with it.
+  EXPECT_TRUE(refusal("namespace n {\n" + signature + "{ if (l) { }\nvoid f() {}\n}")
+                  .starts_with("line 1: this '{' is never closed"));
+  EXPECT_TRUE(refusal("#if X\n#endif\nvoid f() {").starts_with("line 3: this '{' is never"));
+  const std::string branches = "#if X\nvoid f() {\n#else\nvoid g() {\n#endif\n}\n";
+  EXPECT_EQ(rewrite_msl(branches + signature + "{}").definitions, 1);
+}
+
+// With work that grew as the square of the length, or a recursion, these would not end.
+TEST(Rewrite, TakesLinearTimeAndLittleStack) {
+  const auto many = [](const std::string& part) {
+    std::string text;
+    for (int i = 0; i < 300'000; ++i) text += part;
+    return text;
+  };
+  EXPECT_EQ(rewrite_msl(many("h(") + many(")"), "h").definitions, 0);
+  EXPECT_EQ(rewrite_msl(many("h()[[") + many("]]"), "h").definitions, 0);
+  EXPECT_EQ(rewrite_msl(many("\"\\")).definitions, 0);
+  EXPECT_EQ(rewrite_msl(signature + many(" noexcept") + "{}").definitions, 1);
+}
+
 // The kernel `check` of a translated shader reads a0-a3, b0-b1 and c0-c1 of each lane together.
 peak::Words run_shader(const std::string& shader, const peak::Operands& operands) {
   const std::size_t lanes = operands.c.size() / 2;
