@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
@@ -91,10 +92,12 @@ void read_experts(const Config& config, Model& model) {
   model.shared_intermediate = config.size({"shared_expert_intermediate_size"}, 0) +
                               config.size({"n_shared_experts"}, 0) * model.expert_intermediate;
   const int64_t step = config.size({"decoder_sparse_step"}, 1);
+  // Every `step`th layer from the `first` has experts, unless it is listed as dense.
+  const int64_t first = std::min(config.size({"first_k_dense_replace"}, 0), model.layers);
+  model.expert_layers = model.layers / step - first / step;
   const std::vector<int64_t> dense = config.settings().integers("mlp_only_layers");
-  for (int64_t layer = config.size({"first_k_dense_replace"}, 0); layer < model.layers; ++layer) {
-    const bool listed = std::find(dense.begin(), dense.end(), layer) != dense.end();
-    if (!listed && (layer + 1) % step == 0) ++model.expert_layers;
+  for (const int64_t layer : std::set(dense.begin(), dense.end())) {
+    if (layer >= first && layer < model.layers && (layer + 1) % step == 0) --model.expert_layers;
   }
 }
 

@@ -22,36 +22,51 @@ std::string with_plain_spaces(std::string text) {
   return replace_all(text, "\u200b", "");
 }
 
-struct Record {
-  std::vector<std::string> cells;
-  bool open_quote = false;  // The last cell continues on the next line.
-};
+// Splits lines into cells. A quote counts only at the start of a cell. A run of spaces is one
+// separator.
+class Record {
+ public:
+  Record(std::string_view line, char separator) : separator_(separator) { append(line); }
 
-// A quote counts only at the start of a cell. A run of spaces is one separator.
-Record split_record(std::string_view text, char separator) {
-  Record record;
-  std::string cell;
-  bool started = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (record.open_quote && c == '"') {
-      record.open_quote = text.substr(i).starts_with("\"\"");
-      if (record.open_quote) cell += text[++i];
-    } else if (record.open_quote) {
-      cell += c;
-    } else if (c == separator || (separator == ' ' && c == '\t')) {
-      if (started || separator != ' ') record.cells.push_back(trim(with_plain_spaces(cell)));
-      cell.clear();
-      started = false;
-    } else {
-      record.open_quote = c == '"' && !started;
-      if (!record.open_quote) cell += c;
-      started = started || c != ' ';
+  // Whether the last cell continues on the next line.
+  bool has_open_quote() const { return open_quote_; }
+
+  void append(std::string_view text) {
+    for (std::size_t i = 0; i < text.size(); ++i) {
+      const char c = text[i];
+      if (open_quote_ && c == '"') {
+        open_quote_ = text.substr(i).starts_with("\"\"");
+        if (open_quote_) cell_ += text[++i];
+      } else if (open_quote_) {
+        cell_ += c;
+      } else if (c == separator_ || (separator_ == ' ' && c == '\t')) {
+        end_cell();
+      } else {
+        open_quote_ = c == '"' && !started_;
+        if (!open_quote_) cell_ += c;
+        started_ = started_ || c != ' ';
+      }
     }
   }
-  if (started || separator != ' ') record.cells.push_back(trim(with_plain_spaces(cell)));
-  return record;
-}
+
+  std::vector<std::string> finish() {
+    end_cell();
+    return std::move(cells_);
+  }
+
+ private:
+  void end_cell() {
+    if (started_ || separator_ != ' ') cells_.push_back(trim(with_plain_spaces(cell_)));
+    cell_.clear();
+    started_ = false;
+  }
+
+  char separator_;
+  std::vector<std::string> cells_;
+  std::string cell_;
+  bool started_ = false;
+  bool open_quote_ = false;
+};
 
 std::vector<std::string> as_names(std::vector<std::string> cells) {
   for (std::string& cell : cells) cell = lower_case(cell);
@@ -85,7 +100,7 @@ CsvReader::CsvReader(const std::string& path, std::vector<std::string> required)
 bool CsvReader::take_as_header(std::string line) {
   if (line.starts_with("# ")) line.erase(0, 2);  // numpy.savetxt comments it out.
   for (const char separator : separators) {
-    if (!has_all(as_names(split_record(line, separator).cells), required_)) continue;
+    if (!has_all(as_names(Record(line, separator).finish()), required_)) continue;
     separator_ = separator;
     read_record(line);
     columns_ = as_names(cells_);
@@ -94,17 +109,17 @@ bool CsvReader::take_as_header(std::string line) {
   return false;
 }
 
-void CsvReader::read_record(std::string line) {
+void CsvReader::read_record(const std::string& line) {
   line_ = file_.line_number();
-  Record record = split_record(line, separator_);
-  for (std::string more; record.open_quote;) {
-    if (line.size() > longest_record || !file_.read_line(more)) {
+  Record record(line, separator_);
+  std::size_t length = line.size();
+  for (std::string more; record.has_open_quote(); length += 1 + more.size()) {
+    if (length > longest_record || !file_.read_line(more)) {
       refuse(place(), "a quote opens here and is never closed; close or remove it");
     }
-    line += "\n" + more;
-    if (more.find('"') != std::string::npos) record = split_record(line, separator_);
+    record.append("\n" + more);
   }
-  cells_ = std::move(record.cells);
+  cells_ = record.finish();
 }
 
 bool CsvReader::next_row() {

@@ -33,7 +33,7 @@ class CsvReader {
 
  private:
   bool take_as_header(std::string line);
-  void read_record(std::string line);
+  void read_record(const std::string& line);
 
   TextFile file_;
   std::vector<std::string> required_;

@@ -130,6 +130,7 @@ BAD_TABLES = {
     ":2: the row has 4 cells": "m,n,k\n4,096,2,3\n",
     "column m twice": "m,n,k,M\n1,2,3,4\n",
     ":2: a quote opens": 'm,n,k\n1,2,"3\n4,5,6\n',
+    "never closed": 'm,n,k\n1,2,"3\n' + '""\n' * 400_000,  # In linear time.
     ":2: unknown type 'f7'": "m,n,k,dtype\n1,2,3,f7\n",
     ":2: unknown layout": "m,n,k,layout\n1,2,3,T\n",
     "add up to more": "m,n,k,count\n" + f"1,1,1,{2**62}\n" * 2,
@@ -218,6 +219,14 @@ def test_qwen_with_shared_experts_and_dense_layers(layers):
     assert "decode f16 NT 1x4096x14336 count=2 down" in lines
     assert "decode f16 NT 1x4096x1408 count=120 expert_down" in lines
     assert "decode f16 NT 1x4096x5632 count=30 shared_down" in lines
+
+
+def test_which_of_very_many_layers_have_experts(layers):
+    count, dense = 2**24, [*range(-9, 100_000), 11, 2**24 + 1]
+    experts = {"num_experts": 4, "num_experts_per_tok": 1, "num_hidden_layers": count}
+    pattern = {"first_k_dense_replace": 7, "decoder_sparse_step": 3, "mlp_only_layers": dense}
+    routers = len(range(100_001, count, 3))
+    assert f"decode bf16 NT 1x4x4096 count={routers} router" in layers(LLAMA | experts | pattern)
 
 
 BAD_MODELS = {
