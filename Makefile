@@ -110,7 +110,7 @@ test-sanitizers: test-programs
 FUZZ_SECONDS ?= 600
 PARSERS ?= $(notdir $(wildcard tests/fuzz/corpus/*))
 fuzz:
-	@scripts/setup build
+	@scripts/setup build fuzz
 	@$(CONFIGURE) -B '$(BUILD)/fuzz' -DCMAKE_CXX_COMPILER=clang++ -DTILEMUL_QUICK_BUILD=ON \
 	  -DTILEMUL_SANITIZE=fuzzer-no-link,address,undefined -DTILEMUL_BUILD_CLI=ON -DTILEMUL_BUILD_TESTS=ON
 	@cmake --build '$(BUILD)/fuzz' --parallel $(JOBS) --target fuzzers

@@ -1,7 +1,6 @@
 // `tilemul mul`: multiplies two .npy files by the shape rules of numpy.matmul.
 #include <fmt/format.h>
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 
@@ -83,19 +82,9 @@ DType usual_output(DType dtype, bool fused) {
   return dtype == DType::i8 && !fused ? DType::i32 : DType::f32;
 }
 
-// `declared` names the type of raw elements, and rounds no others.
-Array read_widened(const std::string& path, DType wide, std::optional<DType> declared) try {
-  return read_npy(path, wide);
-} catch (const Error& error) {
-  if (error.code() != ErrorCode::unsupported_type || !declared) throw;
-  if (!std::filesystem::is_regular_file(path))
-    refuse("--bias ", path, " is a pipe, and holds no floats or integers; save it as float32");
-  return convert(read_npy(path, declared), wide);
-}
-
 // In f32, unless the product is f64.
 Array read_bias(const std::string& path, const Array& b, DType dtype, std::optional<DType> as) {
-  Array bias = read_widened(path, dtype == DType::f64 ? DType::f64 : DType::f32, as);
+  Array bias = read_npy(path, dtype == DType::f64 ? DType::f64 : DType::f32, as);
   const int64_t columns = b.shape.size() == 1 ? 1 : b.shape.back();
   if (bias.shape != std::vector{columns}) {
     refuse("--bias ", path, " has shape ", to_string(bias.shape), "; save one of shape (", columns,
@@ -111,8 +100,8 @@ ExitCode mul(const MulArguments& arguments) {
   const std::optional<DType> out_dtype = optional_type(arguments.out_dtype);
   if (arguments.output.empty()) refuse("--output is empty; name a file");
   check_output_path("--output", arguments.output);
-  Array a = read_npy(arguments.a, as);
-  Array b = read_npy(arguments.b, as);
+  Array a = read_npy(arguments.a, as, as);
+  Array b = read_npy(arguments.b, as, as);
   const ResultShape result = result_shape(a, b, arguments);
   const Shape shape = result.shape();
   const DType dtype = common_type(a.dtype, b.dtype);

@@ -73,13 +73,13 @@ const char* kind_in_words(std::string_view code) {
 }
 
 const ElementType& element_type(const std::string& descr, const std::string& path,
-                                std::optional<DType> as) {
+                                std::optional<DType> as, std::optional<DType> raw) {
   const std::string code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
   const char* cure = "save it as float16, float32 or float64";
   for (const ElementType& type : element_types) {
     if (type.code != code) continue;
     const bool is_void = code.starts_with('V');
-    if (is_void ? as == type.dtype : as || (type.dtype && type.dtype != DType::i32)) return type;
+    if (is_void ? raw == type.dtype : as || (type.dtype && type.dtype != DType::i32)) return type;
     cure = !is_void            ? "convert them with --dtype f64, or save them as floats or int8"
            : type.bytes() == 2 ? "if they are bfloat16, say so with --dtype bf16"
                                : "if they are fp8, say so with --dtype e4m3 or e5m2";
@@ -166,10 +166,10 @@ std::vector<int64_t> Array::strides() const {
   return result;
 }
 
-Array read_npy(const std::string& path, std::optional<DType> as) {
+Array read_npy(const std::string& path, std::optional<DType> as, std::optional<DType> raw) {
   InputFile file(path);
   const NpyHeader header = read_npy_header(file);
-  const ElementType& type = element_type(header.descr, path, as);
+  const ElementType& type = element_type(header.descr, path, as, raw);
   const Array stored{.shape = header.shape,
                      .fortran_order = header.fortran_order,
                      .data = read_elements(file, header, type.bytes())};

@@ -26,8 +26,9 @@ struct Array {
 };
 
 // Without `as`, the file must hold floats or int8. With it, those, integers and booleans are
-// converted, and if it is bf16 or fp8, void elements of that size are taken to be of that type.
-Array read_npy(const std::string& path, std::optional<DType> as = std::nullopt);
+// converted to it. Void elements are taken to be of type `raw`, if that is bf16 or fp8 of their
+// size.
+Array read_npy(const std::string& path, std::optional<DType> as, std::optional<DType> raw);
 
 // Rounds each element once, but refuses one that i8 cannot hold. Shares the data if the type is the
 // same.

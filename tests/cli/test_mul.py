@@ -164,6 +164,17 @@ def test_a_bias_keeps_its_own_type(mul, tmp_path):
         np.testing.assert_array_equal(mul(a, a, *flags), a @ a + bias.astype("f4"))
 
 
+def test_a_bfloat16_bias_may_come_from_a_pipe(tmp_path):
+    bias = np.array([1, 2, 3], pytest.importorskip("ml_dtypes").bfloat16)
+    a, path = integers((3, 3)), tmp_path / "a.npy"
+    np.save(path, a)
+    flags = ["--dtype", "bf16", "--out-dtype", "f32", "--bias", "/dev/stdin", "-o", "-"]
+    done = subprocess.run(
+        [PROGRAM, "mul", path, path, *flags], input=npy(bias), capture_output=True
+    )
+    assert done.stdout == npy(a @ a + bias.astype("f4")), done.stderr
+
+
 def test_replay_truncates_as_the_tensor_cores_do(mul, refused):
     a = np.array([1, 3 * 2.0**-13], "f2")
     b = np.array([1, 2.0**-12], "f2")  # The sum is 1 and three quarters of f32's last place.

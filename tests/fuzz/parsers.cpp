@@ -15,6 +15,7 @@
 #include "gpu/tasks.hpp"
 #include "gpu/tuning.hpp"
 #include "mma/rewrite.hpp"
+#include "plot/pictures.hpp"
 #include "report/results_file.hpp"
 #include "report/table.hpp"
 #include "runtime/files.hpp"
@@ -49,12 +50,30 @@ void require(const char* promise, const Check& holds) {
   throw std::logic_error(concat("broken: ", promise));
 }
 
+// Whether it is taken under some --dtype, or none.
 bool npy(std::string_view bytes) {
-  const cli::Array array = cli::read_npy(as_file(bytes), DType::f32);
-  require("an array is no larger than its file", [&] {
-    return array.strides().size() == array.shape.size() && array.elements() <= std::ssize(bytes);
-  });
-  return true;
+  const std::string path = as_file(bytes);
+  bool taken = false;
+  for (const std::optional<DType> as :
+       {std::optional<DType>(), {DType::f32}, {DType::bf16}, {DType::e4m3}, {DType::i8}}) {
+    cli::Array array;
+    try {
+      array = cli::read_npy(path, as, as);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported_type) break;
+      continue;
+    }
+    taken = true;
+    require("an array is no larger than its file", [&] {
+      return array.strides().size() == array.shape.size() && array.elements() <= std::ssize(bytes);
+    });
+    require("an array can be saved and read again", [&] {
+      const std::string copy = scratch_folder() / "copy";
+      cli::write_npy(copy, array);
+      return cli::read_npy(copy, array.dtype, array.dtype).shape == array.shape;
+    });
+  }
+  return taken;
 }
 
 bool all_have_work(const std::vector<cli::Case>& cases) {
@@ -82,10 +101,13 @@ bool results(std::string_view bytes) {
     for (const cli::Row& row : results.rows) all += row.product.name() + "\n";
     return all;
   };
-  require("results can be shown, and saved again", [&] {
+  require("results can be shown, drawn and saved again", [&] {
     cli::format_preamble(read);
     for (const cli::Row& row : read.rows) cli::format_row(row, read.limits);
+    for (const std::string& suite : read.suites()) cli::format_suite_summary(read, suite);
     cli::format_verdict(read);
+    cli::make_pictures(read);
+    cli::write_results_csv(path, read);
     cli::write_results_json(path, read);
     return names(cli::read_results_json(path)) == names(read);
   });
@@ -132,9 +154,17 @@ bool cache(std::string_view bytes) {
 
 bool tuning(std::string_view bytes) {
   static const gpu::Task task = gpu::dense_task(DType::f16, "NT", 16, 4096, 1024);
-  const std::optional<gpu::Config> config = gpu::Tuning(as_file(bytes)).find(task);
+  const std::string path = as_file(bytes);
+  const std::optional<gpu::Config> config = gpu::Tuning(path).find(task);
   require("a configuration is one that the file spells",
           [&] { return !config || bytes.find(to_string(*config)) != std::string_view::npos; });
+  require("saving to a file keeps its other lines", [&] {
+    static const gpu::Task other = gpu::dense_task(DType::f32, "NN", 1, 2, 3);
+    if (!config) return true;
+    gpu::save_tuning(path, other, *config);
+    const gpu::Tuning saved(path);
+    return saved.find(task) == config && saved.find(other) == config;
+  });
   return config.has_value();
 }
 
