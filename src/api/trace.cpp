@@ -19,7 +19,26 @@
 namespace tilemul {
 namespace {
 
-constexpr std::string_view header = "m,n,k,dtype,layout,batch,device,kernel\n";
+constexpr std::string_view header =
+    "m,n,k,dtype,layout,batch,device,kernel,out_dtype,bits,group,groups,scales,bias,activation\n";
+
+const char* kind_of_scales(const Options& options) {
+  const auto is_vector = [](const std::optional<ConstView>& scale) {
+    return scale && (scale->rows != 1 || scale->cols != 1);
+  };
+  if (is_vector(options.scale_a) || is_vector(options.scale_b)) return "vector";
+  return options.scale_a || options.scale_b ? "tensor" : "";
+}
+
+// The cells from `out_dtype` on, which a plain product leaves empty.
+std::string variant_cells(const Call& call) {
+  const auto& [a, b, c, options, offsets] = call;
+  const auto [bits, group] = b.quantization;
+  return concat(c.dtype != a.dtype ? to_string(c.dtype) : "", ',',
+                bits != 0 ? concat(bits, ',', group) : ",", ',', offsets ? concat(b.batch) : "",
+                ',', kind_of_scales(options), ',', options.bias ? "yes" : "", ',',
+                options.activation != Activation::none ? to_string(options.activation) : "");
+}
 
 // Absolute, so that the program may change its directory. Never freed, so that it may multiply
 // while it exits.
@@ -62,9 +81,9 @@ void append_trace(const Call& call) {
   if (path.empty()) return detail::may_trace.store(false, std::memory_order_relaxed);
   const auto& [a, b, c, options, offsets] = call;
   const Explanation plan = explain(call);
-  const std::string row =
-      concat(c.rows, ',', c.cols, ',', a.cols, ',', to_string(a.dtype), ',', layout_name(a, b), ',',
-             c.batch, ',', to_string(plan.device), ',', plan.kernel, '\n');
+  const std::string row = concat(c.rows, ',', c.cols, ',', a.cols, ',', to_string(a.dtype), ',',
+                                 layout_name(a, b), ',', c.batch, ',', to_string(plan.device), ',',
+                                 plan.kernel, ',', variant_cells(call), '\n');
   if (const int error = append(path, row)) {
     refuse("TILEMUL_TRACE is '", path, "', which cannot be written (",
            std::generic_category().message(error), "); name another file, or unset it");

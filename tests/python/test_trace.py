@@ -1,7 +1,7 @@
 """TILEMUL_TRACE. The variable is read once, so each test starts a process."""
 
 import pytest
-from workbench import read_trace, run_python, traced_products
+from workbench import BUILD, need, read_trace, run, run_python, traced_products
 
 PRELUDE = "import os, numpy as np, tilemul\nones = lambda *shape: np.ones(shape, np.float32)\n"
 
@@ -29,8 +29,8 @@ except ValueError:
 """
     kernel = run_python(PRELUDE + code, env={"TILEMUL_TRACE": trace}).stdout.strip()
     assert trace.read_text().splitlines()[:2] == [
-        "m,n,k,dtype,layout,batch,device,kernel",
-        f"2,4,3,f32,NN,1,cpu,{kernel}",
+        "m,n,k,dtype,layout,batch,device,kernel,out_dtype,bits,group,groups,scales,bias,activation",
+        f"2,4,3,f32,NN,1,cpu,{kernel},,,,,,,",
     ]
     assert traced_products(trace)[1:] == [
         "2x4x3 f32 NT",
@@ -41,6 +41,25 @@ except ValueError:
         "2x4x3 f32 NN",
     ]
     assert read_trace(trace)[-1]["batch"] == "7"
+
+
+def test_bench_makes_the_same_kinds_of_product_from_a_trace(trace):
+    code = """
+a, b = ones(4, 64), ones(64, 8)
+tilemul.matmul(a, b, bias=ones(8), activation="gelu", scale_b=ones(8))
+tilemul.matmul(a.astype("i1"), b.astype("i1"), scale_a=ones(1), out_dtype="float32")
+tilemul.matmul(a, tilemul.pack(b, bits=4, group=32))
+tilemul.grouped_matmul(a, ones(2, 64, 8), np.array([1, 4], "i4"))
+"""
+    run_python(PRELUDE + code, env={"TILEMUL_TRACE": trace})
+    need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
+    listed = run(BUILD / "tilemul", "bench", "--list", "--shapes", trace).stdout
+    assert listed.splitlines() == [
+        "workload f32 NN 4x8x64 scales=vector bias=yes activation=gelu count=1",
+        "workload i8 NN 4x8x64 out_dtype=f32 scales=tensor count=1",
+        "workload f32 NT 4x8x64 bits=4 group=32 count=1",
+        "workload f32 NN 4x8x64 groups=2 count=1",
+    ]
 
 
 def test_threads_and_processes_share_a_file(trace):
