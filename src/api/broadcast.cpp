@@ -56,6 +56,22 @@ std::pair<int64_t, int64_t> extent_of(const Tensor& x) {
   return {begin, end};
 }
 
+// Whether each axis steps over all that those with smaller strides span, as in any slice of a dense
+// array. Then no two elements share a place.
+bool axes_nest(const Tensor& x) {
+  std::vector<std::pair<int64_t, int64_t>> axes;  // Stride and length.
+  for (int axis = 0; axis < x.axes(); ++axis) {
+    if (x.shape[axis] > 1) axes.emplace_back(std::abs(x.stride(axis)), x.shape[axis]);
+  }
+  std::sort(axes.begin(), axes.end());
+  int64_t span = 0;
+  for (const auto& [stride, length] : axes) {
+    if (stride <= span) return false;
+    span += (length - 1) * stride;
+  }
+  return true;
+}
+
 }  // namespace
 
 std::string to_string(Shape shape) {
@@ -116,6 +132,9 @@ Calls::Calls(const Tensor& a, const Tensor& b, const Tensor& c, std::span<const 
     }
   }
   add(merged);
+  // Each call checks only its own part.
+  if (count_ > 1 && !axes_nest(c))
+    refuse("matmul: out's axes interleave, so it may overlap itself; pass a dense array");
   if (inner_.strides[1] != 0) b_ = b_.batched(inner_.length, inner_.strides[1]);
   a_ = a_.batched(inner_.length, inner_.strides[0]);
   c_ = c_.batched(inner_.length, inner_.strides[2]);

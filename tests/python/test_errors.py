@@ -57,6 +57,15 @@ def test_out_must_not_repeat():
         tilemul.matmul(np.stack([A] * 5), B, out=out)
 
 
+@pytest.mark.parametrize("strides", [(96, 32, 16, 4), (32, 32, 16, 4), (4, 64, 16, 4)])
+def test_out_must_not_overlap_itself_across_calls(strides):
+    memory = np.zeros(100, np.float32)
+    out = np.lib.stride_tricks.as_strided(memory, (2, 4, 2, 4), strides)
+    with pytest.raises(ValueError, match="overlap itself"):
+        tilemul.matmul(np.stack([A] * 4), np.stack([B] * 2)[:, None], out=out)
+    assert not memory.any()
+
+
 def test_a_result_that_cannot_fit():
     column = np.broadcast_to(np.float32(1), (1 << 29, 1))
     with pytest.raises(MemoryError):
