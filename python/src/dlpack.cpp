@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "array.hpp"
+#include "gil.hpp"
 
 namespace tilemul::python {
 namespace {
@@ -85,6 +86,20 @@ nb::str name_of(DType dtype) {
 
 constexpr const char* not_strided = " has no strided memory; make it a dense array";
 
+// An adapter's method.
+class Method {
+ public:
+  explicit Method(nb::object method) : method_(std::move(method)) {}
+
+  template <class... Arguments>
+  nb::object operator()(const Arguments&... arguments) const {
+    return with_daemon_guard([&] { return method_(arguments...); });
+  }
+
+ private:
+  nb::object method_;
+};
+
 class DlpackLibrary final : public Library {
  public:
   explicit DlpackLibrary(nb::handle adapter)
@@ -147,7 +162,7 @@ class DlpackLibrary final : public Library {
   nb::object finish(Array& result, nb::handle out) const override {
     if (!out.is_none()) written_(out);
     if (!has_streams_) {  // Nothing else stops the library from reusing the operands' memory.
-      const nb::gil_scoped_release unlocked;
+      const WithoutGil unlocked;
       synchronize(result.device);
     }
     if (!out.is_none()) return nb::borrow(out);
@@ -202,7 +217,7 @@ class DlpackLibrary final : public Library {
 
   const ExchangeApi* api_;
   bool has_streams_;
-  nb::object admit_, export_, copy_, empty_, stream_, adopt_, written_, byte_type_, byte_offset_;
+  Method admit_, export_, copy_, empty_, stream_, adopt_, written_, byte_type_, byte_offset_;
   std::unique_ptr<const DlpackLibrary> on_metal_;
 };
 

@@ -5,6 +5,7 @@
 #include "api/broadcast.hpp"
 #include "array.hpp"
 #include "bindings.hpp"
+#include "gil.hpp"
 #include "mma/catalogue.hpp"
 #include "mma/execute.hpp"
 #include "mma/lower.hpp"
@@ -67,7 +68,7 @@ nb::dict layout(std::string_view name, std::string_view arch) {
 
 void execute(std::string_view name, std::string_view arch, const Flat<const std::uint32_t>& a,
              const Flat<const std::uint32_t>& b, const Flat<std::uint32_t>& sums) {
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   const std::span d(sums.data(), sums.size());
   mma::execute(mma::instruction_named(name, arch), {a.data(), a.size()}, {b.data(), b.size()}, d,
                d);
@@ -83,7 +84,7 @@ nb::object replay(nb::handle left, nb::handle right, std::string_view arch,
                                 out_dtype.empty() ? a.dtype : parse_dtype(out_dtype));
   const Calls calls(a, b, c);
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     for (std::int64_t index = 0; index < calls.count(); ++index) {
       calls.with(index, [&](const auto&... views) { mma::replay(arch, views...); });
     }

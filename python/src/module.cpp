@@ -4,6 +4,7 @@
 
 #include "array.hpp"
 #include "bindings.hpp"
+#include "gil.hpp"
 
 namespace tilemul::python {
 namespace {
@@ -31,7 +32,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 template <class Function>
 auto without_gil(Function function) {
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return function();
 }
 

@@ -11,6 +11,8 @@
 #include <bit>
 #include <string_view>
 
+#include "gil.hpp"
+
 namespace tilemul::python {
 namespace {
 
@@ -108,9 +110,8 @@ class NumPy final : public Library {
     if (out.is_none()) {  // The product of two vectors becomes a scalar.
       return checked(PyArray_Return(as_array(result.object.release())));
     }
-    if (!out.is(result.object) && PyArray_CopyInto(as_array(out), as_array(result.object)) < 0) {
-      throw nb::python_error();
-    }
+    const auto copy_back = [&] { return PyArray_CopyInto(as_array(out), as_array(result.object)); };
+    if (!out.is(result.object) && with_daemon_guard(copy_back) < 0) throw nb::python_error();
     return nb::borrow(out);
   }
 
@@ -118,7 +119,8 @@ class NumPy final : public Library {
   // An aligned copy in the machine's byte order.
   Array converted(nb::handle object, DType dtype) const {
     constexpr int flags = NPY_ARRAY_ENSURECOPY | NPY_ARRAY_ENSUREARRAY | NPY_ARRAY_FORCECAST;
-    return described(checked(PyArray_FromArray(as_array(object), descriptor(dtype), flags)), dtype);
+    const auto cast = [&] { return PyArray_FromArray(as_array(object), descriptor(dtype), flags); };
+    return described(checked(with_daemon_guard(cast)), dtype);
   }
 
   Array described(nb::object object, DType dtype) const {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "bindings.hpp"
+#include "gil.hpp"
 
 namespace tilemul::python {
 namespace {
@@ -38,7 +39,7 @@ Array matrices(nb::handle object, const char* name) {
 }
 
 std::unique_ptr<Packed> pack_unlocked(const ConstView& b, const PackOptions& options) {
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return std::make_unique<Packed>(tilemul::pack(b, options));
 }
 
@@ -81,7 +82,7 @@ nb::object unpacked(const PackedArray& packed) {
   Array values = b.library->empty(b, b.shape, b.dtype);
   Stream stream = stream_of(values);
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     unpack(view_of(b), view_of(values), stream);
   }
   return values.library->finish(values, nb::none());

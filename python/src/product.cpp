@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "gil.hpp"
+
 namespace tilemul::python {
 namespace {
 
@@ -93,7 +95,7 @@ nb::object Product::matmul() {
   if (calls.count() > 1 && copy_what_c_overlaps()) calls = plan_calls();
   options_.stream = stream_of(c_);
   {
-    std::optional<nb::gil_scoped_release> unlocked;
+    std::optional<WithoutGil> unlocked;
     const bool on_cpu = options_.device.value_or(c_.device).backend == Backend::cpu;
     if (!on_cpu || calls.work() > most_work_under_gil) unlocked.emplace();
     for (std::int64_t index = 0; index < calls.count(); ++index)
@@ -105,7 +107,7 @@ nb::object Product::matmul() {
 nb::object Product::grouped_matmul(const Array& offsets) {
   options_.stream = stream_of(c_);
   {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     tilemul::grouped_matmul(view_of(a_), view_of(b_), view_of(offsets), view_of(c_), options_);
   }
   return c_.library->finish(c_, out_);
@@ -124,7 +126,7 @@ nb::object Product::explain() {
 nb::object Product::tune() {
   options_.stream = stream_of(c_);
   const TuneResult found = with(plan_calls(), 0, [](const auto&... arguments) {
-    const nb::gil_scoped_release unlocked;
+    const WithoutGil unlocked;
     return tilemul::tune(arguments...);
   });
   return nb::make_tuple(found.kernel, found.microseconds, found.default_kernel,

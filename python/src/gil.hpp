@@ -1,0 +1,46 @@
+// Lets go of the GIL in a way that is safe while the interpreter exits.
+#pragma once
+
+#include <Python.h>
+#include <unistd.h>
+
+#include <exception>
+
+namespace tilemul::python {
+
+// Makes a call that may let go of the GIL. During exit, Python before 3.14 ends a daemon thread
+// that asks for it again by unwinding its stack, which C++ frames answer with an abort. Such a
+// thread sleeps here instead until the process ends, as it does in later Pythons. If this were
+// inlined into a destructor, the abort could come first.
+template <class Call>
+[[gnu::noinline]] auto with_daemon_guard(const Call& call) {
+  struct Guard {
+    bool returned = false;
+    int exceptions = std::uncaught_exceptions();
+    ~Guard() {
+      if (returned || std::uncaught_exceptions() != exceptions) return;
+      for (;;) pause();
+    }
+  } guard;
+  auto result = call();
+  guard.returned = true;
+  return result;
+}
+
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  ~WithoutGil() {
+    with_daemon_guard([this] {
+      PyEval_RestoreThread(state_);
+      return true;
+    });
+  }
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+}  // namespace tilemul::python
