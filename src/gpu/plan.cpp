@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <iomanip>
+#include <utility>
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
@@ -39,6 +40,18 @@ Task into_workspace(Task task) {
   p.c = {slot_base(Slot::workspace), 0, p.n, 1, matrices_of_c(p) == 1 ? 0 : p.m * p.n};
   task.through_copy = false;
   return task;
+}
+
+// Only a product with a side of some 2^31 comes near AMD's limit.
+Plan checked_for_launch(Plan plan, const Description& device) {
+  for (const Step& step : plan.steps) {
+    const std::int64_t threads = std::int64_t{step.launch.blocks[0]} * step.launch.threads;
+    if (device.backend == Backend::hip && threads >> 32 != 0) {
+      refuse("matmul: the product needs ", threads,
+             " threads, but an AMD GPU launches fewer than 2^32; make several calls");
+    }
+  }
+  return plan;
 }
 
 // Fastest first.
@@ -111,7 +124,7 @@ Plan make_plan(const Task& task, const Description& device, const Config& config
   Plan plan{.config = config, .reason = "", .steps = {}};
   if (!task.through_copy) {
     family_of(config.family).add_steps(task, device, plan);
-    return plan;
+    return checked_for_launch(std::move(plan), device);
   }
   const Problem& p = task.problem;
   const Task inner = into_workspace(task);
@@ -123,7 +136,7 @@ Plan make_plan(const Task& task, const Description& device, const Config& config
   if (p.beta != 0) copy(p.c, inner.problem.c, "c overlaps an input, so copy it aside");
   family_of(config.family).add_steps(inner, device, plan);
   copy(inner.problem.c, p.c, "c overlaps an input, so copy the result there last");
-  return plan;
+  return checked_for_launch(std::move(plan), device);
 }
 
 Plan make_plan(const Task& task, const Description& device) {

@@ -88,6 +88,38 @@ TEST(Plan, EveryCandidateFitsTheDeviceAndTheWorkspaceLimit) {
   }
 }
 
+TEST(Plan, LaunchesForMoreThanTwoToThe31ElementsAreWithinEachMakersLimits) {
+  constexpr std::int64_t huge = (std::int64_t{1} << 31) + 9;
+  const std::array<std::int64_t, 4> shapes[] = {{1, 50'000, 50'000, 50'000},
+                                                {1, huge, 2, 2},
+                                                {1, 2, huge, 2},
+                                                {1, 2, 2, huge},
+                                                {1, 1, huge, 1},
+                                                {1, 1, 1, huge},
+                                                {1, 1, 65'537, 32'771},
+                                                {huge, 1, 1, 2},
+                                                {huge, 2, 2, 2},
+                                                {100'000, 160, 160, 160}};
+  for (const Description& device : known_architectures()) {
+    for (const auto& [batch, m, n, k] : shapes) {
+      for (const char* layout : layouts) {
+        const Task task = dense_task(DType::f16, layout, m, n, k, {}, batch);
+        if (device.backend == Backend::hip && m * n == 2 * huge) {
+          EXPECT_TRUE(refusal(task, device).ends_with("fewer than 2^32; make several calls"));
+          continue;
+        }
+        const Plan plan = make_plan(task, device);
+        SCOPED_TRACE(testing::Message() << device.arch << " " << layout << " " << batch << "x" << m
+                                        << "x" << n << "x" << k << ": " << describe(plan));
+        for (const Step& step : plan.steps) {
+          const auto [x, y, z] = step.launch.blocks;
+          EXPECT_TRUE(x >= 1 && x < 1U << 31 && y >= 1 && y <= 65535 && z >= 1 && z <= 65535);
+        }
+      }
+    }
+  }
+}
+
 TEST(Plan, SweepingMCompilesAtMostSixteenKernels) {
   for (const auto& [n, k] : {std::pair{4096, 4096},
                              {6144, 4096},
