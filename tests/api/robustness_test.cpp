@@ -2,7 +2,9 @@
 #include <gtest/gtest.h>
 #include <sys/mman.h>
 
+#include <array>
 #include <cstdlib>
+#include <cstring>
 #include <vector>
 
 #if defined(__GLIBC__)
@@ -126,6 +128,30 @@ TEST(Robustness, AnOperandMayHaveMoreThanTwoToThe31Elements) {
     EXPECT_TRUE(c == expected);
   }
   munmap(pages, k * n);
+}
+
+// With a stride of 0, a side of any length takes no memory.
+TEST(Robustness, ASideMayBeLongerThanTwoToThe31) {
+  if (!is_full_run()) GTEST_SKIP() << "fills 4 GiB; set TILEMUL_TEST_FULL=1";
+  constexpr int64_t length = (int64_t{1} << 31) + 77;
+  const auto repeated = [](const auto* x, int64_t rows, int64_t cols) {
+    ConstView view = row_major(x, rows, cols);
+    view.row_stride = view.col_stride = 0;
+    return view;
+  };
+  const double one = 1;
+  double sum = 0;
+  matmul(repeated(&one, 1, length), repeated(&one, length, 1), row_major(&sum, 1, 1));
+  EXPECT_EQ(sum, length);
+
+  const Buffer c(Device::cpu(), length * 2);
+  const auto* bits = static_cast<const std::uint16_t*>(c.data());
+  for (const auto& [m, n, value] : {std::array<int64_t, 3>{length, 1, 2}, {1, length, 3}}) {
+    const Float16 x = Float16::from(static_cast<double>(value));
+    matmul(repeated(&x, m, 1), repeated(&x, 1, n), c.view(DType::f16, m, n));
+    EXPECT_EQ(load_element(DType::f16, bits), value * value);
+    EXPECT_EQ(std::memcmp(bits, bits + 1, (length - 1) * 2), 0) << m << "x" << n;
+  }
 }
 
 TEST(Robustness, RunningOutOfHostMemoryIsAnErrorThatPasses) {

@@ -48,6 +48,30 @@ assert (blas.sgemv(1, a, np.ones(3)) == a.sum(axis=1)).all()
     assert run_preloaded(code, tmp_path)[-2:] == ["2x4x3 f64 TT", "2x1x3 f32 TN"]
 
 
+def test_nan_overlap_and_offsets_beyond_32_bits():
+    code = f"""
+import mmap, numpy as np
+from ctypes import CDLL, c_float, c_void_p
+sgemm = CDLL({str(OVERLAY)!r}).cblas_sgemm
+def gemm(alpha, a, b, beta, c):
+    stored = [part for x in (a, b, c) for part in (c_void_p(x.ctypes.data), x.strides[0] // 4)]
+    sgemm(101, 111, 111, *c.shape, len(b), c_float(alpha), *stored[:4], c_float(beta), *stored[4:])
+    return c
+for n in 3, 70:  # A tiny product has a way of its own.
+    a = np.arange(n * n, dtype="f4").reshape(n, n) % 5
+    nans, square = np.full_like(a, np.nan), (a[:, :, None] * a).sum(axis=1)
+    assert (gemm(1, a, a, 0, nans.copy()) == square).all()
+    assert (gemm(0, nans, nans, 2, a.copy()) == 2 * a).all()
+    assert (gemm(1, nans, nans[:0], 0, nans.copy()) == 0).all()
+    assert (gemm(1, a, a, 0, a) == square).all()
+memory = np.frombuffer(mmap.mmap(-1, 2**33 + 64), "f4")  # Few pages are touched.
+far = np.lib.stride_tricks.as_strided(memory, (3, 6), (2**32 + 4, 4))
+far[:, :3] = np.diag([1, 2, 3])
+assert (gemm(1, far[:, :3], far[:, :3], 0, far[:, 3:]) == np.diag([1, 4, 9])).all()
+"""
+    run_python(code)
+
+
 def test_it_exports_the_four_routines_and_nothing_else():
     listed = run("nm", "-D", "--defined-only", OVERLAY).stdout.splitlines()
     assert {line.split()[-1] for line in listed} == {

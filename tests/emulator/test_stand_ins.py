@@ -12,6 +12,7 @@ pytestmark = pytest.mark.skipif(
     (platform.system(), platform.machine()) != ("Linux", "x86_64"),
     reason="the stand-ins are for x86-64 Linux",
 )
+STAND_INS = BUILD / "tests/emulator/stand_in"
 PEERS = {"hip:1": "rocBLAS", "metal": "MPS"}
 
 
@@ -21,7 +22,7 @@ def tilemul(tmp_path):
 
     def as_json(*arguments, small=True):
         environment = {
-            "LD_LIBRARY_PATH": BUILD / "tests/emulator/stand_in",
+            "LD_LIBRARY_PATH": STAND_INS,
             "TILEMUL_CACHE_DIR": tmp_path / "cache",
             "TILEMUL_NUM_THREADS": 1,
             **({"TILEMUL_TEST_SMALL_GPU": 1} if small else {}),
@@ -64,6 +65,15 @@ def test_tune_saves_a_winner(tilemul, device):
     results = tilemul("tune", "--device", device, "--candidates", 2, "--dtype", "f16", "20x24x16")
     assert [row["candidates"] for row in results["rows"]] == [2]
     assert results["rows"][0]["kernel"] in Path(results["file"]).read_text()
+
+
+def test_streams_captures_and_memory(tmp_path):
+    environment = {"LD_LIBRARY_PATH": STAND_INS, "TILEMUL_CACHE_DIR": tmp_path}
+    need((BUILD / "tests/gpu/gpu_test").exists(), "the tests (TILEMUL_BUILD_TESTS)")
+    program = BUILD / "tests/gpu/gpu_test"
+    small = {**environment, "TILEMUL_TEST_SMALL_GPU": 1}
+    said = run(program, "--gtest_filter=Streams.*", env=small).stdout
+    assert "[       OK ]" in said and "SKIPPED" not in said
 
 
 # A probe fails unless its sums are the model's.

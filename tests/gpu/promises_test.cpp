@@ -144,6 +144,36 @@ TEST_F(Promises, OffsetsHaveSixtyFourBits) {
   }
 }
 
+// The rows of A repeat with a prime period, so an index that wraps round finds another row.
+TEST_F(Promises, AnOperandAndTheOutputMayHaveMoreThanTwoToThe31Elements) {
+  constexpr int64_t side = 1024;
+  constexpr int64_t period = 251;
+  constexpr int64_t periods = (int64_t{1} << 31) / (period * side) + 2;
+  constexpr int64_t rows = periods * period;
+  constexpr int64_t bytes = rows * side * 2;
+  if (driver().description().memory_bytes < 3 * bytes) GTEST_SKIP() << "too little memory";
+  const Matrix pattern(device(), DType::f16, period, side, 1);
+  const Buffer a(device(), bytes);
+  const Buffer c(device(), bytes);
+  for (int64_t at = 0; at < bytes; at += bytes / periods)
+    driver().copy({a.data(), at}, {pattern.view().data, 0}, bytes / periods, nullptr);
+  std::uint64_t seed = 1;  // So that no product passes on what the one before left in C.
+  for (const Kernel kernel : {Kernel::automatic, Kernel::portable, Kernel::gemv}) {
+    const int64_t n = kernel == Kernel::gemv ? 1 : side;
+    const Matrix b(device(), DType::f16, side, n, ++seed);
+    matmul(a.view(DType::f16, rows, side), b.view(), c.view(DType::f16, rows, n),
+           {.kernel = kernel});
+    const Matrix part(device(), DType::f16, period, n);
+    for (const int64_t index : {int64_t{0}, periods / 2, periods - 2, periods - 1}) {
+      const int64_t part_bytes = period * n * 2;
+      driver().copy({part.view().data, 0}, {c.data(), index * part_bytes}, part_bytes, nullptr);
+      EXPECT_EQ(
+          verify::measure_accuracy({pattern.download(), b.download(), part.download()}).failure, "")
+          << to_string(kernel) << ", period " << index;
+    }
+  }
+}
+
 // Each product reads the one before and overwrites what that one read, while their launches
 // overlap. B is a cyclic shift, so any stale or early read shows.
 TEST_F(Promises, ChainsInStreamsAndGraphs) {

@@ -1,5 +1,6 @@
 """tilemul.matmul against numpy.matmul. Small integers make every result exact."""
 
+import mmap
 import sys
 import threading
 import tracemalloc
@@ -100,6 +101,21 @@ def test_two_vectors_make_a_scalar():
 def test_f32_output_keeps_what_a_half_would_round_away(dtype, out_dtype):
     ones = np.ones(4099, dtype)
     assert repr(tilemul.matmul(ones, ones, out_dtype=out_dtype)) == repr(np.float32(4099))
+
+
+def test_float32_keeps_its_last_bit():
+    values = 1 + np.arange(200 * 200, dtype=np.float32).reshape(200, 200) * np.float32(2**-23)
+    assert_same(tilemul.matmul(values, np.eye(200, dtype=np.float32)), values.astype(np.float64))
+
+
+def test_batch_axes_may_reach_beyond_32_bits():
+    memory = np.frombuffer(mmap.mmap(-1, 2**33 + 64), np.float16)  # Few pages are touched.
+    a, out = (
+        np.lib.stride_tricks.as_strided(memory[first:], (2, 2, 2, 2), (2**33, 32, 4, 2))
+        for first in (0, 4)
+    )
+    a[...], b = integers(a.shape), integers((2, 2), np.float16)
+    assert_same(tilemul.matmul(a, b, out=out), exact(a, b))
 
 
 def unaligned(array):

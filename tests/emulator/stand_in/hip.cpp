@@ -2,6 +2,7 @@
 // two devices, one with waves of 32 lanes and one of 64. A "code object" is the kernel's text.
 #include "emulator/stand_in/hip.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 #include <map>
@@ -50,10 +51,15 @@ struct Event {
   bool has_happened = false;
 };
 
+struct Allocation {
+  int device;
+  std::size_t bytes;
+};
+
 struct Runtime {
   std::array<EmulatedGpu, 2> gpus{EmulatedGpu("gfx1201"), EmulatedGpu("gfx942")};
   std::array<HipStream, 2> null_streams{{{0}, {1}}};
-  std::map<void*, int> owners;  // The device of each allocation.
+  std::map<void*, Allocation> allocations;
   std::set<HipStream*> streams;
   std::string last_fault;
   int current = 0;
@@ -88,8 +94,8 @@ void require_no_strict_capture() {
 }
 
 void release(void* base) {
-  require(runtime().owners.count(base) != 0, "only an allocation can be freed, and only once");
-  runtime().gpus.at(runtime().owners.extract(base).mapped()).free(base);
+  require(runtime().allocations.count(base) != 0, "only an allocation can be freed, and only once");
+  runtime().gpus.at(runtime().allocations.extract(base).mapped().device).free(base);
 }
 
 gpu::Description description_of(int device) {
@@ -164,9 +170,14 @@ STAND_IN_EXPORT int hipGetDevicePropertiesR0600(char* properties, int device) {
 }
 
 STAND_IN_EXPORT int hipMalloc(void** base, std::size_t bytes) {
-  if (bytes > std::size_t{1} << 30) return out_of_memory;
+  std::size_t room =
+      std::min<std::size_t>(description_of(runtime().current).memory_bytes, std::size_t{4} << 30);
+  for (const auto& [other, allocation] : runtime().allocations) {
+    if (allocation.device == runtime().current) room -= allocation.bytes;
+  }
+  if (bytes > room) return out_of_memory;
   *base = current_gpu().allocate(bytes);
-  runtime().owners[*base] = runtime().current;
+  runtime().allocations[*base] = {runtime().current, bytes};
   return success;
 }
 
