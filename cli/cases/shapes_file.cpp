@@ -50,6 +50,9 @@ Case read_case(const CsvReader& table, DType usual) {
   for (const char* field : Variant::fields) {
     if (const std::string text = table.cell(field); !text.empty()) variant[field] = text;
   }
+  for (const char* field : {"bits", "group", "groups"}) {
+    if (variant.contains(field)) variant[field] = concat(table.whole_number(field));
+  }
   try {
     if (!dtype.empty()) product.dtype = parse_type(dtype);
     if (!layout.empty()) product.layout = parse_layout(layout);

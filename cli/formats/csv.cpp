@@ -104,6 +104,8 @@ bool CsvReader::take_as_header(std::string line) {
     separator_ = separator;
     read_record(line);
     columns_ = as_names(cells_);
+    places_.clear();
+    for (const std::string& column : columns_) places_.emplace(column, places_.size());
     return true;
   }
   return false;
@@ -142,12 +144,12 @@ bool CsvReader::next_row() {
 }
 
 std::string CsvReader::cell(const std::string& column) const {
-  const auto found = std::find(columns_.begin(), columns_.end(), column);
-  if (found == columns_.end()) return "";
-  if (std::find(found + 1, columns_.end(), column) != columns_.end()) {
+  const auto [found, end] = places_.equal_range(column);
+  if (found == end) return "";
+  if (std::next(found) != end) {
     refuse(place(), "the header names column ", column, " twice; rename one");
   }
-  const auto index = static_cast<std::size_t>(found - columns_.begin());
+  const std::size_t index = found->second;
   return index < cells_.size() ? cells_[index] : "";
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,6 +40,7 @@ class CsvReader {
   std::vector<std::string> required_;
   char separator_ = ',';
   std::vector<std::string> columns_;
+  std::multimap<std::string, std::size_t> places_;  // Of the columns.
   std::vector<std::string> cells_;
   std::int64_t line_ = 0;
 };

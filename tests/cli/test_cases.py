@@ -112,6 +112,14 @@ def test_a_trace_is_a_table(tmp_path):
     assert listed("--shapes", trace) == ["workload f64 TN 2x3x4 count=9999"]
 
 
+def test_a_trace_that_has_been_through_pandas(tmp_path):
+    text = "m,n,k,bits,group,groups\n1,8,64,4.0,32.0,2.0\n1,8,64,,,\n"
+    assert listed("--shapes", write(tmp_path / "s.csv", text)) == [
+        "workload f32 NN 1x8x64 bits=4 group=32 groups=2 count=1",
+        "workload f32 NN 1x8x64 count=1",
+    ]
+
+
 def test_an_unused_column_is_pointed_out(tmp_path):
     table = write(tmp_path / "s.csv", "m,n,k,cuont\n1,2,3,4\n")
     assert "'cuont'" in tilemul("bench", "--list", "--shapes", table).stderr
