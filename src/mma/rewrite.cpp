@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <iterator>
 #include <span>
 #include <vector>
 
@@ -36,6 +37,12 @@ std::string_view text_of(Tokens tokens) {
 // What follows the '#', or nothing if the token is no directive.
 std::vector<std::string_view> directive_words(std::string_view token) {
   return tokenize(token[0] == '#' ? token.substr(1) : "");
+}
+
+// What follows the '#', such as "ifdef", or nothing.
+std::string_view directive_name(std::string_view token) {
+  const auto words = directive_words(token);
+  return words.empty() ? "" : words[0];
 }
 
 // The parameter's name if it has this form, else nothing.
@@ -105,6 +112,8 @@ class Rewriter {
   Rewritten run() const {
     Rewritten result;
     std::size_t copied = 0;
+    std::vector<std::string_view> kept;  // The tokens outside the bodies, up to `first_unseen`.
+    std::size_t first_unseen = 0;
     for (std::size_t name = 0; name < tokens_.size(); ++name) {
       if (at(name) != helper_ || at(name + 1) != "(") continue;
       const std::size_t list_end = closing(name + 1, ")");
@@ -116,10 +125,14 @@ class Rewriter {
       const std::string body = body_for(parameter_names(name, list_end), newline());
       result.text.append(shader_.substr(copied, offset(at(open)) + 1 - copied)).append(body);
       name = closing(open, "}");
+      check_conditionals(between(open, name));
+      std::ranges::copy(between(first_unseen, open + 1), std::back_inserter(kept));
+      first_unseen = name;
       copied = offset(at(name));
       ++result.definitions;
     }
-    check_braces();
+    std::ranges::copy(between(first_unseen, tokens_.size()), std::back_inserter(kept));
+    check_braces(kept);
     result.text.append(shader_.substr(copied));
     if (result.definitions > 0 && !has_include()) {
       constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
@@ -131,6 +144,9 @@ class Rewriter {
 
  private:
   std::string_view at(std::size_t i) const { return i < tokens_.size() ? tokens_[i] : ""; }
+  Tokens between(std::size_t first, std::size_t end) const {
+    return Tokens(tokens_).subspan(first, end - first);
+  }
   std::size_t offset(std::string_view token) const { return token.data() - shader_.data(); }
 
   std::string_view newline() const {
@@ -156,15 +172,30 @@ class Rewriter {
               "'");
   }
 
+  // The body goes, and must not take a part of an #if with it.
+  void check_conditionals(Tokens body) const {
+    std::vector<std::string_view> open;
+    const auto refuse_part = [&](std::string_view token) {
+      refuse_at(token, "only a part of this conditional is in the body of ", helper_,
+                "; put all of it inside, or none");
+    };
+    for (const std::string_view token : body) {
+      const std::string_view name = directive_name(token);
+      if (name.starts_with("if")) open.push_back(token);
+      if ((name.starts_with("el") || name == "endif") && open.empty()) refuse_part(token);
+      if (name == "endif") open.pop_back();
+    }
+    if (!open.empty()) refuse_part(open.back());
+  }
+
   // If the helper's own braces are amiss, its body seems to end too early or too late.
-  void check_braces() const {
+  void check_braces(Tokens tokens) const {
     std::vector<std::string_view> open;
     int conditionals = 0;
-    for (const std::string_view token : tokens_) {
-      if (const auto words = directive_words(token); !words.empty()) {
-        if (words[0].starts_with("if")) ++conditionals;
-        if (words[0] == "endif") --conditionals;
-      }
+    for (const std::string_view token : tokens) {
+      const std::string_view name = directive_name(token);
+      if (name.starts_with("if")) ++conditionals;
+      if (name == "endif") --conditionals;
       if (token != "{" && token != "}") continue;
       if (conditionals > 0) return;  // Only the preprocessor knows which of them count.
       if (token == "{") {
@@ -202,8 +233,7 @@ class Rewriter {
     if (at(name - 1) != "int" || at(name - 2) == "unsigned") {
       refuse_at(at(name), helper_, " has another return type; expected 'int', D's register 0");
     }
-    const auto parameters =
-        split_parameters(Tokens(tokens_).subspan(name + 2, list_end - name - 2));
+    const auto parameters = split_parameters(between(name + 2, list_end));
     if (parameters.size() != scratch_parameter + 1) {
       refuse_at(at(name), helper_, " has ", parameters.size(),
                 " parameters; expected 12: the lane, ",

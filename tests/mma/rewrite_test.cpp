@@ -99,6 +99,12 @@ TEST(Rewrite, RefusesUnbalancedBracesWithTheirLine) {
   EXPECT_EQ(rewrite_msl(branches + signature + "{}").definitions, 1);
 }
 
+TEST(Rewrite, RefusesToTakeAwayAPartOfAConditional) {
+  EXPECT_TRUE(refusal(signature + "{\n#if X\n}\n#endif").starts_with("line 3: only a part of"));
+  EXPECT_TRUE(refusal("#if X\n" + signature + "{\n#else\n}\n#endif").starts_with("line 4: only a"));
+  EXPECT_EQ(rewrite_msl(signature + "{\n#if X\n{}\n#else\n#endif\n}").definitions, 1);
+}
+
 // With work that grew as the square of the length, or a recursion, these would not end.
 TEST(Rewrite, TakesLinearTimeAndLittleStack) {
   const auto many = [](const std::string& part) {
