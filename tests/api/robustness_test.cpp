@@ -109,6 +109,37 @@ TEST(Robustness, AGroupedProductIsPlannedWithoutItsOffsets) {
   EXPECT_EQ(run_trial(trial, Device::cpu(), multiply), "");
 }
 
+TEST(Robustness, EveryKindOfProductStaysWithin32MiBAThread) {
+  alignas(64) static char nowhere;
+  int64_t offset = 0;
+  const auto apart = [&](View view) {
+    view.byte_offset = offset = (offset + (int64_t{1} << 56)) % (int64_t{1} << 60);
+    return view;
+  };
+  const std::array<int64_t, 5> sides{1, 9, 200, 5000, 1 << 24};
+  for (int shape = 0; shape < 125; ++shape) {
+    const int64_t m = sides[shape % 5];
+    const int64_t n = sides[shape / 5 % 5];
+    const int64_t k = sides[shape / 25];
+    for (int kind = 0; kind < 32; ++kind) {
+      const DType type = std::array{DType::bf16, DType::bf16, DType::i8, DType::e4m3}[kind % 4];
+      const int64_t groups = (kind & 4) != 0 ? 8 : 1;
+      Call call{apart(row_major(type, &nowhere, m, k)),
+                apart(kind % 4 == 0 ? quantized_view(type, &nowhere, groups, k, n, {4, 32})
+                                    : col_major(type, &nowhere, k, n).batched(groups)),
+                apart(row_major(DType::bf16, &nowhere, m, n)),
+                {.bias = apart(row_major(DType::f32, &nowhere, 1, n)),
+                 .batch_invariant = (kind & 8) != 0,
+                 .threads = (kind & 16) != 0 ? 3 : 1}};
+      if (groups > 1) call.offsets = apart(row_major(DType::i32, &nowhere, 1, groups));
+      // Groups are planned as they come, so they ask for the limit itself, and room to align it.
+      const std::size_t limit = (32 << 20) + (groups > 1 ? 256 : 0);
+      ASSERT_LT(workspace_size(call) / call.options.threads, limit)
+          << m << "x" << n << "x" << k << ", kind " << kind;
+    }
+  }
+}
+
 // Pages that were never written are all one page of zeros, so this takes no memory.
 TEST(Robustness, AnOperandMayHaveMoreThanTwoToThe31Elements) {
   if (!is_full_run()) GTEST_SKIP() << "reads 2 GiB; set TILEMUL_TEST_FULL=1";
