@@ -134,7 +134,7 @@ class Rewriter {
     std::ranges::copy(between(first_unseen, tokens_.size()), std::back_inserter(kept));
     check_braces(kept);
     result.text.append(shader_.substr(copied));
-    if (result.definitions > 0 && !has_include()) {
+    if (result.definitions > 0 && !has_include(kept)) {
       constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
       result.text.insert(shader_.starts_with(byte_order_mark) ? byte_order_mark.size() : 0,
                          concat("#include <metal_stdlib>", newline()));
@@ -222,8 +222,8 @@ class Rewriter {
     }
   }
 
-  bool has_include() const {
-    return std::any_of(tokens_.begin(), tokens_.end(), [](std::string_view token) {
+  static bool has_include(Tokens tokens) {
+    return std::ranges::any_of(tokens, [](std::string_view token) {
       const auto words = directive_words(token);
       return words.size() >= 3 && words[0] == "include" && words[2] == "metal_stdlib";
     });

@@ -63,6 +63,7 @@ TEST(Rewrite, LeavesAShaderWithoutTheHelper) {
 
 TEST(Rewrite, AddsAMissingInclude) {
   EXPECT_EQ(rewrite_msl(signature + "{}").text, rewrite_msl(include + signature + "{}").text);
+  EXPECT_TRUE(rewrite_msl(signature + "{\n" + include + "}").text.starts_with(include));
 }
 
 TEST(Rewrite, TakesAnotherHelperAndAvoidsItsNames) {
