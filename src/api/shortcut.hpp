@@ -17,42 +17,72 @@ namespace tilemul::detail {
 // Null until a product has gone the usual way and found that none is to be traced.
 [[gnu::visibility("hidden")]] extern std::atomic<const cpu::InstructionSet*> shortcut_kernels;
 
-// `p` is tiny in this `way`, and no stride is negative. False if it has done nothing.
+// No stride is negative. With a side below 1 the answer means nothing, and no such product is tiny.
 template <class T>
-[[gnu::always_inline]] inline bool multiply_if_plain(cpu::Tiny way, const Problem& p) {
-  if (p.c.row_stride < p.n && p.m > 1) [[unlikely]]
-    return false;
-  if (p.n == 1) [[unlikely]]
-    return false;
-  if (std::bit_cast<std::uint64_t>(p.alpha) << 1 == 0) [[unlikely]]
-    return false;
-
-  const auto base = [](const Operand& x) { return reinterpret_cast<std::uintptr_t>(x.data); };
-  const auto first = [&](const Operand& x) { return base(x) + x.byte_offset; };
+[[gnu::always_inline]] inline bool may_overlap_output(const Problem& p) {
+  const auto first = [](const Operand& x) {
+    return reinterpret_cast<std::uintptr_t>(x.data) + x.byte_offset;
+  };
   const auto last = [&](const Operand& x, std::int64_t rows, std::int64_t cols) {
     return first(x) +
            (static_cast<std::uint64_t>(rows - 1) * x.row_stride + (cols - 1) * x.col_stride) *
                sizeof(T);
   };
+  const std::uintptr_t c_last = last(p.c, p.m, p.n);
+  return (first(p.a) <= c_last && first(p.c) <= last(p.a, p.m, p.k)) ||
+         (first(p.b) <= c_last && first(p.c) <= last(p.b, p.k, p.n));
+}
+
+// The kernels, unless alpha or an address needs the usual way.
+template <class T>
+[[gnu::always_inline]] inline const cpu::Kernels* kernels_if_plain(const Problem& p) {
+  const auto base = [](const Operand& x) { return reinterpret_cast<std::uintptr_t>(x.data); };
+  const auto first = [&](const Operand& x) { return base(x) + x.byte_offset; };
+  if (std::bit_cast<std::uint64_t>(p.alpha) << 1 == 0) [[unlikely]]
+    return nullptr;
   // Addresses with no bit in common are rare, and include every null.
   if ((base(p.a) & base(p.b) & base(p.c)) == 0) [[unlikely]]
-    return false;
+    return nullptr;
   if ((first(p.a) | first(p.b) | first(p.c)) % sizeof(T) != 0) [[unlikely]]
-    return false;
-  const std::uintptr_t c_last = last(p.c, p.m, p.n);
-  if (first(p.a) <= c_last && first(p.c) <= last(p.a, p.m, p.k)) [[unlikely]]
-    return false;
-  if (first(p.b) <= c_last && first(p.c) <= last(p.b, p.k, p.n)) [[unlikely]]
-    return false;
-
+    return nullptr;
   const cpu::InstructionSet* isa = shortcut_kernels.load(std::memory_order_relaxed);
-  if (isa == nullptr) [[unlikely]]
+  return isa == nullptr ? nullptr : isa->by_type[static_cast<int>(dtype_of<T>())];
+}
+
+// B's and C's rows are contiguous, and C's do not overlap. False if it has done nothing.
+template <class T>
+[[gnu::always_inline]] inline bool multiply_surely_tiny(const Problem& p,
+                                                        const cpu::Kernels& kernels) {
+  if (p.n == 1) [[unlikely]]
     return false;
-  cpu::run_tiny(way, p, *isa->by_type[static_cast<int>(dtype_of<T>())], sizeof(T));
+  if (p.m <= cpu::max_tile_rows && p.n <= kernels.lanes) {
+    // One tile reads all that it needs before it writes, so C may overlap A and B.
+    kernels.in_place.tile[0][p.m - 1](cpu::tiny_product(p, sizeof(T)), 1);
+    return true;
+  }
+  if (may_overlap_output<T>(p)) [[unlikely]]
+    return false;
+  cpu::TinyProduct product = cpu::tiny_product(p, sizeof(T));
+  cpu::run_tiny_tiles(product, kernels);
   return true;
 }
 
-// For row-major matrices, as BLAS passes them. False, too, if BLAS would refuse the call.
+// C's rows are contiguous, and no stride is negative. False if it has done nothing.
+template <class T>
+[[gnu::always_inline]] inline bool multiply_if_tiny(const Problem& p, bool batch_invariant) {
+  const cpu::Kernels* kernels = kernels_if_plain<T>(p);
+  if (kernels == nullptr || (p.c.row_stride < p.n && p.m > 1)) [[unlikely]]
+    return false;
+  if (p.b.col_stride == 1 && cpu::is_surely_tiny(p.m, p.n, p.k))
+    return multiply_surely_tiny<T>(p, *kernels);
+  if (p.n == 1 || may_overlap_output<T>(p)) [[unlikely]]
+    return false;
+  cpu::TinyProduct product = cpu::tiny_product(p, sizeof(T));
+  return cpu::run_if_tiny(product, *kernels, batch_invariant);
+}
+
+// For row-major matrices as BLAS passes them, if they are surely tiny. False, too, if BLAS would
+// refuse the call.
 template <class T>
 [[gnu::always_inline]] inline bool take_shortcut(std::int64_t m, std::int64_t n, std::int64_t k,
                                                  T alpha, const T* a, std::int64_t lda, const T* b,
@@ -61,8 +91,9 @@ template <class T>
   const auto rows = [](const T* data, std::int64_t stride) {
     return Operand{const_cast<T*>(data), 0, stride, 1, 0};
   };
-  return multiply_if_plain<T>(cpu::Tiny::by_tiles,
-                              {m, n, k, 1, rows(a, lda), rows(b, ldb), rows(c, ldc), alpha, beta});
+  const Problem p{m, n, k, 1, rows(a, lda), rows(b, ldb), rows(c, ldc), alpha, beta};
+  const cpu::Kernels* kernels = kernels_if_plain<T>(p);
+  return kernels != nullptr && multiply_surely_tiny<T>(p, *kernels);
 }
 
 // For single host matrices of T whose shapes agree, and that have no negative stride.
@@ -73,16 +104,14 @@ template <class T>
     return Operand{const_cast<void*>(x.data), x.byte_offset, x.row_stride, x.col_stride, 0};
   };
   const auto multiply = [&](const Problem& p) __attribute__((always_inline)) {
-    const cpu::Tiny way = cpu::classify_tiny(p, options.batch_invariant);
-    return way != cpu::Tiny::no && multiply_if_plain<T>(way, p);
+    return p.c.col_stride == 1 && multiply_if_tiny<T>(p, options.batch_invariant);
   };
   const Problem p{c.rows,       c.cols,        a.cols,       1,
                   operand(a),   operand(b),    operand(c),   options.alpha,
                   options.beta, dtype_of<T>(), dtype_of<T>()};
   // The commonest case gets a copy of its own, in which its strides are constants.
-  if (a.col_stride == 1 && b.col_stride == 1 && c.col_stride == 1 && c.cols != 1 &&
-      cpu::is_surely_tiny(p.m, p.n, p.k)) [[likely]] {
-    return multiply_if_plain<T>(cpu::Tiny::by_tiles, p);
+  if (a.col_stride == 1 && b.col_stride == 1 && c.col_stride == 1 && c.cols != 1) [[likely]] {
+    return multiply(p);
   }
   return c.col_stride == 1 && c.cols != 1 ? multiply(p) : multiply(p.transposed());
 }

@@ -16,6 +16,7 @@ if(TILEMUL_X86_64)
 endif()
 
 # These fill small structs field by field. Copying them in vectors would stall on those stores.
-set_source_files_properties(blocking.cpp choice.cpp nest.cpp plan.cpp run.cpp ../core/problem.cpp
+set_source_files_properties(blocking.cpp choice.cpp nest.cpp plan.cpp run.cpp tiny.cpp
+                            ../core/problem.cpp
                             TARGET_DIRECTORY tilemul_objects
                             PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)

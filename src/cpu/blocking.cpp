@@ -22,12 +22,6 @@ constexpr int64_t slab_row_bytes = 8192;
 // What may be counted on to stay in an L1 cache while an operand streams through it.
 constexpr int64_t l1_share_bytes = 16 << 10;
 
-// The length of the fewest equal blocks, each a multiple of `step`, of about `most` or less.
-int64_t even_block(int64_t length, int64_t most, int64_t step) {
-  if (length <= most) return length;
-  return round_up(ceil_div(length, ceil_div(length, most)), step);
-}
-
 // An odd number of cache lines, so that rows fall on different sets of the caches.
 int64_t padded_stride(int64_t bytes) {
   return (ceil_div(bytes, cache_line_bytes) | 1) * cache_line_bytes;
@@ -41,6 +35,12 @@ Blocking block_sweeps(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   const int64_t in_l1 = l1_share_bytes >> __builtin_ctz(sum_bytes);
   if (p.m == 1 || plan.method == Method::rows) {
     const int64_t nc = even_block(plan.piece_n, p.m == 1 ? in_l1 : 2 * in_l1 / p.m, 32);
+    return {p.m, nc, kc, kc, nc, nc, p.m};
+  }
+  if (plan.method == Method::short_dots) {
+    // The kernel packs A anew for each block of B, which a later pass should find in cache.
+    const int64_t columns = p.m > max_short_dot_rows ? l2_bytes / 2 / (kc * sum_bytes) : 1024;
+    const int64_t nc = even_block(plan.piece_n, std::clamp<int64_t>(columns, 64, 1024), 8);
     return {p.m, nc, kc, kc, nc, nc, p.m};
   }
   // Reading A from the L2 cache would take buffers that B's misses need. But Zen 3 gains more by
@@ -142,7 +142,10 @@ SumsIn place_sums(const Plan& plan, const Problem& p) {
     // Dots store their sums one by one, so any strides will do, but they have no epilogue.
     const bool finished =
         p.output == plan.kernels->sum_type && keeps_sums({p.alpha, p.beta}) && !p.fusion.any();
-    return plan.method == Method::dots && (of_parts || finished) ? SumsIn::c : SumsIn::thread;
+    const bool reaches_c =
+        plan.method == Method::dots || (plan.method == Method::short_dots &&
+                                        (of_parts || p.c.row_stride == 1 || p.c.col_stride == 1));
+    return reaches_c && (of_parts || finished) ? SumsIn::c : SumsIn::thread;
   }
   const bool c_takes_sums =
       of_parts || (p.c.col_stride == 1 && size_of(p.output) == plan.kernels->sum_bytes &&
@@ -179,22 +182,32 @@ ScratchLayout lay_out_scratch(const Plan& plan) {
   return layout;
 }
 
-// Prefetching slows a pass that the processor's own prefetcher would have kept fed.
+// Prefetching slows a pass that the processor's own prefetcher would have kept fed from the last
+// cache, and the more so the less arithmetic there is to hide it: a few rows take twice as long.
 bool repays_prefetch(const Plan& plan, const Problem& p, double size_in_l2s) {
   if (sweeps(plan.method)) return p.m > 2 && size_in_l2s > l2s_in_last_cache;
-  const bool one_pass = plan.method == Method::streamed && p.m <= plan.tiling.mr;
-  return size_in_l2s > (one_pass ? l2s_in_last_cache / 2.0 : 1);
+  if (plan.method != Method::streamed) return p.k >= 64 && size_in_l2s > 2;
+  return size_in_l2s > (p.m >= 32 ? 1 : p.m >= 16 ? 6 : l2s_in_last_cache * 3 / 4.0);
+}
+
+// The same for C, or the sums that stand in for it.
+bool repays_prefetch_of_sums(const Plan& plan, double size_in_l2s) {
+  return plan.method != Method::streamed && plan.sums_in != SumsIn::thread &&
+         size_in_l2s > l2s_in_last_cache * 3 / 4.0;
 }
 
 }  // namespace
 
 void fit_to_caches(Plan& plan, const Problem& problem, int64_t l2_bytes, double matrix_bytes) {
-  plan.prefetch = repays_prefetch(plan, problem, matrix_bytes / static_cast<double>(l2_bytes));
+  const double size_in_l2s = matrix_bytes / static_cast<double>(l2_bytes);
+  plan.prefetch = repays_prefetch(plan, problem, size_in_l2s);
+  plan.nearby = size_in_l2s <= 1;
   const auto block = sweeps(plan.method)               ? block_sweeps
                      : plan.method == Method::streamed ? block_streamed
                                                        : block_tiles;
   plan.blocking = block(plan, problem, std::min(l2_bytes, most_l2_bytes));
   plan.sums_in = place_sums(plan, problem);
+  plan.prefetch_sums = repays_prefetch_of_sums(plan, size_in_l2s);
   plan.nest = lay_out_scratch(plan);
 }
 

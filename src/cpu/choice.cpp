@@ -1,11 +1,11 @@
-// Cycles and thresholds were measured on Zen 5 with AVX-512, and those for narrow tiles on Zen 3.
-// Integers keep the choice quick, and independent of the caller's rounding mode.
+// Thresholds were measured on Zen 5 with AVX-512, and those for narrow tiles on Zen 3.
 #include "cpu/choice.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 
 #include "core/arithmetic.hpp"
+#include "cpu/estimates.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -21,6 +21,9 @@ constexpr int64_t most_resident_rows = 256;
 // Beyond this, tiles win even though they must transpose. From memory, they win from half as many,
 // since their fewer loads leave more buffers for the misses; narrow ones from 11.
 constexpr int64_t most_dot_rows = 12;
+
+// Short dots are as fast as tiles until packing B is shared by this many rows.
+constexpr int64_t most_short_dot_rows = 44;
 
 // Dots decode a quantised B again for every four rows, and tiles once.
 constexpr int64_t most_decoding_rows = 8;
@@ -47,11 +50,17 @@ class Chooser {
     const int64_t most_rows = !from_memory                 ? most_dot_rows
                               : has_narrow_tiles(kernels_) ? 10
                                                            : most_dot_rows / 2;
-    if (m_ > most_rows || p_.b.row_stride != 1) return by_tiles();
-    const Choice dots = by_dots();
-    if (m_ == 1 && k_ >= kernels_.lanes) return dots;
-    const Choice tiles = by_tiles();
-    return dots.cycles < tiles.cycles ? dots : tiles;
+    if (p_.b.row_stride != 1) return by_tiles();
+    if (m_ == 1 && k_ >= kernels_.lanes) return by_dots();
+    Choice best = by_tiles();
+    const auto weigh = [&](const Choice& other) {
+      if (other.cycles < best.cycles) best = other;
+    };
+    if (m_ <= most_rows) weigh(by_dots());
+    if (m_ <= most_short_dot_rows && kernels_.short_dots[0] != nullptr && !from_memory &&
+        (p_.a.col_stride == 1 || p_.a.row_stride == 1))
+      weigh(by_short_dots());
+    return best;
   }
 
  private:
@@ -66,8 +75,7 @@ class Chooser {
     const int64_t wait = lines * length <= cached_elements_ ? 0 : 4;
     if (stride == 1) return call + lines * vectors(length) * (2 + wait);
     if (line_stride != 1 || lines == 1) return call + lines * length * 2;
-    if (4 * lines <= kernels_.lanes) return call + length * 3 / 2;
-    return call + vectors(lines) * kernels_.lanes * vectors(length) * (4 + wait);
+    return transpose_cycles(kernels_, lines, length) * 3 / 2 + lines * vectors(length) * wait;
   }
 
   int64_t pack_a_cycles() const { return copy_cycles(m_, p_.a.row_stride, k_, p_.a.col_stride); }
@@ -93,7 +101,8 @@ class Chooser {
     // Beyond a few strips, widening B once is cheaper, and pairs are twice as fast.
     if (is_narrow() && m_ > (same_sums ? 16 : 8)) return Method::packed;
     constexpr int64_t surely_in_l1 = 4096;
-    if (k_ * n_ <= surely_in_l1) return Method::resident;
+    if (k_ * n_ <= surely_in_l1 && (m_ <= most_resident_rows || n_ <= kernels_.lanes))
+      return Method::resident;
     if (has_narrow_tiles(kernels_) && k_ * n_ > 4 * surely_in_l1) {
       if (m_ >= (is_crowded() ? 20 : 64)) return Method::packed;
     }
@@ -132,14 +141,7 @@ class Chooser {
     const Method method = tile_method();
     const TileKernels& tiles = method == Method::packed ? kernels_.packed : kernels_.in_place;
     const bool pack_a = must_pack_a(tiles);
-
-    // Two multiply-adds a cycle, but a step of a tile takes a little over their latency.
-    const int64_t products = m_ * vectors(n_);
-    const int64_t count = ceil_div(m_, max_tile_rows) * ceil_div(vectors(n_), max_tile_vectors);
-    const int64_t steps = tiles.depth == 1 ? k_ : k_ / tiles.depth;
-    int64_t cycles = steps * std::max(products, count * 9) / 2 + products + count * 20;
-    // Where a broadcast is an instruction of its own, one for each multiply-add is too many.
-    if (has_narrow_tiles(kernels_) && n_ <= kernels_.lanes) cycles += steps * m_ / 4;
+    int64_t cycles = tile_cycles(kernels_, m_, n_, k_ >> __builtin_ctz(tiles.depth));
     if (pack_a) cycles += pack_a_cycles();
     if (method == Method::packed) cycles += pack_b_cycles();
     if (p_.c.col_stride != 1 || p_.output != kernels_.sum_type) cycles += finish_cycles();
@@ -149,10 +151,13 @@ class Chooser {
   Choice by_dots() const {
     // Packing also aligns A's rows, which repays itself where they are read often.
     const bool pack_a = is_narrow() || p_.a.col_stride != 1 || (m_ > 1 && n_ >= 64);
-    // A row's multiply-add takes 5/8 of a cycle with its loads, and adding its lanes takes 2.
-    const int64_t per_column = vectors(k_) * std::max<int64_t>(8, m_ * 5) / 8 + m_ * 2 + 1;
-    const int64_t cycles = round_up(n_, 4) * per_column;
+    int64_t cycles = dot_cycles(kernels_, m_, n_, k_);
+    if (m_ > kernels_.dot_rows) cycles += cycles / 8;  // A second pass.
     return {Method::dots, false, pack_a, {}, cycles + (pack_a ? pack_a_cycles() : 0)};
+  }
+
+  Choice by_short_dots() const {
+    return {Method::short_dots, false, false, {}, short_dot_cycles(kernels_, m_, n_, k_)};
   }
 
   Choice by_rows() const {
@@ -174,7 +179,12 @@ class Chooser {
   if (p.k == 0) return {};
   if (p.quantized()) return Chooser(p, machine, batch_invariant).best();
   const Kernels& kernels = machine.kernels(p.input);
-  if (const Tiny way = classify_tiny(p, batch_invariant); way != Tiny::no && !p.fusion.any()) {
+  const bool may_be_tiny =
+      (p.input == DType::f32 || p.input == DType::f64) && p.c.col_stride == 1 && !p.fusion.any();
+  const Tiny way = may_be_tiny
+                       ? classify_tiny(tiny_product(p, kernels.sum_bytes), kernels, batch_invariant)
+                       : Tiny::no;
+  if (way != Tiny::no) {
     return {.method = Method::tiny,
             .cycles = 40 + p.m * vectors_for(kernels, p.n) * p.k / 2,
             .tiny = way};
@@ -182,7 +192,8 @@ class Chooser {
 
   const Choice plain = Chooser(p, machine, batch_invariant).best();
   const bool ideal_layout = p.a.col_stride == 1 && p.b.col_stride == 1 && p.c.col_stride == 1;
-  if ((p.m == 1 && sweeps(plain.method)) || (ideal_layout && p.n >= kernels.lanes)) return plain;
+  if ((p.m == 1 && sweeps(plain.method)) || (ideal_layout && p.n >= 2 * kernels.lanes))
+    return plain;
   Choice transposed = Chooser(p.transposed(), machine, batch_invariant).best();
   transposed.transposed = true;
   // A transposed C is written in short runs, so near a tie the plain way is safer.

@@ -11,17 +11,21 @@
 namespace tilemul::cpu {
 
 enum class Method {
-  scale,     // k = 0, so C is only scaled.
-  tiny,      // Tiles or sweeps, without the loop nest.
-  resident,  // Tiles read B where it lies, which is in cache.
-  streamed,  // The same, from memory: a block at a time, fetched ahead of its use.
-  packed,    // Tiles read blocks of B that were packed to fit the L2 cache.
-  dots,      // Dot products, where A has few rows and both operands run along k.
-  rows,      // Sums of B's scaled rows, where A has very few.
+  scale,       // k = 0, so C is only scaled.
+  tiny,        // Tiles or sweeps, without the loop nest.
+  resident,    // Tiles read B where it lies, which is in cache.
+  streamed,    // The same, from memory: a block at a time, fetched ahead of its use.
+  packed,      // Tiles read blocks of B that were packed to fit the L2 cache.
+  dots,        // Dot products, where A has few rows and both operands run along k.
+  short_dots,  // The same, four to a vector. A may have any layout, and more rows.
+  rows,        // Sums of B's scaled rows, where A has very few.
 };
 
 // These read B once and use no tiles. Their sums are not in the order of k.
-constexpr bool sweeps(Method method) { return method == Method::dots || method == Method::rows; }
+constexpr bool takes_dots(Method method) {
+  return method == Method::dots || method == Method::short_dots;
+}
+constexpr bool sweeps(Method method) { return takes_dots(method) || method == Method::rows; }
 
 // Whether the sums go through the long epilogue, which also turns integers into floats.
 inline bool is_fused(const Problem& p) {

@@ -24,6 +24,8 @@ MethodText text_of(Method method) {
       return {"streamed", "a has few rows, so b is read once, where it lies"};
     case Method::packed:
       return {"packed", "b is packed in blocks that fit the L2 cache"};
+    case Method::short_dots:
+      return {"short_dots", "a has few rows and b runs along k, so each vector sums four products"};
     default:
       return {"dots", "a has few rows and b runs along k, so b is read once, by dot products"};
   }

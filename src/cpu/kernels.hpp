@@ -14,8 +14,11 @@ namespace tilemul::cpu {
 
 inline constexpr int cache_line_bytes = 64;
 inline constexpr int max_tile_rows = 8;  // Every instruction set has a tile of these by one vector.
+inline constexpr int lower_tile_rows = 6;  // In its widest tile.
 inline constexpr int max_tile_vectors = 4;
 inline constexpr int max_scaled_rows = 4;
+inline constexpr int short_dot_rows_per_vector = 4;
+inline constexpr int max_short_dot_rows = short_dot_rows_per_vector * max_tile_vectors;
 inline constexpr int dtype_count = static_cast<int>(DType::i32) + 1;
 
 // A strip prefetches once in this many steps of k. Longer bursts stall it.
@@ -77,6 +80,8 @@ struct Sweep {
   Matrix sums;  // For `rows`, it has room for whole vectors.
   bool accumulate;
   bool prefetch;  // B comes from afar, and the processor will not fetch it soon enough.
+  bool nearby;    // B is in the L2 cache.
+  int rows = 0;   // Of A, for short dots.
   int group = 0;  // Of a quantised B.
 };
 
@@ -115,7 +120,8 @@ struct Fusing : Finishing {
   Activation activation;
 };
 
-using TileKernel = void (*)(const Tile&);
+// The tallest tiles run `count` times, each below the last, and the others once.
+using TileKernel = void (*)(const Tile&, std::int64_t count);
 using StripKernel = void (*)(const Strip&);
 using SweepKernel = void (*)(const Sweep&);
 using PackKernel = void (*)(const Packing&);
@@ -145,9 +151,10 @@ struct Kernels {
   TileKernels in_place;  // These read B where it lies. The sweeps share their `pack_a`.
   int dot_rows;
   int scaled_rows;
-  SweepKernel dots[max_tile_rows];    // For A and B that run along k, by rows - 1.
-  SweepKernel rows[max_scaled_rows];  // For a B that runs along n, by rows - 1.
-  FinishKernel finish[dtype_count];   // By C's type. Integer sums reach a float through `fuse`.
+  SweepKernel dots[max_tile_rows];           // For A and B that run along k, by rows - 1.
+  SweepKernel rows[max_scaled_rows];         // For a B that runs along n, by rows - 1.
+  SweepKernel short_dots[max_tile_vectors];  // Or null. One of A's and of the sums' strides is 1.
+  FinishKernel finish[dtype_count];  // By C's type. Integer sums reach a float through `fuse`.
   FuseKernel fuse;
   PackKernel widen[dtype_count];  // As `pack_a`, for the inputs of `fuse`, by their type.
   int k_grain = 1;                // B can be cut only at multiples of these powers of two.

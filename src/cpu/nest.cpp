@@ -12,6 +12,7 @@
 #include <array>
 
 #include "core/arithmetic.hpp"
+#include "cpu/blocking.hpp"
 
 namespace tilemul::cpu {
 namespace {
@@ -178,7 +179,14 @@ class TileNest {
       strip.c = from(to_c ? c : sums, 0, first).data;
       strip.c_row_stride = (to_c ? c : sums).row_stride;
       strip.epilogue = to_c ? piece_.epilogue : keep_sums;
-      run_strips(tiling_.kernels->strip[vectors - 1], tiling_.mr, strip, rows.size);
+      const TileKernels& tiles = *tiling_.kernels;
+      const bool bare =
+          n <= tiling_.nr && strip.sums == nullptr && !plan_.prefetch && !plan_.prefetch_sums;
+      if (bare && tiles.tile[0][0] != nullptr) {
+        run_panel(tiles, vectors, strip, rows.size);
+      } else {
+        run_strips(tiles.strip[vectors - 1], tiling_.mr, strip, rows.size);
+      }
     };
     if (wide > 0) run(0, wide, tiling_.vectors);
     if (wide < cols.size) run(wide, short_panel, vectors_for(*plan_.kernels, short_panel));
@@ -210,13 +218,12 @@ class TileNest {
     } else if (plan_.prefetch && a.col_stride == word_bytes_) {
       ahead = spread(from(a, tiling_.mr, 0), tiling_.mr, steps, tiles, steps);
     }
-    const bool sums_are_cold = plan_.prefetch && !streamed && plan_.sums_in != SumsIn::thread;
     return {{cols.size, steps, a, b.data, b.row_stride, nullptr, 0, keep_sums},
             tiling_.nr * b.col_stride,
             nullptr,
             0,
             ahead,
-            sums_are_cold};
+            plan_.prefetch_sums};
   }
 
   const Plan& plan_;
@@ -228,15 +235,26 @@ class TileNest {
   int64_t word_bytes_;
 };
 
+// A sweep takes A's rows in even passes.
+int64_t rows_per_pass(const Kernels& kernels, Method method, int64_t m) {
+  if (method == Method::short_dots)
+    return even_block(m, max_short_dot_rows, short_dot_rows_per_vector);
+  return even_block(m, kernels.dot_rows, 1);
+}
+
+SweepKernel sweep_kernel(const Kernels& kernels, Method method, int64_t rows) {
+  if (method == Method::short_dots)
+    return kernels.short_dots[(rows - 1) / short_dot_rows_per_vector];
+  return (method == Method::dots ? kernels.dots : kernels.rows)[rows - 1];
+}
+
 void run_sweeps(const Plan& plan, const Piece& piece, std::byte* scratch) {
   const Kernels& kernels = *plan.kernels;
   const Matrix packed{scratch, plan.nest.a_row_stride, kernels.sum_bytes};
   const Matrix buffer{scratch + plan.nest.sums_offset, plan.nest.sums_row_stride,
                       kernels.sum_bytes};
   const bool in_c = plan.sums_in == SumsIn::c;
-  const int64_t pass_rows = piece.m <= kernels.dot_rows
-                                ? piece.m
-                                : ceil_div(piece.m, ceil_div(piece.m, kernels.dot_rows));
+  const int64_t pass_rows = rows_per_pass(kernels, plan.method, piece.m);
   for_blocks({0, piece.n}, plan.blocking.nc, [&](Range cols) {
     const Matrix sums = in_c ? from(piece.c, 0, cols.begin) : buffer;
     for_blocks({0, piece.k}, plan.blocking.kc, [&](Range k) {
@@ -246,12 +264,11 @@ void run_sweeps(const Plan& plan, const Piece& piece, std::byte* scratch) {
       for_blocks({0, k.size}, plan.blocking.dot_k, [&](Range stretch) {
         const int64_t first = k.begin + stretch.begin;
         for_blocks({0, piece.m}, pass_rows, [&](Range rows) {
-          const SweepKernel kernel =
-              (plan.method == Method::dots ? kernels.dots : kernels.rows)[rows.size - 1];
+          const SweepKernel kernel = sweep_kernel(kernels, plan.method, rows.size);
           kernel({cols.size, stretch.size,
                   from(plan.pack_a ? packed : a, rows.begin, stretch.begin),
                   b_from(kernels, piece, first, cols.begin), from(sums, rows.begin, 0), first > 0,
-                  plan.prefetch, piece.group});
+                  plan.prefetch, plan.nearby, static_cast<int>(rows.size), piece.group});
         });
       });
     });

@@ -7,6 +7,7 @@
 
 #include "core/arithmetic.hpp"
 #include "cpu/blocking.hpp"
+#include "cpu/estimates.hpp"
 #include "runtime/thread_pool.hpp"
 
 namespace tilemul::cpu {
@@ -16,9 +17,6 @@ using std::int64_t;
 
 // Measured on Zen 5: a thread repays its hiring with this many cycles of work.
 constexpr int64_t cycles_per_thread = 5000;
-
-// The second thread needs more than twice that on Zen 3, where cores may lie further apart.
-constexpr int64_t least_shared_cycles = 16000;
 
 // Hiring is serial, so t threads cost about t times this, and save cycles / t.
 constexpr double cycles_per_hire = 600;
@@ -36,7 +34,7 @@ void split_k(Plan& plan, const Problem& p) {
   constexpr int64_t largest_c = 1 << 16;
   constexpr int64_t least_products = 1 << 16;  // In a part, or it is not worth a task.
   if (p.k < 256 || p.batch > 1 || p.m * p.n > largest_c || plan.cycles < cycles_per_thread) return;
-  const bool dots = plan.method == Method::dots;
+  const bool dots = takes_dots(plan.method);
   // Dots prefer whole columns: a part of each would use only some of the L2 cache's sets.
   const int64_t pieces = dots ? p.n : ceil_div(p.m, rows_in_common) * ceil_div(p.n, 512);
   // Adding a part must cost little beside computing it.
@@ -61,7 +59,9 @@ bool cuts_columns(const Plan& plan, const Problem& p, int64_t cuts) {
 
 // Cuts each matrix or part into about `cuts` pieces.
 void cut_pieces(Plan& plan, const Problem& p, int64_t cuts) {
-  if (plan.method == Method::dots) {
+  if (plan.method == Method::short_dots) {
+    plan.piece_n = std::min(p.n, round_up(ceil_div(p.n, cuts), 16));
+  } else if (plan.method == Method::dots) {
     // Long products lose nothing by more pieces, which even out the threads.
     const int64_t step = std::lcm(p.n < 96 ? 4 : 12, plan.kernels->n_grain);
     plan.piece_n = std::min(p.n, round_up(ceil_div(p.n, plan.brief ? cuts : 8 * cuts), step));
@@ -119,8 +119,7 @@ void complete(Plan& plan, const Problem& p, const Machine& machine, int threads,
   plan.piece_n = p.n;
   plan.part_k = p.k;
   if (nested && !batch_invariant) split_k(plan, p);
-  // The L2 cache delivers about half a line in a cycle.
-  const double cycles = std::max(static_cast<double>(plan.cycles), bytes * 2 / cache_line_bytes);
+  const double cycles = std::max(static_cast<double>(plan.cycles), bytes / l2_bytes_per_cycle);
   share_work(plan, p, cycles * static_cast<double>(p.batch), threads);
   if (!nested) return;
 

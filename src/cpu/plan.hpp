@@ -45,7 +45,9 @@ struct ScratchLayout {
 struct Plan : Choice {
   const Kernels* kernels = nullptr;
   PackKernel a_packer = nullptr;  // A may be the other fp8 than the kernels' B.
-  bool prefetch = false;          // The operands are too large to be in cache.
+  bool prefetch = false;          // A or B comes from afar.
+  bool prefetch_sums = false;     // So do the sums.
+  bool nearby = false;            // All fit in the L2 cache.
 
   SumsIn sums_in = SumsIn::c;
 

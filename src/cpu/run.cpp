@@ -117,17 +117,16 @@ class Runner {
 
 void run_tiny_batch(const Plan& plan, const Problem& problem) {
   const int64_t bytes = plan.kernels->sum_bytes;
-  if (problem.batch == 1) return run_tiny(plan.tiny, problem, *plan.kernels, bytes);
   const int64_t per_task = plan.threads == 1 ? problem.batch : plan.pieces_per_task;
   parallel_for(ceil_div(problem.batch, per_task), {plan.threads, plan.brief},
                [&](int64_t task, int /*thread*/) {
                  for (int64_t i = task * per_task;
                       i < std::min(problem.batch, (task + 1) * per_task); ++i) {
-                   Problem one = problem;
-                   one.a.byte_offset += i * one.a.batch_stride * bytes;
-                   one.b.byte_offset += i * one.b.batch_stride * bytes;
-                   one.c.byte_offset += i * one.c.batch_stride * bytes;
-                   run_tiny(plan.tiny, one, *plan.kernels, bytes);
+                   TinyProduct one = tiny_product(problem, bytes);
+                   one.a.data += i * problem.a.batch_stride * bytes;
+                   one.b += i * problem.b.batch_stride * bytes;
+                   one.c += i * problem.c.batch_stride * bytes;
+                   run_tiny(plan.tiny, one, *plan.kernels);
                  }
                });
 }

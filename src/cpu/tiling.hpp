@@ -50,4 +50,30 @@ inline std::int64_t strip_rows(std::int64_t m, std::int64_t mr) {
   return m >= 2 * mr ? mr : (m + 1) >> 1;
 }
 
+// Covers m rows of one panel, of which `whole` tiles of mr rows would leave some over.
+[[gnu::noinline]] inline void run_uneven_panel(Tile& tile, std::int64_t whole,
+                                               const TileKernel* by_rows, std::int64_t mr,
+                                               std::int64_t m) {
+  const auto run = [&](std::int64_t rows, std::int64_t count) {
+    by_rows[rows - 1](tile, count);
+    m -= rows * count;
+    tile.a.data += rows * count * tile.a.row_stride;
+    tile.c += rows * count * tile.c_row_stride;
+  };
+  if (whole > 1) run(mr, whole - 1);
+  run(strip_rows(m, mr), 1);
+  by_rows[m - 1](tile, 1);
+}
+
+// Covers m rows of one panel. It may move `tile` down them.
+[[gnu::always_inline]] inline void run_panel(const TileKernels& tiles, std::int64_t vectors,
+                                             Tile& tile, std::uint32_t m) {
+  const TileKernel* by_rows = tiles.tile[vectors - 1];
+  const std::uint32_t mr = tiles.rows[vectors - 1];
+  if (m <= mr) return by_rows[m - 1](tile, 1);
+  const std::uint32_t whole = mr == max_tile_rows ? m / max_tile_rows : m / lower_tile_rows;
+  if (whole * mr == m) return by_rows[mr - 1](tile, whole);
+  run_uneven_panel(tile, whole, by_rows, mr, m);
+}
+
 }  // namespace tilemul::cpu

@@ -5,118 +5,155 @@
 
 #include "cpu/matrix.hpp"
 #include "cpu/tiling.hpp"
+#include "cpu/tiny_choice.hpp"
 
 namespace tilemul::cpu {
 namespace {
 
 using std::int64_t;
 
-// Covers m rows of one panel.
-[[gnu::always_inline]] inline void run_panel(const TileKernel* by_rows, int mr, Tile& tile,
-                                             int64_t m) {
-  while (m > mr) {
-    const int64_t rows = strip_rows(m, mr);
-    by_rows[rows - 1](tile);
-    m -= rows;
-    tile.a.data += rows * tile.a.row_stride;
-    tile.c += rows * tile.c_row_stride;
-  }
-  by_rows[m - 1](tile);
+using Buffer = std::array<std::byte, tiny_buffer_bytes>;
+
+Matrix b_of(const TinyProduct& p) {
+  return {const_cast<std::byte*>(p.b), p.b_row_stride, p.b_col_stride};
 }
 
-[[gnu::noinline]] void run_panels(const Kernels& kernels, Tile& tile, int64_t m) {
-  const TileKernels& tiles = kernels.in_place;
-  const int nr = choose_tiling(kernels, tiles, tile.n).nr;
+// Covers m x n, a panel at a time.
+[[gnu::always_inline]] inline void run_panels(const Kernels& kernels, Tile& tile, int64_t m,
+                                              int64_t n, int nr) {
   std::byte* const a = tile.a.data;
   std::byte* c = tile.c;
-  for (int64_t left = tile.n; left > 0; left -= nr) {
-    tile.n = std::min<int64_t>(left, nr);
+  for (; n > 0; n -= nr) {
+    tile.n = std::min<int64_t>(n, nr);
     tile.a.data = a;
     tile.c = c;
-    const int64_t last_vector = (tile.n - 1) >> kernels.log2_lanes;
-    run_panel(tiles.tile[last_vector], tiles.rows[last_vector], tile, m);
+    run_panel(kernels.in_place, vectors_for(kernels, tile.n), tile, m);
     tile.b += int64_t{nr} * kernels.sum_bytes;
     c += int64_t{nr} * kernels.sum_bytes;
   }
 }
 
-[[gnu::noinline]] void pack_and_run(const Kernels& kernels, Tile& tile, int64_t m,
-                                    int64_t b_col_stride) {
-  alignas(cache_line_bytes) std::array<std::byte, tiny_buffer_bytes> packed;
-  const int64_t line_stride =
-      (tile.n * kernels.sum_bytes + cache_line_bytes - 1) & -cache_line_bytes;
-  kernels.in_place.pack_b({{const_cast<std::byte*>(tile.b), b_col_stride, tile.b_row_stride},
-                           tile.n,
-                           tile.steps,
-                           packed.data(),
-                           line_stride,
-                           one_panel,
-                           0});
-  tile.b = packed.data();
-  tile.b_row_stride = line_stride;
-  run_panels(kernels, tile, m);
-}
-
-// The shorter side of C makes the rows, since a kernel takes any number of columns.
-void run_dots(const Kernels& kernels, const Tile& whole, int64_t m, const Matrix& b,
-              const Matrix& sums) {
-  Sweep sweep =
-      m <= whole.n ? Sweep{whole.n, whole.steps, whole.a, b, sums, false, false}
-                   : Sweep{m,     whole.steps, transposed(b), transposed(whole.a), transposed(sums),
-                           false, false};
-  const int64_t most_rows = kernels.dot_rows * 3 / 4;  // Those that take four columns at a time.
-  int64_t left = std::min(m, whole.n);
-  while (left > most_rows) {
-    const int64_t rows = strip_rows(left, most_rows);
-    kernels.dots[rows - 1](sweep);
-    left -= rows;
-    sweep.a = from(sweep.a, rows, 0);
-    sweep.sums = from(sweep.sums, rows, 0);
+// A panel of B stays in the L1 cache. But if all of B does, a wide C is better written in order.
+[[gnu::noinline]] void run_wide_tiles(TinyProduct& p, const Kernels& kernels) {
+  const int64_t n = p.n;
+  const Tiling tiling = choose_tiling(kernels, kernels.in_place, n);
+  const bool in_order = n > 2 * int64_t{tiling.nr} && n * p.steps * kernels.sum_bytes <= 32 << 10;
+  std::byte* a = p.a.data;
+  const std::byte* const b = p.b;
+  std::byte* c = p.c;
+  for (int64_t m = p.m, rows = 0; m > 0; m -= rows) {
+    rows = in_order && m > tiling.mr ? strip_rows(m, tiling.mr) : m;
+    p.a.data = a;
+    p.b = b;
+    p.c = c;
+    run_panels(kernels, p, rows, n, tiling.nr);
+    a += rows * p.a.row_stride;
+    c += rows * p.c_row_stride;
   }
-  kernels.dots[left - 1](sweep);
 }
 
-void finish(const Kernels& kernels, const Tile& whole, int64_t m, const Matrix& sums) {
-  const Matrix c{whole.c, whole.c_row_stride, kernels.sum_bytes};
-  kernels.finish[static_cast<int>(kernels.sum_type)]({m, whole.n, sums, 1, 0, c, whole.epilogue});
+[[gnu::noinline]] void pack_and_run_tiles(TinyProduct& p, const Kernels& kernels) {
+  alignas(cache_line_bytes) Buffer packed;
+  const int64_t line_stride = whole_lines(p.n * kernels.sum_bytes);
+  kernels.in_place.pack_b(
+      {transposed(b_of(p)), p.n, p.steps, packed.data(), line_stride, one_panel, 0});
+  p.b = packed.data();
+  p.b_row_stride = line_stride;
+  run_tiny_tiles(p, kernels);
+}
+
+// A sweep takes a few rows at a time, and any number of columns.
+template <class KernelFor>
+[[gnu::always_inline]] inline void run_passes(Sweep& sweep, int64_t m, int most_rows, int step,
+                                              const KernelFor& kernel_for) {
+  for (; m > most_rows; m -= sweep.rows) {
+    sweep.rows = static_cast<int>((strip_rows(m, most_rows) + step - 1) & -step);
+    kernel_for(sweep.rows)(sweep);
+    sweep.a = from(sweep.a, sweep.rows, 0);
+    sweep.sums = from(sweep.sums, sweep.rows, 0);
+  }
+  sweep.rows = static_cast<int>(m);
+  kernel_for(sweep.rows)(sweep);
+}
+
+[[gnu::always_inline]] inline void run_dots(Tiny way, const TinyProduct& p, const Kernels& kernels,
+                                            const Matrix& sums) {
+  const bool plain = way == Tiny::by_dots || way == Tiny::by_short_dots;
+  Sweep sweep =
+      plain ? Sweep{p.n, p.steps, p.a, b_of(p), sums, false, false, true}
+            : Sweep{p.m,   p.steps, transposed(b_of(p)), transposed(p.a), transposed(sums), false,
+                    false, true};
+  const int64_t rows = plain ? p.m : p.n;
+  if (way == Tiny::by_dots || way == Tiny::by_transposed_dots) {
+    // As many rows as take four columns at a time.
+    run_passes(sweep, rows, kernels.dot_rows * 3 / 4, 1,
+               [&](int count) { return kernels.dots[count - 1]; });
+  } else {
+    run_passes(sweep, rows, max_short_dot_rows, short_dot_rows_per_vector, [&](unsigned count) {
+      return kernels.short_dots[(count - 1) / short_dot_rows_per_vector];
+    });
+  }
+}
+
+void finish(const TinyProduct& p, const Kernels& kernels, const Matrix& sums) {
+  const Matrix c{p.c, p.c_row_stride, kernels.sum_bytes};
+  kernels.finish[static_cast<int>(kernels.sum_type)]({p.m, p.n, sums, 1, 0, c, p.epilogue});
+}
+
+[[gnu::noinline]] void pack_and_run_dots(Tiny way, TinyProduct& p, const Kernels& kernels) {
+  alignas(cache_line_bytes) Buffer buffer;
+  const int64_t bytes = kernels.sum_bytes;
+  std::byte* unused = buffer.data();
+  if (p.b_row_stride != bytes && way != Tiny::by_transposed_short_dots) {
+    const int64_t line_stride = whole_lines(p.steps * bytes);
+    kernels.in_place.pack_a({transposed(b_of(p)), p.n, p.steps, unused, line_stride, one_panel, 0});
+    p.b = unused;
+    p.b_row_stride = bytes;
+    p.b_col_stride = line_stride;
+    unused += p.n * line_stride;
+  }
+  const bool in_c = keeps_sums(p.epilogue);
+  const Matrix sums{in_c ? p.c : unused, in_c ? p.c_row_stride : p.n * bytes, bytes};
+  run_dots(way, p, kernels, sums);
+  if (!in_c) finish(p, kernels, sums);
+}
+
+[[gnu::noinline]] void run_row(const TinyProduct& p, const Kernels& kernels) {
+  alignas(cache_line_bytes) Buffer buffer;
+  const bool in_c = keeps_sums(p.epilogue) && (p.n & (kernels.lanes - 1)) == 0;
+  const Matrix sums{in_c ? p.c : buffer.data(), 0, kernels.sum_bytes};
+  kernels.rows[0]({p.n, p.steps, p.a, b_of(p), sums, false, false, true});
+  if (!in_c) finish(p, kernels, sums);
 }
 
 }  // namespace
 
-void run_tiny_dots(const Kernels& kernels, const Tile& whole, int64_t m, int64_t b_col_stride) {
-  alignas(cache_line_bytes) std::array<std::byte, tiny_buffer_bytes> buffer;
-  const int64_t bytes = kernels.sum_bytes;
-  std::byte* unused = buffer.data();
-  Matrix b{const_cast<std::byte*>(whole.b), whole.b_row_stride, b_col_stride};
-  if (b.row_stride != bytes) {
-    const int64_t line_stride = (whole.steps * bytes + cache_line_bytes - 1) & -cache_line_bytes;
-    kernels.in_place.pack_a(
-        {transposed(b), whole.n, whole.steps, unused, line_stride, one_panel, 0});
-    b = {unused, bytes, line_stride};
-    unused += whole.n * line_stride;
+void run_tiny_tiles(TinyProduct& p, const Kernels& kernels) {
+  const int64_t vectors = vectors_for(kernels, p.n);
+  if (vectors > kernels.in_place.vectors) return run_wide_tiles(p, kernels);
+  run_panel(kernels.in_place, vectors, p, p.m);
+}
+
+[[gnu::flatten]] Tiny classify_tiny(const TinyProduct& p, const Kernels& kernels,
+                                    bool batch_invariant) {
+  return TinyChooser(p, kernels).best(batch_invariant);
+}
+
+void run_tiny(Tiny way, TinyProduct& p, const Kernels& kernels) {
+  if (way == Tiny::by_rows) return run_row(p, kernels);
+  if (way != Tiny::by_tiles) {
+    if (p.b_row_stride != kernels.sum_bytes || !keeps_sums(p.epilogue))
+      return pack_and_run_dots(way, p, kernels);
+    return run_dots(way, p, kernels, {p.c, p.c_row_stride, kernels.sum_bytes});
   }
-  if (keeps_sums(whole.epilogue))
-    return run_dots(kernels, whole, m, b, {whole.c, whole.c_row_stride, bytes});
-  const Matrix sums{unused, whole.n * bytes, bytes};
-  run_dots(kernels, whole, m, b, sums);
-  finish(kernels, whole, m, sums);
+  if (p.b_col_stride != kernels.sum_bytes) return pack_and_run_tiles(p, kernels);
+  run_tiny_tiles(p, kernels);
 }
 
-void run_tiny_row(const Kernels& kernels, const Tile& whole) {
-  alignas(cache_line_bytes) std::array<std::byte, tiny_buffer_bytes> buffer;
-  const bool in_c = keeps_sums(whole.epilogue) && (whole.n & (kernels.lanes - 1)) == 0;
-  const Matrix sums{in_c ? whole.c : buffer.data(), 0, kernels.sum_bytes};
-  const Matrix b{const_cast<std::byte*>(whole.b), whole.b_row_stride, kernels.sum_bytes};
-  kernels.rows[0]({whole.n, whole.steps, whole.a, b, sums, false, false});
-  if (!in_c) finish(kernels, whole, 1, sums);
-}
-
-void run_tiny_tiles(const Kernels& kernels, Tile& whole, int64_t m, int64_t b_col_stride) {
-  if (b_col_stride != kernels.sum_bytes) return pack_and_run(kernels, whole, m, b_col_stride);
-  const TileKernels& tiles = kernels.in_place;
-  const int64_t last_vector = (whole.n - 1) >> kernels.log2_lanes;
-  if (last_vector >= tiles.vectors) return run_panels(kernels, whole, m);
-  run_panel(tiles.tile[last_vector], tiles.rows[last_vector], whole, m);
+[[gnu::flatten]] bool run_if_tiny(TinyProduct& p, const Kernels& kernels, bool batch_invariant) {
+  const Tiny way = classify_tiny(p, kernels, batch_invariant);
+  if (way != Tiny::no) run_tiny(way, p, kernels);
+  return way != Tiny::no;
 }
 
 }  // namespace tilemul::cpu

@@ -188,7 +188,7 @@ class Shortcut : public testing::Test {
   View square(int64_t index) { return row_major(&memory_[16 * index], 4, 4); }
 
  private:
-  std::array<float, 64> memory_{};
+  std::array<float, 80> memory_{};
 };
 
 TEST_F(Shortcut, GivesTheSameBitsAsTheUsualWay) {
@@ -228,8 +228,8 @@ TEST_F(Shortcut, LeavesBadAndUnusualCallsAlone) {
       [](Call& x) { x.a.device = Device::cuda(); },
       [](Call& x) { x.a.row_stride = int64_t{1} << 62; },
       [](Call& x) { x.c.row_stride = 3; },
-      [](Call& x) { x.c = x.a; },
-      [](Call& x) { x.c.byte_offset = -4; },  // Shares one element with B.
+      [](Call& x) { x.c.rows = x.a.rows = 9; },  // Two tiles, and C shares elements with A.
+      [](Call& x) { x.b = (x.c = x.b).transposed(); },
       [](Call& x) { x.options.alpha = 0; },
       [](Call& x) { x.options.threads = -1; },
       [](Call& x) { x.options.tile.emplace(); },

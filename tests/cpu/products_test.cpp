@@ -42,7 +42,37 @@ TEST_P(Products, EveryMethodIsRightWithAlphaAndBeta) {
       ASSERT_EQ(trial.judge(), "") << describe(test);
     }
   }
-  EXPECT_EQ(methods.size(), 7U) << "the cases no longer reach every method";
+  const bool has_short_dots = machine().kernels(DType::f32).short_dots[0] != nullptr;
+  EXPECT_EQ(methods.size(), has_short_dots ? 8U : 7U) << "the cases no longer reach every method";
+}
+
+// Tiny products take whichever way their sides and layouts suggest, so each way is forced here.
+TEST_P(Products, EveryTinyWayIsExactAtEveryEdge) {
+  RandomCases random(8);
+  for (int i = 0; i < sample_size(1500); ++i) {
+    const auto way = static_cast<Tiny>(static_cast<int>(Tiny::by_dots) + random.below(4));
+    const bool is_short = way == Tiny::by_short_dots || way == Tiny::by_transposed_short_dots;
+    const DType type = random.below(2) == 0 ? DType::f32 : DType::f64;
+    const Kernels& kernels = machine().kernels(type);
+    if (is_short && kernels.short_dots[0] == nullptr) continue;
+    const int k = 1 + random.below(is_short && random.below(8) == 0 ? 2000 : 70);
+    const bool b_across =
+        way != Tiny::by_short_dots && (is_short || k <= 70) && random.below(2) == 0;
+    const Trial trial({.m = 2 + random.below(36),
+                       .n = 2 + random.below(is_short || !b_across ? 36 : 7),
+                       .k = k,
+                       .input = type,
+                       .a = {.transposed = way == Tiny::by_short_dots && random.below(2) == 0},
+                       .b = {.transposed = !b_across, .padding = random.below(2)},
+                       .c = {.padding = random.below(2)},
+                       .options = {.beta = 2.0 * random.below(2)},
+                       .values = verify::Values::small_integers});
+    TinyProduct product = tiny_product(
+        make_problem(trial.a().view(), trial.b().view(), trial.c().view(), trial.test().options),
+        kernels.sum_bytes);
+    run_tiny(way, product, kernels);
+    ASSERT_EQ(trial.judge(), "") << describe(trial.test()) << ", way " << static_cast<int>(way);
+  }
 }
 
 TEST_P(Products, EveryTileShapeIsExact) {

@@ -106,6 +106,7 @@ inline std::vector<verify::Case> cases_of_each_method(DType input) {
       {.m = 1, .n = 203, .k = 1029},
       {.m = 1, .n = 13, .k = 17001, .b = t},
       {.m = 19, .n = 21, .k = 2051},
+      {.m = 301, .n = 11, .k = 531},
   };
   for (verify::Case& test : cases) test.input = input;
   return cases;

@@ -1,4 +1,4 @@
-// AVX2 with FMA and F16C, with or without AVX-VNNI, which has run only on a model of it.
+// AVX2 with FMA and F16C, with or without AVX-VNNI.
 #if defined(__x86_64__)
 
 #include <immintrin.h>
@@ -24,6 +24,12 @@ struct Avx2 {
   }
   TILEMUL_INLINE static __m256d multiply_add(__m256d a, __m256d b, __m256d sum) {
     return _mm256_fmadd_pd(a, b, sum);
+  }
+
+  template <class Vector>
+  TILEMUL_INLINE static Vector held(Vector vector) {
+    asm("" : "+x"(vector));
+    return vector;
   }
 
   TILEMUL_INLINE static __m256 load(const float* from, int count) {

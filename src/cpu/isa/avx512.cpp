@@ -1,5 +1,4 @@
 // AVX-512 F, BW, DQ and VL, with or without the VNNI and BF16 extensions.
-// The kernels for 8-bit types and quantised weights have run only on a model of the instructions.
 #if defined(__x86_64__)
 
 #include <immintrin.h>
@@ -24,6 +23,12 @@ struct Avx512 {
     return _mm512_fmadd_pd(a, b, sum);
   }
 
+  template <class Vector>
+  TILEMUL_INLINE static Vector held(Vector vector) {
+    asm("" : "+v"(vector));
+    return vector;
+  }
+
   // The compiler keeps a mask of all ones, unless it is spared it.
   TILEMUL_INLINE static bool whole(int count, int lanes) {
     return __builtin_constant_p(count) != 0 && count == lanes;
@@ -33,6 +38,8 @@ struct Avx512 {
     // A short load seldom crosses a cache line.
     if (__builtin_constant_p(count <= 4) != 0 && count <= 4)
       return _mm512_zextps128_ps512(_mm_maskz_loadu_ps(first(count), from));
+    if (__builtin_constant_p(count <= 8) != 0 && count <= 8)
+      return _mm512_insertf32x8(__m512{}, _mm256_maskz_loadu_ps(first(count), from), 0);
     return whole(count, 16) ? _mm512_loadu_ps(from) : _mm512_maskz_loadu_ps(first(count), from);
   }
   TILEMUL_INLINE static __m512d load(const double* from, int count) {
@@ -76,8 +83,9 @@ struct Avx512 {
   TILEMUL_INLINE static __m512 widen_f16(Halves halves) {
     return _mm512_maskz_cvtph_ps(first(16), reinterpret_cast<__m256i>(halves));
   }
-  TILEMUL_INLINE static __m512 repeat_four(const float* from) {
-    return _mm512_maskz_broadcast_f32x4(first(16), _mm_loadu_ps(from));
+  TILEMUL_INLINE static __m512 repeat_four(const float* from, int count = 4) {
+    return _mm512_maskz_broadcast_f32x4(
+        first(16), whole(count, 4) ? _mm_loadu_ps(from) : _mm_maskz_loadu_ps(first(count), from));
   }
 
   TILEMUL_INLINE static void store(float* to, __m512 vector, int count) {
@@ -97,6 +105,7 @@ struct Avx512 {
   }
   template <int fraction>
   TILEMUL_INLINE static void store_low(float* to, __m512 vector, int count) {
+    if (fraction == 4 && whole(count, 4)) return _mm_storeu_ps(to, low_lanes<0, 1, 2, 3>(vector));
     if (fraction == 4) return _mm_mask_storeu_ps(to, first(count), low_lanes<0, 1, 2, 3>(vector));
     _mm256_mask_storeu_ps(to, first(count), low_lanes<0, 1, 2, 3, 4, 5, 6, 7>(vector));
   }

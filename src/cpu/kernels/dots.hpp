@@ -9,33 +9,41 @@ namespace tilemul::cpu {
 template <class S, class BElement, int rows, int cols>
 class DotsOf {
  public:
-  static void run(const Sweep& dots) {
-    // Each of a tile's columns comes from its own stretch of B, and so reads one long run of
-    // memory.
-    const int64_t stretch = (dots.n + cols - 1) / cols;
-    for (int64_t j = 0; j < stretch; ++j) {
-      const std::byte* b[cols];
-      TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
-        const int64_t col = j + c * stretch;  // Past the end, any column will do.
-        b[c] = dots.b.data + (col < dots.n ? col : j) * dots.b.col_stride;
+  static void run(const Sweep& __restrict dots) {
+    // Each of a tile's columns comes from its own stretch of a distant B, and so reads one long run
+    // of memory. Neighbours are stored faster.
+    if constexpr (S::free_masks && std::is_floating_point_v<BElement> && cols == group) {
+      if (dots.nearby) return run_tiles<true>(dots, 1);
+    }
+    run_tiles<false>(dots, (dots.n + cols - 1) / cols);
+  }
+
+ private:
+  using Sum = typename S::Sum;
+  using Vector = typename S::Vector;
+  static constexpr int group = S::sums_at_once;
+  using Sums = Vector[rows][(cols + group - 1) / group * group];
+
+  template <bool neighbours>
+  [[gnu::noinline]] static void run_tiles(const Sweep& __restrict dots, int64_t apart) {
+    const int64_t stretch = neighbours ? 1 : apart;
+    for (int64_t j = 0; j < (neighbours ? dots.n : stretch); j += neighbours ? cols : 1) {
+      const std::byte* b[cols] = {dots.b.data + j * dots.b.col_stride};
+      TILEMUL_UNROLL for (int c = 1; c < cols; ++c) {  // Past the end, any column will do.
+        b[c] = j + c * stretch < dots.n ? b[c - 1] + stretch * dots.b.col_stride : b[0];
       }
       Sums tile;
       S::clear(tile);
       int64_t p = 0;
       if constexpr (rows == 1) p = add_pairs_of_steps(tile, dots, b);
       for (; p + S::lanes <= dots.k; p += S::lanes) {
-        if (rows > 2 && dots.prefetch) prefetch(dots, b, p);
+        if (rows > 2 && !neighbours && dots.prefetch) prefetch(dots, b, p);
         step(tile, dots.a, b, p, S::lanes);
       }
       if (p < dots.k) step(tile, dots.a, b, p, static_cast<int>(dots.k - p));
-      store(tile, dots, j, stretch);
+      store<neighbours>(tile, dots, j, stretch);
     }
   }
-
- private:
-  using Vector = typename S::Vector;
-  static constexpr int group = S::sums_at_once;
-  using Sums = Vector[rows][(cols + group - 1) / group * group];
 
   // One row's four sums would each wait for its last multiply-add, so every other step has sums of
   // its own. Returns the k that is reached.
@@ -64,25 +72,36 @@ class DotsOf {
     Vector of_b[cols];
     TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
       of_b[c] = S::template load<BElement>(b[c] + p * sizeof(BElement), count);
+      of_b[c] = S::template held<rows>(of_b[c]);
     }
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-      const Vector of_a = S::load(a.data + i * a.row_stride + p * sizeof(typename S::Sum), count);
+      const Vector of_a =
+          S::template held<cols>(S::load(a.data + i * a.row_stride + p * sizeof(Sum), count));
       TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
         tile[i][c] = S::multiply_add(of_a, of_b[c], tile[i][c]);
       }
     }
   }
 
+  template <bool neighbours>
   TILEMUL_INLINE static void store(const Sums& tile, const Sweep& dots, int64_t j,
                                    int64_t stretch) {
     TILEMUL_UNROLL for (int first = 0; first < cols; first += group) {
       Vector sums[rows];
       TILEMUL_UNROLL for (int i = 0; i < rows; ++i) sums[i] = S::sum_lanes(&tile[i][first]);
+      if constexpr (neighbours) {
+        if (dots.sums.col_stride == sizeof(Sum) && !dots.accumulate) {
+          std::byte* to = dots.sums.data + j * sizeof(Sum);
+          TILEMUL_UNROLL for (int i = 0; i < rows; ++i, to += dots.sums.row_stride)
+              S::template store_low<S::lanes / group>(to, sums[i], S::fit(dots.n - j, cols));
+          return;
+        }
+      }
       TILEMUL_UNROLL for (int c = first; c < first + group; ++c) {
         if (c == cols || j + c * stretch >= dots.n) return;
         std::byte* to = dots.sums.data + (j + c * stretch) * dots.sums.col_stride;
         TILEMUL_UNROLL for (int i = 0; i < rows; ++i, to += dots.sums.row_stride) {
-          auto& sum = *reinterpret_cast<typename S::Sum*>(to);
+          auto& sum = *reinterpret_cast<Sum*>(to);
           sum = dots.accumulate ? sum + sums[i][c - first] : sums[i][c - first];
         }
       }

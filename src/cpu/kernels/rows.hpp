@@ -8,8 +8,7 @@ namespace tilemul::cpu {
 template <class S, class BElement, int rows, int streams>
 class RowsOf {
  public:
-  static void run(const Sweep& arguments) {
-    const Sweep sweep = arguments;  // Stores of sums cannot change a copy.
+  static void run(const Sweep& __restrict sweep) {
     for (int i = 0; i < rows && !sweep.accumulate; ++i) {
       for (int64_t j = 0; j < sweep.n; j += S::lanes) {
         S::store(sweep.sums.data + i * sweep.sums.row_stride + j * sizeof(Sum), Vector{});
@@ -62,8 +61,9 @@ class RowsOf {
     Vector terms[vectors][rows];
     TILEMUL_UNROLL for (int s = 0; s < count; ++s) {
       TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
-        const Vector of_b = S::template load<BElement>(
+        Vector of_b = S::template load<BElement>(
             b + s * b_apart + (j + v * S::lanes) * sizeof(BElement), elements);
+        of_b = S::template held<rows>(of_b);
         TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
           terms[v][i] =
               s == 0 ? scales[s][i] * of_b : S::multiply_add(scales[s][i], of_b, terms[v][i]);

@@ -13,6 +13,7 @@
 //                               `count` of `most` signed bytes, each extended to `width` bytes
 //   widen_f16(halves)           a vector of float from as many 16-bit integers
 //   repeat_four(from)           four floats, as often as they fit
+//   held(vector)                if it can multiply from memory: the vector, from a register
 //   store_low<fraction>(...)    with free masks only: the same, from a vector's low half or quarter
 #pragma once
 
@@ -72,6 +73,13 @@ struct Simd {
     constexpr int64_t bytes = sizeof(Element);
     const int64_t ahead = index + 2048 / bytes;  // The best of 512 to 4096 on Zen 5.
     return ahead < length ? ahead * bytes : (ahead - length) * bytes + line_stride;
+  }
+
+  // For a loaded vector. GCC would load it again for each of a few uses.
+  template <int uses>
+  TILEMUL_INLINE static Vector held(Vector vector) {
+    if constexpr (uses > 1 && requires { Isa::held(vector); }) return Isa::held(vector);
+    return vector;
   }
 
   template <int rows, int vectors>
@@ -162,27 +170,46 @@ struct Simd {
 
   // Exchanges ever smaller blocks across the diagonal. In that order, most of the work falls away
   // where only the first few rows are used. Fewer rows than lanes are squares side by side.
-  template <int count, int block = count / 2>
+  // `width` lanes move as one.
+  template <int width = 1, int count, int block = count / 2>
   TILEMUL_INLINE static void transpose(Vector (&rows)[count]) {
     if constexpr (block > 0) {
       TILEMUL_UNROLL for (int i = 0; i < count; ++i) {
         if ((i & block) != 0) continue;
         const Vector upper = rows[i];
-        rows[i] = blocks<block, 0>(upper, rows[i + block]);
-        rows[i + block] = blocks<block, 1>(upper, rows[i + block]);
+        rows[i] = blocks<block * width, 0>(upper, rows[i + block]);
+        rows[i + block] = blocks<block * width, 1>(upper, rows[i + block]);
       }
-      transpose<count, block / 2>(rows);
+      transpose<width, count, block / 2>(rows);
     }
+  }
+
+  // The lower or upper halves of two vectors, which take turns by `width` lanes.
+  template <int width, int upper>
+  TILEMUL_INLINE static Vector zip(Vector a, Vector b) {
+    return zip_lanes<width, upper>(a, b, Lanes{});
+  }
+
+  // Lane i of the result is lane `first + i * apart`, as far as there is one.
+  template <int first, int apart>
+  TILEMUL_INLINE static Vector from_lane(Vector vector) {
+    return from_lanes<first, apart>(vector, Lanes{});
   }
 
   // Lane i of the result is the sum of vector i's lanes. All are added in the same order.
   static constexpr int sums_at_once = lanes < 4 ? lanes : 4;
   TILEMUL_INLINE static Vector sum_lanes(const Vector* vectors) {
+    return fold_rest<sums_at_once>(sum_blocks<sums_at_once>(vectors));
+  }
+
+  // The same within each block of two or four lanes.
+  template <int count>
+  TILEMUL_INLINE static Vector sum_blocks(const Vector* vectors) {
     const Vector first = fold<1>(vectors[0], vectors[1]);
-    if constexpr (sums_at_once == 2) {
+    if constexpr (count == 2) {
       return first;
     } else {
-      return fold_rest<4>(fold<2>(first, fold<1>(vectors[2], vectors[3])));
+      return fold<2>(first, fold<1>(vectors[2], vectors[3]));
     }
   }
 
@@ -195,6 +222,19 @@ struct Simd {
   template <int width, int... lane>
   TILEMUL_INLINE static Vector exchange(Vector a, std::integer_sequence<int, lane...> /*all*/) {
     return __builtin_shufflevector(a, a, (lane ^ width)...);
+  }
+
+  template <int width, int upper, int... lane>
+  TILEMUL_INLINE static Vector zip_lanes(Vector a, Vector b,
+                                         std::integer_sequence<int, lane...> /*all*/) {
+    return __builtin_shufflevector(a, b,
+                                   (lane / width % 2 * lanes + upper * lanes / 2 +
+                                    lane / (2 * width) * width + lane % width)...);
+  }
+
+  template <int first, int apart, int... lane>
+  TILEMUL_INLINE static Vector from_lanes(Vector a, std::integer_sequence<int, lane...> /*all*/) {
+    return __builtin_shufflevector(a, a, ((first + lane * apart) % lanes)...);
   }
 
   // Adds the elements of vector `index` to those of the vectors before it. The first is still

@@ -26,9 +26,20 @@ class StripOf {
     }
   }
 
-  static void run_one(const Tile& one) {
+  template <bool repeats>
+  static void run_bare(const Tile& one, int64_t count) {
     const int last = static_cast<int>(one.n) - (nr - S::lanes);
-    S::free_masks || last < S::lanes ? run_only_tile(one, last) : run_only_tile(one, S::lanes);
+    const std::byte* a = one.a.data;
+    std::byte* c = one.c;
+    do {
+      if (S::free_masks || last < S::lanes) {
+        run_bare_tile(one, a, c, last);
+      } else {
+        run_bare_tile(one, a, c, S::lanes);
+      }
+      a += rows * one.a.row_stride;
+      c += rows * one.c_row_stride;
+    } while (repeats && --count != 0);
   }
 
  private:
@@ -44,13 +55,13 @@ class StripOf {
     int64_t rows_left;
   };
 
-  TILEMUL_INLINE static void run_only_tile(const Tile& one, int last) {
+  TILEMUL_INLINE static void run_bare_tile(const Tile& one, const std::byte* a, std::byte* c,
+                                           int last) {
     Sums tile;
     S::clear(tile);
-    const std::byte* a = one.a.data;
     const std::byte* b = one.b;
     add_steps(tile, one, a, b, one.steps, last);
-    store_tile<S, Sum>(tile, one.epilogue, one.c, one.c_row_stride, last);
+    store_tile<S, Sum>(tile, one.epilogue, c, one.c_row_stride, last);
   }
 
   TILEMUL_INLINE static void run_tile(const Strip& strip, const std::byte* b, int64_t offset,
@@ -115,9 +126,10 @@ class StripOf {
     TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
       row_of_b[v] = S::template load<BElement>(b + v * S::lanes * sizeof(BElement),
                                                v + 1 < vectors ? S::lanes : last);
+      row_of_b[v] = S::template held<rows>(row_of_b[v]);
     }
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-      const Vector word_of_a = S::broadcast(a + i * a_row_stride);
+      const Vector word_of_a = S::template held<vectors>(S::broadcast(a + i * a_row_stride));
       TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
         tile[i][v] = Words::multiply_add(word_of_a, row_of_b[v], tile[i][v]);
       }

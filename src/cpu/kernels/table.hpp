@@ -8,6 +8,7 @@
 #include "cpu/kernels/pack.hpp"
 #include "cpu/kernels/quantized.hpp"
 #include "cpu/kernels/rows.hpp"
+#include "cpu/kernels/short_dots.hpp"
 #include "cpu/kernels/strip.hpp"
 
 namespace tilemul::cpu {
@@ -28,6 +29,8 @@ class Table {
     all.in_place.pack_a = Packer<Widened<Isa, Input>, true>::run;
     add_dots<S, Input, bytes ? byte_rows : dot_rows>(all);
     add_rows<S, Input, bytes ? 1 : max_scaled_rows>(all);
+    if constexpr (Isa::vector_bytes == 64 && std::is_floating_point_v<Input>)
+      add_short_dots<Input>(all);
     return all;
   }
 
@@ -46,7 +49,9 @@ class Table {
   // 32 registers hold 6 x 4 sums, 4 vectors of B and a broadcast of A; 16 hold 6 x 2, 2 and 1.
   // Narrower tiles are taller: two multipliers with a latency of 4 need 8 sums in flight.
   static constexpr int tile_vectors = Isa::registers / 8;
-  static constexpr int tile_rows(int vectors) { return vectors == tile_vectors ? 6 : 8; }
+  static constexpr int tile_rows(int vectors) {
+    return vectors == tile_vectors ? lower_tile_rows : max_tile_rows;
+  }
 
   // Tiles that widen B as they go serve products with few rows, and each costs time to compile.
   static constexpr int widening_rows = 4;
@@ -79,7 +84,8 @@ class Table {
     if constexpr (rows <= tallest) {
       tiles.strip[vectors - 1][rows - 1] = StripOf<Words, BElement, rows, vectors>::run;
       if constexpr (!widening && Words::depth == 1 && std::is_floating_point_v<Sum>) {
-        tiles.tile[vectors - 1][rows - 1] = StripOf<Words, BElement, rows, vectors>::run_one;
+        tiles.tile[vectors - 1][rows - 1] =
+            StripOf<Words, BElement, rows, vectors>::template run_bare<rows == tallest>;
       }
     }
     if constexpr (rows > 1) {
@@ -121,6 +127,12 @@ class Table {
     ++all.scaled_rows;
     all.rows[rows - 1] = RowsOf<S, Input, rows, streams(rows)>::run;
     if constexpr (rows > 1) add_rows<S, Input, rows - 1>(all);
+  }
+
+  template <class T, int vectors = max_tile_vectors>
+  static constexpr void add_short_dots(Kernels& all) {
+    all.short_dots[vectors - 1] = ShortDotsOf<Isa, T, vectors>::run;
+    if constexpr (vectors > 1) add_short_dots<T, vectors - 1>(all);
   }
 
   template <class Element, int bits, int rows>
