@@ -12,7 +12,8 @@ class DotsOf {
   static void run(const Sweep& __restrict dots) {
     // Each of a tile's columns comes from its own stretch of a distant B, and so reads one long run
     // of memory. Neighbours are stored faster.
-    if constexpr (S::free_masks && std::is_floating_point_v<BElement> && cols == group) {
+    if constexpr (S::free_masks && (std::is_floating_point_v<BElement> || rows == 1) &&
+                  cols == group) {
       if (dots.nearby) return run_tiles<true>(dots, 1);
     }
     run_tiles<false>(dots, (dots.n + cols - 1) / cols);
@@ -64,7 +65,7 @@ class DotsOf {
   TILEMUL_INLINE static void prefetch(const Sweep& dots, const std::byte* const (&b)[cols],
                                       int64_t p) {
     const int64_t offset = S::template further<BElement>(p, dots.k, dots.b.col_stride);
-    TILEMUL_UNROLL for (const std::byte* column : b) __builtin_prefetch(column + offset, 0, 2);
+    TILEMUL_UNROLL for (const std::byte* column : b) __builtin_prefetch(column + offset, 0, 3);
   }
 
   TILEMUL_INLINE static void step(Sums& tile, const Matrix& a, const std::byte* const (&b)[cols],

@@ -65,15 +65,18 @@ class Decoder {
     return reinterpret_cast<Vector>(codes & mask) - zeros_[place];
   }
 
+  TILEMUL_INLINE Vector value(Bits codes, int place) const {
+    return scaled(centered(codes, place), scale_);
+  }
+
   // (q - zero) * scale, rounded to `Element`. The product is exact in f32, and has so few bits that
   // adding a shifted copy of it rounds it to nearest even; the copy then comes off exactly.
-  TILEMUL_INLINE Vector value(Bits codes, int place) const {
-    const Vector units = centered(codes, place);
+  TILEMUL_INLINE static Vector scaled(Vector units, Vector scale) {
     if constexpr (std::is_same_v<Element, float>) {
-      return units * scale_;
+      return units * scale;
     } else {
       constexpr float shift = std::is_same_v<Element, Float16> ? 0x1p13F : 0x1p16F;
-      return S::multiply_add(units, scale_ * -shift, units * (scale_ * (shift + 1)));
+      return S::multiply_add(units, scale * -shift, units * (scale * (shift + 1)));
     }
   }
 
@@ -137,7 +140,8 @@ class RecordDots {
   using Bits = typename D::Bits;
   using Sums = Vector[rows][Records::n];
 
-  static constexpr int records_ahead = 4;  // Prefetched: 2 KiB or more, as in the other sweeps.
+  // One stream must be prefetched from afar: with 2 KiB, 4 bits take half as long again on Zen 5.
+  static constexpr int records_ahead = 8192 / D::code_bytes;
   static constexpr int line_vectors = D::line_words / S::lanes;
 
   // The scales and zeros of one line of each column. Word 4t + j lies in quarter j of its line, so
@@ -177,6 +181,9 @@ class RecordDots {
                                         const std::byte* record, const std::byte* ahead) {
     for (int at = D::code_bytes; at < dots.b.row_stride; at += cache_line_bytes)
       __builtin_prefetch(ahead + at);
+    if constexpr (S::lanes == 1 << bits) {
+      if (dots.group == D::line_k) return look_up_record(sums, a, dots.a.row_stride, record, ahead);
+    }
     const Bits exponents = D::exponents();
     for (int line = 0; line < D::lines; ++line, a += D::line_k * sizeof(float)) {
       const LineScales scales(record, line, dots.group);
@@ -187,6 +194,45 @@ class RecordDots {
         S::advance(a, 0);
         add_line(sums, col, {const_cast<std::byte*>(a), dots.a.row_stride, 0}, record + at, scales,
                  exponents);
+      }
+    }
+  }
+
+  // Where a line has one scale and a vector holds every code's value, a permutation decodes.
+  TILEMUL_INLINE static void look_up_record(Sums& sums, const std::byte* a, int64_t a_row_stride,
+                                            const std::byte* record, const std::byte* ahead) {
+    constexpr int cols = 4;
+    constexpr Vector every_code{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    alignas(Vector) float numbers[Records::n][2];
+    S::store(reinterpret_cast<std::byte*>(numbers),
+             S::template load<Element>(record + D::code_bytes));
+    for (int first = 0; first < Records::n; first += cols) {
+      const std::byte* lines = record + first * Records::line_bytes;
+      Vector tables[cols];
+      Vector tile[rows][cols];
+      TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
+        __builtin_prefetch(ahead + (first + c) * Records::line_bytes);
+        const Vector scale = S::template held<2>(S::broadcast(numbers[first + c][0]));
+        tables[c] = D::scaled(every_code - numbers[first + c][1], scale);
+        TILEMUL_UNROLL for (int i = 0; i < rows; ++i) tile[i][c] = sums[i][first + c];
+      }
+      // The upper half of a word is loaded anew, as in `add_line`.
+      Bits codes[cols];
+      TILEMUL_UNROLL for (int place = 0; place < D::places; ++place) {
+        Vector of_a[rows];
+        TILEMUL_UNROLL for (int i = 0; i < rows; ++i) of_a[i] =
+            S::template held<cols>(S::load(a + i * a_row_stride + place * sizeof(Vector)));
+        TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
+          codes[c] = place % D::half != 0 ? codes[c] >> bits
+                                          : D::Words::template held<2>(D::Words::load(
+                                                lines + c * Records::line_bytes + place / 2));
+          const Vector of_b = Isa::look_up(tables[c], codes[c]);
+          TILEMUL_UNROLL for (int i = 0; i < rows; ++i) tile[i][c] =
+              S::multiply_add(of_a[i], of_b, tile[i][c]);
+        }
+      }
+      TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+        TILEMUL_UNROLL for (int c = 0; c < cols; ++c) sums[i][first + c] = tile[i][c];
       }
     }
   }

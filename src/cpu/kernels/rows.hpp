@@ -37,7 +37,7 @@ class RowsOf {
     const std::byte* b = sweep.b.data + first * sweep.b.row_stride;
     const int64_t b_apart = apart * sweep.b.row_stride;
     int64_t j = 0;
-    if constexpr (rows == 1 && count > 1 && sizeof(Vector) < cache_line_bytes) {
+    if constexpr (rows == 1 && count > 1 && S::lanes * sizeof(BElement) < cache_line_bytes) {
       // Streams that share a set of the L1 cache would evict a line between its two vectors.
       for (; j + 2 * S::lanes <= sweep.n; j += 2 * S::lanes)
         add_vectors<2>(sweep, scales, b, b_apart, j, S::lanes);
@@ -46,7 +46,7 @@ class RowsOf {
       if (rows > 2 && sweep.prefetch) {
         const std::byte* ahead = b + S::template further<BElement>(j, sweep.n, sweep.b.row_stride);
         TILEMUL_UNROLL for (int s = 0; s < count; ++s)
-            __builtin_prefetch(ahead + s * b_apart, 0, 2);
+            __builtin_prefetch(ahead + s * b_apart, 0, 3);
       }
       add_vectors<1>(sweep, scales, b, b_apart, j, S::lanes);
     }

@@ -13,6 +13,7 @@
 //                               `count` of `most` signed bytes, each extended to `width` bytes
 //   widen_f16(halves)           a vector of float from as many 16-bit integers
 //   repeat_four(from)           four floats, as often as they fit
+//   look_up(table, indices)     with 16 lanes only: floats, by the low four bits of each index
 //   held(vector)                if it can multiply from memory: the vector, from a register
 //   store_low<fraction>(...)    with free masks only: the same, from a vector's low half or quarter
 #pragma once
