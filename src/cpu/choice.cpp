@@ -28,6 +28,8 @@ constexpr int64_t most_short_dot_rows = 44;
 // Dots decode a quantised B again for every four rows, and tiles once.
 constexpr int64_t most_decoding_rows = 8;
 
+constexpr int64_t surely_in_l1 = 4096;  // Elements.
+
 // Longer sides choose as this one does, and no estimate can overflow.
 constexpr int64_t longest_side = 1 << 19;
 
@@ -67,6 +69,9 @@ class Chooser {
   int64_t vectors(int64_t elements) const { return vectors_for(kernels_, elements); }
   bool is_narrow() const { return !kernels_.in_place.a_is_words; }
 
+  // Whether lines this many elements apart all fall in one set of the L1 cache.
+  bool shares_sets(int64_t stride) const { return stride * size_of(p_.input) % 4096 == 0; }
+
   bool is_crowded() const { return crowds_tiles(kernels_, p_.b.row_stride * size_of(p_.input)); }
 
   // To copy `lines` lines of `length` elements into vectors, or back.
@@ -75,7 +80,7 @@ class Chooser {
     const int64_t wait = lines * length <= cached_elements_ ? 0 : 4;
     if (stride == 1) return call + lines * vectors(length) * (2 + wait);
     if (line_stride != 1 || lines == 1) return call + lines * length * 2;
-    return transpose_cycles(kernels_, lines, length) * 3 / 2 + lines * vectors(length) * wait;
+    return transpose_cycles(kernels_, lines, length) * 5 / 4 + lines * vectors(length) * wait;
   }
 
   int64_t pack_a_cycles() const { return copy_cycles(m_, p_.a.row_stride, k_, p_.a.col_stride); }
@@ -100,14 +105,14 @@ class Chooser {
     if (p_.b.col_stride != 1 || (in_order_ && !same_sums)) return Method::packed;
     // Beyond a few strips, widening B once is cheaper, and pairs are twice as fast.
     if (is_narrow() && m_ > (same_sums ? 16 : 8)) return Method::packed;
-    constexpr int64_t surely_in_l1 = 4096;
     if (k_ * n_ <= surely_in_l1 && (m_ <= most_resident_rows || n_ <= kernels_.lanes))
       return Method::resident;
     if (has_narrow_tiles(kernels_) && k_ * n_ > 4 * surely_in_l1) {
       if (m_ >= (is_crowded() ? 20 : 64)) return Method::packed;
     }
     if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_) {
-      return m_ <= most_resident_rows ? Method::resident : Method::packed;
+      const bool evicts_itself = k_ * n_ > 2 * surely_in_l1 && shares_sets(p_.b.row_stride);
+      return m_ <= (evicts_itself ? 48 : most_resident_rows) ? Method::resident : Method::packed;
     }
     if (m_ > most_streamed_rows) return Method::packed;
     // Where A is as large as B, it needs the deep blocks and the prefetching more. A narrow, dense
@@ -120,9 +125,9 @@ class Chooser {
     const Tiling widest = choose_tiling(kernels_, tiles, n_);
     if (widest.nr < n_ && (widest.nr & (kernels_.n_grain - 1)) != 0)
       return tiling_of(kernels_, tiles, tiles.vectors);
-    if (method != Method::streamed || widest.vectors <= 2 || n_ <= 4 * int64_t{widest.nr}) {
-      return widest;
-    }
+    const bool rereads = method == Method::streamed ||
+                         (method == Method::resident && m_ <= 24 && k_ * n_ > 2 * surely_in_l1);
+    if (!rereads || widest.vectors <= 2 || n_ <= 4 * int64_t{widest.nr}) return widest;
     // Each strip reads B again, so a narrower tile pays where it needs fewer.
     const Tiling taller = tiling_of(kernels_, tiles, widest.vectors - 1);
     return ceil_div(m_, taller.mr) < ceil_div(m_, widest.mr) ? taller : widest;
@@ -143,6 +148,8 @@ class Chooser {
     const bool pack_a = must_pack_a(tiles);
     int64_t cycles = tile_cycles(kernels_, m_, n_, k_ >> __builtin_ctz(tiles.depth));
     if (pack_a) cycles += pack_a_cycles();
+    // Each strip then fetches A's lines anew.
+    if (!pack_a && k_ > 12 && shares_sets(p_.a.col_stride)) cycles += m_ * k_ / 3;
     if (method == Method::packed) cycles += pack_b_cycles();
     if (p_.c.col_stride != 1 || p_.output != kernels_.sum_type) cycles += finish_cycles();
     return {method, false, pack_a, tiling_for(method, tiles), cycles};

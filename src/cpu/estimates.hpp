@@ -29,11 +29,11 @@ inline std::int64_t tile_cycles(const Kernels& kernels, std::int64_t m, std::int
   return has_narrow_tiles(kernels) && vectors == 1 ? cycles + (steps * m >> 2) : cycles;
 }
 
-// For four columns, a row's multiply-adds take 9/4 cycles, and adding their lanes takes 9.
+// For four columns, a row's multiply-adds take 9/4 cycles, and adding their lanes takes 7.
 inline std::int64_t dot_cycles(const Kernels& kernels, std::int64_t m, std::int64_t n,
                                std::int64_t k) {
   const std::int64_t step = std::max(9 * m, 4 * m + 18);  // Few rows wait for their loads.
-  return ((n + 3) >> 2) * ((vectors_for(kernels, k) * step >> 2) + 9 * m) + 60;
+  return ((((n + 1) >> 1) * ((vectors_for(kernels, k) * step >> 2) + 7 * m)) >> 1) + 60;
 }
 
 // The same, with the packing of A.
@@ -50,7 +50,7 @@ inline std::int64_t transpose_cycles(const Kernels& kernels, std::int64_t lines,
                                      std::int64_t length) {
   const std::int64_t vectors = vectors_for(kernels, length);
   if (4 * lines <= kernels.lanes) return 20 + vectors * kernels.lanes;
-  return 50 + vectors_for(kernels, lines) * vectors * 2 * kernels.lanes;
+  return 50 + (vectors_for(kernels, lines) * vectors * 5 * kernels.lanes >> 1);
 }
 
 }  // namespace tilemul::cpu

@@ -33,14 +33,14 @@ class TinyChooser {
     if (static_cast<std::uint64_t>((m_ - 1) | (n_ - 1) | (k_ - 1)) >= longest_side) return Tiny::no;
     const bool along_k = p_.a.col_stride == bytes_ && p_.b_row_stride == bytes_;
     if (along_k && m_ * n_ <= 32 && k_ >= 16 && !in_order)
-      return n_ < m_ && n_ % 4 != 0 ? Tiny::by_transposed_dots : Tiny::by_dots;
+      return m_ > 6 && n_ < 4 ? Tiny::by_transposed_dots : Tiny::by_dots;
     if (((m_ + n_) * k_ + m_ * n_) * bytes_ >= least_shared_cycles * l2_bytes_per_cycle)
       return Tiny::no;
     if (b_has_rows && m_ == 1 && k_ >= 32 && n_ >= 32 && !in_order) return Tiny::by_rows;
 
     weigh_tiles();
     // To weigh the others takes longer than they could save.
-    constexpr std::int64_t few_cycles = 300;
+    const std::int64_t few_cycles = b_has_rows ? 300 : 200;
     if (in_order || cycles_ < few_cycles || k_ <= 8 || (b_has_rows && n_ > most_short_rows))
       return way_;
     // Dots have no epilogue, so their sums may need room.

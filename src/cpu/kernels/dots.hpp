@@ -9,14 +9,14 @@ namespace tilemul::cpu {
 template <class S, class BElement, int rows, int cols>
 class DotsOf {
  public:
-  static void run(const Sweep& __restrict dots) {
+  static void run(const Sweep& dots) {
     // Each of a tile's columns comes from its own stretch of a distant B, and so reads one long run
     // of memory. Neighbours are stored faster.
     if constexpr (S::free_masks && (std::is_floating_point_v<BElement> || rows == 1) &&
                   cols == group) {
-      if (dots.nearby) return run_tiles<true>(dots, 1);
+      if (dots.nearby) return run_tiles<true>(dots);
     }
-    run_tiles<false>(dots, (dots.n + cols - 1) / cols);
+    run_tiles<false>(dots);
   }
 
  private:
@@ -26,30 +26,40 @@ class DotsOf {
   using Sums = Vector[rows][(cols + group - 1) / group * group];
 
   template <bool neighbours>
-  [[gnu::noinline]] static void run_tiles(const Sweep& __restrict dots, int64_t apart) {
-    const int64_t stretch = neighbours ? 1 : apart;
-    for (int64_t j = 0; j < (neighbours ? dots.n : stretch); j += neighbours ? cols : 1) {
-      const std::byte* b[cols] = {dots.b.data + j * dots.b.col_stride};
-      TILEMUL_UNROLL for (int c = 1; c < cols; ++c) {  // Past the end, any column will do.
-        b[c] = j + c * stretch < dots.n ? b[c - 1] + stretch * dots.b.col_stride : b[0];
-      }
-      Sums tile;
-      S::clear(tile);
-      int64_t p = 0;
-      if constexpr (rows == 1) p = add_pairs_of_steps(tile, dots, b);
-      for (; p + S::lanes <= dots.k; p += S::lanes) {
-        if (rows > 2 && !neighbours && dots.prefetch) prefetch(dots, b, p);
-        step(tile, dots.a, b, p, S::lanes);
-      }
-      if (p < dots.k) step(tile, dots.a, b, p, static_cast<int>(dots.k - p));
-      store<neighbours>(tile, dots, j, stretch);
+  [[gnu::noinline]] static void run_tiles(const Sweep& dots) {
+    if constexpr (neighbours) {
+      int64_t j = 0;
+      for (; j + cols / 2 < dots.n; j += cols) run_tile<true, cols>(dots, j, 1);
+      if (j < dots.n) run_tile<true, cols / 2>(dots, j, 1);
+    } else {
+      const int64_t stretch = (dots.n + cols - 1) / cols;
+      for (int64_t j = 0; j < stretch; ++j) run_tile<false, cols>(dots, j, stretch);
     }
+  }
+
+  template <bool neighbours, int width>
+  TILEMUL_INLINE static void run_tile(const Sweep& dots, int64_t j, int64_t stretch) {
+    const std::byte* b[width] = {dots.b.data + j * dots.b.col_stride};
+    TILEMUL_UNROLL for (int c = 1; c < width; ++c) {  // Past the end, any column will do.
+      b[c] = j + c * stretch < dots.n ? b[c - 1] + stretch * dots.b.col_stride : b[0];
+    }
+    Sums tile;
+    S::clear(tile);
+    int64_t p = 0;
+    if constexpr (rows == 1) p = add_pairs_of_steps(tile, dots, b);
+    for (; p + S::lanes <= dots.k; p += S::lanes) {
+      if (rows > 2 && !neighbours && dots.prefetch) prefetch(dots, b, p);
+      step(tile, dots.a, b, p, S::lanes);
+    }
+    if (p < dots.k) step(tile, dots.a, b, p, static_cast<int>(dots.k - p));
+    store<neighbours, width>(tile, dots, j, stretch);
   }
 
   // One row's four sums would each wait for its last multiply-add, so every other step has sums of
   // its own. Returns the k that is reached.
+  template <int width>
   TILEMUL_INLINE static int64_t add_pairs_of_steps(Sums& tile, const Sweep& dots,
-                                                   const std::byte* const (&b)[cols]) {
+                                                   const std::byte* const (&b)[width]) {
     if (dots.k < 8 * S::lanes) return 0;
     Sums odd;
     S::clear(odd);
@@ -58,50 +68,54 @@ class DotsOf {
       step(tile, dots.a, b, p, S::lanes);
       step(odd, dots.a, b, p + S::lanes, S::lanes);
     }
-    TILEMUL_UNROLL for (int c = 0; c < cols; ++c) tile[0][c] += odd[0][c];
+    TILEMUL_UNROLL for (int c = 0; c < width; ++c) tile[0][c] += odd[0][c];
     return p;
   }
 
-  TILEMUL_INLINE static void prefetch(const Sweep& dots, const std::byte* const (&b)[cols],
+  template <int width>
+  TILEMUL_INLINE static void prefetch(const Sweep& dots, const std::byte* const (&b)[width],
                                       int64_t p) {
     const int64_t offset = S::template further<BElement>(p, dots.k, dots.b.col_stride);
     TILEMUL_UNROLL for (const std::byte* column : b) __builtin_prefetch(column + offset, 0, 3);
   }
 
-  TILEMUL_INLINE static void step(Sums& tile, const Matrix& a, const std::byte* const (&b)[cols],
+  template <int width>
+  TILEMUL_INLINE static void step(Sums& tile, const Matrix& a, const std::byte* const (&b)[width],
                                   int64_t p, int count) {
-    Vector of_b[cols];
-    TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
+    Vector of_b[width];
+    TILEMUL_UNROLL for (int c = 0; c < width; ++c) {
       of_b[c] = S::template load<BElement>(b[c] + p * sizeof(BElement), count);
       of_b[c] = S::template held<rows>(of_b[c]);
     }
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
       const Vector of_a =
-          S::template held<cols>(S::load(a.data + i * a.row_stride + p * sizeof(Sum), count));
-      TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
+          S::template held<width>(S::load(a.data + i * a.row_stride + p * sizeof(Sum), count));
+      TILEMUL_UNROLL for (int c = 0; c < width; ++c) {
         tile[i][c] = S::multiply_add(of_a, of_b[c], tile[i][c]);
       }
     }
   }
 
-  template <bool neighbours>
+  template <bool neighbours, int width>
   TILEMUL_INLINE static void store(const Sums& tile, const Sweep& dots, int64_t j,
                                    int64_t stretch) {
-    TILEMUL_UNROLL for (int first = 0; first < cols; first += group) {
+    const Matrix all = dots.sums;  // Stores cannot change a copy.
+    const int64_t n = dots.n;
+    TILEMUL_UNROLL for (int first = 0; first < width; first += group) {
       Vector sums[rows];
       TILEMUL_UNROLL for (int i = 0; i < rows; ++i) sums[i] = S::sum_lanes(&tile[i][first]);
       if constexpr (neighbours) {
-        if (dots.sums.col_stride == sizeof(Sum) && !dots.accumulate) {
-          std::byte* to = dots.sums.data + j * sizeof(Sum);
-          TILEMUL_UNROLL for (int i = 0; i < rows; ++i, to += dots.sums.row_stride)
-              S::template store_low<S::lanes / group>(to, sums[i], S::fit(dots.n - j, cols));
+        if (all.col_stride == sizeof(Sum) && !dots.accumulate) {
+          std::byte* to = all.data + j * sizeof(Sum);
+          TILEMUL_UNROLL for (int i = 0; i < rows; ++i, to += all.row_stride)
+              S::template store_low<S::lanes / group>(to, sums[i], S::fit(n - j, width));
           return;
         }
       }
       TILEMUL_UNROLL for (int c = first; c < first + group; ++c) {
-        if (c == cols || j + c * stretch >= dots.n) return;
-        std::byte* to = dots.sums.data + (j + c * stretch) * dots.sums.col_stride;
-        TILEMUL_UNROLL for (int i = 0; i < rows; ++i, to += dots.sums.row_stride) {
+        if (c == width || j + c * stretch >= n) return;
+        std::byte* to = all.data + (j + c * stretch) * all.col_stride;
+        TILEMUL_UNROLL for (int i = 0; i < rows; ++i, to += all.row_stride) {
           auto& sum = *reinterpret_cast<Sum*>(to);
           sum = dots.accumulate ? sum + sums[i][c - first] : sums[i][c - first];
         }

@@ -14,7 +14,8 @@ namespace tilemul::cpu {
 template <class Words, bool lines_along_k>
 class Packer {
  public:
-  static void run(const Packing& __restrict p) {
+  static void run(const Packing& arguments) {
+    const Packing p = arguments;  // Stores of words cannot change a copy.
     const int64_t words = (p.k + depth - 1) / depth;
     const int64_t lines = lines_along_k ? p.rows : words;
     const int64_t places = lines_along_k ? words : p.rows;

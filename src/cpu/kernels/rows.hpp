@@ -8,7 +8,8 @@ namespace tilemul::cpu {
 template <class S, class BElement, int rows, int streams>
 class RowsOf {
  public:
-  static void run(const Sweep& __restrict sweep) {
+  static void run(const Sweep& arguments) {
+    const Sweep sweep = arguments;  // Stores of sums cannot change a copy.
     for (int i = 0; i < rows && !sweep.accumulate; ++i) {
       for (int64_t j = 0; j < sweep.n; j += S::lanes) {
         S::store(sweep.sums.data + i * sweep.sums.row_stride + j * sizeof(Sum), Vector{});

@@ -42,7 +42,8 @@ class ShortDotsOf {
   static constexpr int narrow = 4;
   static constexpr int wide = vectors <= 3 ? 8 : narrow;
 
-  [[gnu::noinline]] static void run_block(const Sweep& __restrict dots) {
+  [[gnu::noinline]] static void run_block(const Sweep& arguments) {
+    const Sweep dots = arguments;  // Stores of sums cannot change a copy.
     Step packed[block_steps];
     dots.a.col_stride == sizeof(T) ? pack_along_k(dots, packed) : pack_across_k(dots, packed);
     int64_t j = 0;

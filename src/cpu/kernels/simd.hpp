@@ -206,11 +206,11 @@ struct Simd {
   // The same within each block of two or four lanes.
   template <int count>
   TILEMUL_INLINE static Vector sum_blocks(const Vector* vectors) {
-    const Vector first = fold<1>(vectors[0], vectors[1]);
     if constexpr (count == 2) {
-      return first;
+      return fold<1>(vectors[0], vectors[1]);
     } else {
-      return fold<2>(first, fold<1>(vectors[2], vectors[3]));
+      return fold<2>(fold_pairs(vectors[0], vectors[1], Lanes{}),
+                     fold_pairs(vectors[2], vectors[3], Lanes{}));
     }
   }
 
@@ -281,6 +281,14 @@ struct Simd {
   template <int block>
   TILEMUL_INLINE static Vector fold(Vector a, Vector b) {
     return blocks<block, 0>(a, b) + blocks<block, 1>(a, b);
+  }
+
+  // Like `fold<1>`, but adds lanes that are two apart, for which x86 has cheaper shuffles.
+  template <int... lane>
+  TILEMUL_INLINE static Vector fold_pairs(Vector a, Vector b,
+                                          std::integer_sequence<int, lane...> /*all*/) {
+    return __builtin_shufflevector(a, b, ((lane & ~3) + lane % 4 / 2 + lane % 2 * lanes)...) +
+           __builtin_shufflevector(a, b, ((lane & ~3) + lane % 4 / 2 + lane % 2 * lanes + 2)...);
   }
 
   template <int block>
