@@ -30,9 +30,9 @@ struct TuneArguments {
 };
 
 std::string times_text(const Case& product, Precision precision,
-                       const std::vector<Timing>& timings) {
+                       const std::vector<CandidateTime>& timings) {
   std::string text;
-  for (const Timing& timing : timings) {
+  for (const CandidateTime& timing : timings) {
     text += fmt::format("{} {} {} {} {} {} {} {} {:.3f}\n", to_string(product.dtype),
                         product.layout, product.batch, product.m, product.n, product.k,
                         to_string(precision), to_string(timing.config), timing.microseconds);
@@ -79,7 +79,7 @@ ExitCode tune_cases(const TuneArguments& arguments) {
       const std::size_t count = std::min(compiled_together, cases.size() - i);
       compile_ahead(tuner, std::span(cases).subspan(i, count), device.device, options);
     }
-    std::vector<Timing> timings;
+    std::vector<CandidateTime> timings;
     try {
       const TuneResult result =
           tuner.tune(product.placeholders(device.device).call(options), timings);

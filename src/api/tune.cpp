@@ -65,7 +65,7 @@ class Tuner::Contest {
     std::size_t index = 0;
     on_host_.for_each_operand([&](ConstView& view) {
       if (index == tuner.operands_.size()) tuner.operands_.emplace_back(index + 1);
-      StandIn& operand = tuner.operands_[index];
+      RandomOperand& operand = tuner.operands_[index];
       if (call.offsets && &view == &*on_host_.offsets) {
         operand.imitate_offsets(view, call.a.rows);
       } else {
@@ -128,7 +128,7 @@ class Tuner::Contest {
  private:
   static constexpr std::size_t operand_c = 2;
 
-  const StandIn& old_c() const { return tuner_.operands_[operand_c]; }
+  const RandomOperand& old_c() const { return tuner_.operands_[operand_c]; }
 
   Call on_device(int64_t index) const {
     Call call = on_host_;
@@ -182,7 +182,7 @@ void Tuner::compile(const std::vector<gpu::Plan>& plans) const {
   gpu::for_each_kernel(plans, [&](const gpu::KernelSource& kernel) { driver_.load(kernel); });
 }
 
-TuneResult Tuner::tune(const Call& call, std::vector<Timing>& timings) {
+TuneResult Tuner::tune(const Call& call, std::vector<CandidateTime>& timings) {
   const gpu::Task task = task_for(call);
   const std::filesystem::path file = gpu::tuning_file(driver_.description());
   if (file.empty())
@@ -214,7 +214,7 @@ TuneResult tune(const ConstView& a, const ConstView& b, const ConstView& c,
                 const Options& options) {
   const Call call{a, b, c, options};
   const Device device = explain(call).device;
-  std::vector<Timing> timings;
+  std::vector<CandidateTime> timings;
   Tuner tuner(device, default_tuning_candidates);
   return tuner.tune(device == c.device ? call : Staging(call, device).placeholder(), timings);
 }

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "api/stand_in.hpp"
+#include "api/random_operand.hpp"
 #include "core/call.hpp"
 #include "gpu/cold_timer.hpp"
 #include "gpu/plan.hpp"
@@ -13,7 +13,7 @@ namespace tilemul {
 
 inline constexpr int default_tuning_candidates = 32;
 
-struct Timing {
+struct CandidateTime {
   gpu::Config config;
   double microseconds = 0;
 };
@@ -30,7 +30,7 @@ class Tuner {
   void compile(const std::vector<gpu::Plan>& plans) const;
 
   // `timings` gets each candidate's time, in the cost model's order.
-  TuneResult tune(const Call& call, std::vector<Timing>& timings);
+  TuneResult tune(const Call& call, std::vector<CandidateTime>& timings);
 
  private:
   class Contest;
@@ -40,7 +40,8 @@ class Tuner {
   gpu::Driver& driver_;
   int candidates_;
   gpu::ColdTimer timer_;
-  std::vector<StandIn> operands_;  // As `Call::for_each_operand` has them, with C before a call.
+  std::vector<RandomOperand>
+      operands_;  // As `Call::for_each_operand` has them, with C before a call.
   Buffer output_;
   Buffer results_;  // On the host.
 };

@@ -1,4 +1,4 @@
-#include "api/stand_in.hpp"
+#include "api/random_operand.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -23,7 +23,7 @@ void make_room(Buffer& buffer, Device device, int64_t bytes) {
   buffer = Buffer(device, round_up(bytes, static_cast<int64_t>(step)));
 }
 
-void StandIn::imitate(const ConstView& operand, int64_t copies) {
+void RandomOperand::imitate(const ConstView& operand, int64_t copies) {
   lay_out(operand, copies);
   if (is_quantized(operand)) {
     verify::fill_random(on_host(), seed_);
@@ -33,20 +33,20 @@ void StandIn::imitate(const ConstView& operand, int64_t copies) {
   }
 }
 
-void StandIn::imitate_offsets(const ConstView& offsets, int64_t rows) {
+void RandomOperand::imitate_offsets(const ConstView& offsets, int64_t rows) {
   lay_out(offsets, 1);
   verify::fill_even_offsets(on_host(), rows);
   upload_copies();
 }
 
-View StandIn::in(const Buffer& buffer, int64_t copy) const {
+View RandomOperand::in(const Buffer& buffer, int64_t copy) const {
   View view = view_.on(buffer.device());
   view.data = buffer.data();
   view.byte_offset += copy * pitch_bytes_;
   return view;
 }
 
-void StandIn::lay_out(const ConstView& operand, int64_t copies) {
+void RandomOperand::lay_out(const ConstView& operand, int64_t copies) {
   const auto [begin, end] = extent_of(operand);
   const auto base = reinterpret_cast<std::intptr_t>(operand.data);
   const bool is_handle = operand.device.backend == Backend::metal;  // Its value says nothing.
@@ -63,7 +63,7 @@ void StandIn::lay_out(const ConstView& operand, int64_t copies) {
   device_ = Buffer(operand.device, host_.size());
 }
 
-void StandIn::fill_with_noise() {
+void RandomOperand::fill_with_noise() {
   constexpr int64_t piece = int64_t{1} << 20;
   const auto size = static_cast<int64_t>(host_.size());
   const auto fill = [&](int64_t index, int /*thread*/) {
@@ -76,7 +76,7 @@ void StandIn::fill_with_noise() {
   noise_ = view_.dtype;
 }
 
-void StandIn::upload_copies() {
+void RandomOperand::upload_copies() {
   noise_.reset();
   for (int64_t copy = 0; copy < copies_; ++copy)
     device_.write(host_.data(), pitch_bytes_, copy * pitch_bytes_);

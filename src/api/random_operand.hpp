@@ -10,9 +10,9 @@ namespace tilemul {
 
 // For a plain operand, every element of its memory is random. That memory serves any strides, and
 // is filled again only for a larger operand or another type.
-class StandIn {
+class RandomOperand {
  public:
-  explicit StandIn(std::uint64_t seed) : seed_(seed) {}
+  explicit RandomOperand(std::uint64_t seed) : seed_(seed) {}
 
   // Takes on the operand's type, device, shape, strides and alignment, `copies` times over.
   void imitate(const ConstView& operand, std::int64_t copies = 1);
