@@ -59,7 +59,9 @@ class Chooser {
       if (other.cycles < best.cycles) best = other;
     };
     if (m_ <= most_rows) weigh(by_dots());
-    if (m_ <= most_short_dot_rows && kernels_.short_dots[0] != nullptr && !from_memory &&
+    const bool from_afar = k_ * n_ > 8 * cached_elements_;
+    if (m_ <= (from_afar ? most_short_dot_rows * 2 / 3 : most_short_dot_rows) &&
+        kernels_.short_dots[0] != nullptr && !from_memory &&
         (p_.a.col_stride == 1 || p_.a.row_stride == 1))
       weigh(by_short_dots());
     return best;
@@ -159,7 +161,7 @@ class Chooser {
     // Packing also aligns A's rows, which repays itself where they are read often.
     const bool pack_a = is_narrow() || p_.a.col_stride != 1 || (m_ > 1 && n_ >= 64);
     int64_t cycles = dot_cycles(kernels_, m_, n_, k_);
-    if (m_ > kernels_.dot_rows) cycles += cycles / 8;  // A second pass.
+    if (m_ > 6) cycles += cycles / 8;  // Fewer columns at a time, or a second pass.
     return {Method::dots, false, pack_a, {}, cycles + (pack_a ? pack_a_cycles() : 0)};
   }
 

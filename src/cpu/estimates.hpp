@@ -25,8 +25,9 @@ inline std::int64_t tile_cycles(const Kernels& kernels, std::int64_t m, std::int
   const std::int64_t products = m * vectors;
   const std::int64_t tiles = ((m + 7) >> 3) * ((vectors + 3) >> 2);
   const std::int64_t cycles = (steps * std::max(products, tiles * 9) >> 1) + products + tiles * 12;
-  // Where a broadcast is an instruction of its own, one for each multiply-add is too many.
-  return has_narrow_tiles(kernels) && vectors == 1 ? cycles + (steps * m >> 2) : cycles;
+  if (vectors > 1) return cycles;
+  // A broadcast for each multiply-add is too many, above all where it is an instruction of its own.
+  return cycles + (steps * m >> (has_narrow_tiles(kernels) ? 2 : 4));
 }
 
 // For four columns, a row's multiply-adds take 9/4 cycles, and adding their lanes takes 7.
