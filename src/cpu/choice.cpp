@@ -92,10 +92,10 @@ class Chooser {
   // Scaled rows read a distant B faster than tiles do, but load and store their sums more often.
   bool rows_suit() const {
     const int64_t elements = k_ * n_;
-    const int64_t most_rows = elements > 4 * cached_elements_ ? max_scaled_rows
-                              : is_crowded()                  ? 3
-                              : elements > cached_elements_   ? 2
-                                                              : 1;
+    const int64_t most_rows = elements > 4 * cached_elements_   ? max_scaled_rows
+                              : is_crowded()                    ? 3
+                              : elements > cached_elements_ / 4 ? 2
+                                                                : 1;
     return p_.b.col_stride == 1 && m_ <= std::min<int64_t>(most_rows, kernels_.scaled_rows) &&
            n_ >= m_ * m_ * kernels_.lanes;
   }
@@ -114,7 +114,11 @@ class Chooser {
     }
     if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_) {
       const bool evicts_itself = k_ * n_ > 2 * surely_in_l1 && shares_sets(p_.b.row_stride);
-      return m_ <= (evicts_itself ? 48 : most_resident_rows) ? Method::resident : Method::packed;
+      const bool whole_lines = p_.b.row_stride % kernels_.lanes == 0;
+      const int64_t most_rows = evicts_itself ? 48
+                                : whole_lines ? 2 * most_resident_rows
+                                              : most_resident_rows;
+      return m_ <= most_rows ? Method::resident : Method::packed;
     }
     if (m_ > most_streamed_rows) return Method::packed;
     // Where A is as large as B, it needs the deep blocks and the prefetching more. A narrow, dense
