@@ -34,7 +34,9 @@ inline std::int64_t tile_cycles(const Kernels& kernels, std::int64_t m, std::int
 inline std::int64_t dot_cycles(const Kernels& kernels, std::int64_t m, std::int64_t n,
                                std::int64_t k) {
   const std::int64_t step = std::max(9 * m, 4 * m + 18);  // Few rows wait for their loads.
-  return ((((n + 1) >> 1) * ((vectors_for(kernels, k) * step >> 2) + 7 * m)) >> 1) + 60;
+  // Only wide vectors have a kernel for the last two columns.
+  const std::int64_t columns = has_narrow_tiles(kernels) ? (n + 3) & -4 : (n + 1) & -2;
+  return (columns * ((vectors_for(kernels, k) * step >> 2) + 7 * m) >> 2) + 60;
 }
 
 // The same, with the packing of A.

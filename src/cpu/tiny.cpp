@@ -37,7 +37,8 @@ Matrix b_of(const TinyProduct& p) {
 [[gnu::noinline]] void run_wide_tiles(TinyProduct& p, const Kernels& kernels) {
   const int64_t n = p.n;
   const Tiling tiling = choose_tiling(kernels, kernels.in_place, n);
-  const bool in_order = n > 6 * int64_t{tiling.nr} && n * p.steps * kernels.sum_bytes <= 32 << 10;
+  const int64_t row_bytes = n * kernels.sum_bytes;
+  const bool in_order = row_bytes > 1536 && row_bytes * p.steps <= 32 << 10;
   std::byte* a = p.a.data;
   const std::byte* const b = p.b;
   std::byte* c = p.c;

@@ -44,7 +44,7 @@ struct TinyProduct : Tile {
 // Whether tiles take these sizes whatever A's strides, if B's rows are contiguous.
 [[gnu::always_inline]] inline bool is_surely_tiny(std::int64_t m, std::int64_t n, std::int64_t k) {
   const auto sides = static_cast<std::uint64_t>((m - 1) | (n - 1) | (k - 1));
-  return sides < 16 || (sides < 128 && m > 1 && (k <= 8 || (n > 12 && sides < 64)));
+  return sides < 16 || (sides < 128 && m > 1 && (k <= 8 || (n > 8 && sides < 64)));
 }
 
 // Whether the product is too small for a second thread, and the quickest way to multiply it.

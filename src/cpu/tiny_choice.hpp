@@ -32,8 +32,9 @@ class TinyChooser {
     if (b_has_rows && is_surely_tiny(m_, n_, k_)) return Tiny::by_tiles;
     if (static_cast<std::uint64_t>((m_ - 1) | (n_ - 1) | (k_ - 1)) >= longest_side) return Tiny::no;
     const bool along_k = p_.a.col_stride == bytes_ && p_.b_row_stride == bytes_;
-    if (along_k && m_ * n_ <= 32 && k_ >= 16 && !in_order)
-      return m_ > 6 && n_ < 4 ? Tiny::by_transposed_dots : Tiny::by_dots;
+    if (along_k && m_ * n_ <= 32 && k_ >= kernels_.lanes && !in_order)
+      return n_ < 4 && m_ > (has_narrow_tiles(kernels_) ? n_ : 6) ? Tiny::by_transposed_dots
+                                                                  : Tiny::by_dots;
     if (((m_ + n_) * k_ + m_ * n_) * bytes_ >= least_shared_cycles * l2_bytes_per_cycle)
       return Tiny::no;
     if (b_has_rows && m_ == 1 && k_ >= 32 && n_ >= 32 && !in_order) return Tiny::by_rows;

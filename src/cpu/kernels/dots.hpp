@@ -82,16 +82,22 @@ class DotsOf {
   template <int width>
   TILEMUL_INLINE static void step(Sums& tile, const Matrix& a, const std::byte* const (&b)[width],
                                   int64_t p, int count) {
-    Vector of_b[width];
-    TILEMUL_UNROLL for (int c = 0; c < width; ++c) {
-      of_b[c] = S::template load<BElement>(b[c] + p * sizeof(BElement), count);
-      of_b[c] = S::template held<rows>(of_b[c]);
-    }
-    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-      const Vector of_a =
-          S::template held<width>(S::load(a.data + i * a.row_stride + p * sizeof(Sum), count));
-      TILEMUL_UNROLL for (int c = 0; c < width; ++c) {
-        tile[i][c] = S::multiply_add(of_a, of_b[c], tile[i][c]);
+    const auto row = [&](int i) __attribute__((always_inline)) {
+      return S::template held<width>(S::load(a.data + i * a.row_stride + p * sizeof(Sum), count));
+    };
+    const auto column = [&](int c) __attribute__((always_inline)) {
+      return S::template held<rows>(S::template load<BElement>(b[c] + p * sizeof(BElement), count));
+    };
+    // The shorter side waits in registers while the longer passes through one.
+    constexpr bool keeps_rows = rows < width;
+    Vector kept[keeps_rows ? rows : width];
+    TILEMUL_UNROLL for (int x = 0; x < (keeps_rows ? rows : width); ++x) kept[x] =
+        keeps_rows ? row(x) : column(x);
+    TILEMUL_UNROLL for (int y = 0; y < (keeps_rows ? width : rows); ++y) {
+      const Vector passing = keeps_rows ? column(y) : row(y);
+      TILEMUL_UNROLL for (int x = 0; x < (keeps_rows ? rows : width); ++x) {
+        Vector& sum = keeps_rows ? tile[x][y] : tile[y][x];
+        sum = S::multiply_add(kept[x], passing, sum);
       }
     }
   }
