@@ -185,7 +185,7 @@ ScratchLayout lay_out_scratch(const Plan& plan) {
 // Prefetching slows a pass that the processor's own prefetcher would have kept fed from the last
 // cache, and the more so the less arithmetic there is to hide it: a few rows take twice as long.
 bool repays_prefetch(const Plan& plan, const Problem& p, double size_in_l2s) {
-  if (sweeps(plan.method)) return p.m > 2 && size_in_l2s > l2s_in_last_cache;
+  if (sweeps(plan.method)) return size_in_l2s > l2s_in_last_cache;
   if (plan.method != Method::streamed) return p.k >= 64 && size_in_l2s > 2;
   return size_in_l2s > (p.m >= 32 ? 1 : p.m >= 16 ? 6 : l2s_in_last_cache * 3 / 4.0);
 }

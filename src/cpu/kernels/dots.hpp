@@ -22,6 +22,7 @@ class DotsOf {
  private:
   using Sum = typename S::Sum;
   using Vector = typename S::Vector;
+  static constexpr bool prefetches = S::template is_busy_sweep<BElement, rows>;
   static constexpr int group = S::sums_at_once;
   using Sums = Vector[rows][(cols + group - 1) / group * group];
 
@@ -48,7 +49,7 @@ class DotsOf {
     int64_t p = 0;
     if constexpr (rows == 1) p = add_pairs_of_steps(tile, dots, b);
     for (; p + S::lanes <= dots.k; p += S::lanes) {
-      if (rows > 2 && !neighbours && dots.prefetch) prefetch(dots, b, p);
+      if (!neighbours && prefetches && dots.prefetch) prefetch(dots, b, p);
       step(tile, dots.a, b, p, S::lanes);
     }
     if (p < dots.k) step(tile, dots.a, b, p, static_cast<int>(dots.k - p));
@@ -65,6 +66,7 @@ class DotsOf {
     S::clear(odd);
     int64_t p = 0;
     for (; p + 2 * S::lanes <= dots.k; p += 2 * S::lanes) {
+      if (prefetches && dots.prefetch) prefetch(dots, b, p);
       step(tile, dots.a, b, p, S::lanes);
       step(odd, dots.a, b, p + S::lanes, S::lanes);
     }

@@ -26,6 +26,7 @@ class RowsOf {
  private:
   using Sum = typename S::Sum;
   using Vector = typename S::Vector;
+  static constexpr bool prefetches = S::template is_busy_sweep<BElement, rows>;
 
   template <int count>
   TILEMUL_INLINE static void add_rows(const Sweep& sweep, int64_t first, int64_t apart) {
@@ -40,18 +41,23 @@ class RowsOf {
     int64_t j = 0;
     if constexpr (rows == 1 && count > 1 && S::lanes * sizeof(BElement) < cache_line_bytes) {
       // Streams that share a set of the L1 cache would evict a line between its two vectors.
-      for (; j + 2 * S::lanes <= sweep.n; j += 2 * S::lanes)
+      for (; j + 2 * S::lanes <= sweep.n; j += 2 * S::lanes) {
+        if (prefetches && sweep.prefetch) prefetch<count>(sweep, b, b_apart, j);
         add_vectors<2>(sweep, scales, b, b_apart, j, S::lanes);
+      }
     }
     for (; j + S::lanes <= sweep.n; j += S::lanes) {
-      if (rows > 2 && sweep.prefetch) {
-        const std::byte* ahead = b + S::template further<BElement>(j, sweep.n, sweep.b.row_stride);
-        TILEMUL_UNROLL for (int s = 0; s < count; ++s)
-            __builtin_prefetch(ahead + s * b_apart, 0, 3);
-      }
+      if (prefetches && sweep.prefetch) prefetch<count>(sweep, b, b_apart, j);
       add_vectors<1>(sweep, scales, b, b_apart, j, S::lanes);
     }
     if (j < sweep.n) add_vectors<1>(sweep, scales, b, b_apart, j, static_cast<int>(sweep.n - j));
+  }
+
+  template <int count>
+  TILEMUL_INLINE static void prefetch(const Sweep& sweep, const std::byte* b, int64_t b_apart,
+                                      int64_t j) {
+    const std::byte* ahead = b + S::template further<BElement>(j, sweep.n, sweep.b.row_stride);
+    TILEMUL_UNROLL for (int s = 0; s < count; ++s) __builtin_prefetch(ahead + s * b_apart, 0, 3);
   }
 
   // The old sums come last, so that short rows do not wait for one another.

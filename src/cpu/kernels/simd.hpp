@@ -68,6 +68,11 @@ struct Simd {
     asm("" : "+r"(pointer));
   }
 
+  // With many instructions for each line, a sweep keeps too few misses in flight unless it
+  // prefetches. The others are only slowed by it.
+  template <class Element, int rows>
+  static constexpr bool is_busy_sweep = rows > 2 || sizeof(Element) < sizeof(T);
+
   // Where a sweep prefetches when it is at `index` in a line: further on, or in the next line.
   template <class Element>
   TILEMUL_INLINE static int64_t further(int64_t index, int64_t length, int64_t line_stride) {

@@ -68,9 +68,10 @@ class Table {
 
   // Each stream of B takes a register for each row. On Zen 5, 2 streams read memory at 20 GB/s,
   // 4 at 28, 8 at 31 and 16 at 25. On Zen 3, whose caches have 8 ways, 6 are 5 % faster than 8.
-  static constexpr int streams(int rows) {
+  // Prefetched streams of narrow elements are fastest in fours.
+  static constexpr int streams(int rows, bool narrow) {
     const int fit = (Isa::registers - 2) / rows - 1;
-    const int most = Isa::registers == 32 ? 8 : 6;
+    const int most = Isa::registers < 32 ? 6 : narrow ? 4 : 8;
     return fit < most ? fit : most;
   }
 
@@ -125,7 +126,7 @@ class Table {
   template <class S, class Input, int rows>
   static constexpr void add_rows(Kernels& all) {
     ++all.scaled_rows;
-    all.rows[rows - 1] = RowsOf<S, Input, rows, streams(rows)>::run;
+    all.rows[rows - 1] = RowsOf<S, Input, rows, streams(rows, sizeof(Input) < 4)>::run;
     if constexpr (rows > 1) add_rows<S, Input, rows - 1>(all);
   }
 
