@@ -91,7 +91,8 @@ void propose_block(const Problem& p, const Reading& reading, int threads, int th
   const int block_n = reading.shifted() ? run - reading.width : run;
   add(block_n, threads_y, loads / 2);
   // Sixteen sums leave no registers for more, nor does f64 before sm_90.
-  if (reading.width < 16 && (p.input != DType::f64 || device.sm() >= 90)) add(block_n, threads_y, loads);
+  if (reading.width < 16 && (p.input != DType::f64 || device.sm() >= 90))
+    add(block_n, threads_y, loads);
 }
 
 void propose_reading(const Problem& p, bool shifts, const Description& device,
