@@ -13,7 +13,7 @@ namespace tilemul::cpu {
 inline constexpr std::int64_t rows_in_common = 48;
 
 // No plan needs more for each of its threads.
-inline constexpr std::int64_t most_scratch_bytes = 32 << 20;
+inline constexpr std::int64_t most_scratch_bytes = 31 << 20;
 
 // The length of the fewest equal blocks, each a multiple of `step`, of about `most` or less.
 inline std::int64_t even_block(std::int64_t length, std::int64_t most, std::int64_t step) {

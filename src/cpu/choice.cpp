@@ -92,6 +92,8 @@ class Chooser {
   // Scaled rows read a distant B faster than tiles do, but load and store their sums more often.
   bool rows_suit() const {
     const int64_t elements = k_ * n_;
+    if (is_one_wide_tile(kernels_, n_) && !is_narrow() && elements <= cached_elements_)
+      return false;
     const int64_t most_rows = elements > 4 * cached_elements_   ? max_scaled_rows
                               : is_crowded()                    ? 3
                               : elements > cached_elements_ / 4 ? 2

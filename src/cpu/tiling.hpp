@@ -32,6 +32,11 @@ inline std::int64_t vectors_for(const Kernels& kernels, std::int64_t elements) {
   return (elements + kernels.lanes - 1) >> kernels.log2_lanes;
 }
 
+// Such a tile reads B in order and keeps its sums in registers, so it suits even one row.
+inline bool is_one_wide_tile(const Kernels& kernels, std::int64_t n) {
+  return !has_narrow_tiles(kernels) && vectors_for(kernels, n) == max_tile_vectors;
+}
+
 inline std::int64_t words_for(const Tiling& tiling, std::int64_t k) {
   const int depth = tiling.kernels->depth;  // A power of two.
   return (k + depth - 1) >> __builtin_ctz(depth);

@@ -37,7 +37,9 @@ class TinyChooser {
                                                                   : Tiny::by_dots;
     if (((m_ + n_) * k_ + m_ * n_) * bytes_ >= least_shared_cycles * l2_bytes_per_cycle)
       return Tiny::no;
-    if (b_has_rows && m_ == 1 && k_ >= 32 && n_ >= 32 && !in_order) return Tiny::by_rows;
+    if (b_has_rows && m_ == 1 && k_ >= 32 && n_ >= 32 && !in_order &&
+        !is_one_wide_tile(kernels_, n_))
+      return Tiny::by_rows;
 
     weigh_tiles();
     // To weigh the others takes longer than they could save.

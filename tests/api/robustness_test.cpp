@@ -132,9 +132,7 @@ TEST(Robustness, EveryKindOfProductStaysWithin32MiBAThread) {
                  .batch_invariant = (kind & 8) != 0,
                  .threads = (kind & 16) != 0 ? 3 : 1}};
       if (groups > 1) call.offsets = apart(row_major(DType::i32, &nowhere, 1, groups));
-      // Groups are planned as they come, so they ask for the limit itself, and room to align it.
-      const std::size_t limit = (32 << 20) + (groups > 1 ? 256 : 0);
-      ASSERT_LT(workspace_size(call) / call.options.threads, limit)
+      ASSERT_LT(workspace_size(call) / call.options.threads, std::size_t{32} << 20)
           << m << "x" << n << "x" << k << ", kind " << kind;
     }
   }

@@ -6,6 +6,7 @@
 
 #include "api/check.hpp"
 #include "api/shortcut.hpp"
+#include "cpu/blocking.hpp"
 #include "cpu/support.hpp"
 #include "tilemul/tilemul.hpp"
 #include "verify/accuracy.hpp"
@@ -40,8 +41,8 @@ TEST(Plan, WorkspaceIsBoundedAndThreadsDoNotChangeTheSums) {
     const auto where = [&] {
       return testing::Message() << p.m << "x" << p.n << "x" << p.k << "\n" << describe(plan, p);
     };
-    ASSERT_LT(alone.scratch_bytes, 32 << 20) << where();
-    ASSERT_LT(plan.scratch_bytes / plan.threads, 32 << 20) << where();
+    ASSERT_LT(alone.scratch_bytes, most_scratch_bytes) << where();
+    ASSERT_LT(plan.scratch_bytes / plan.threads, most_scratch_bytes) << where();
     ASSERT_TRUE(plan.method == alone.method && plan.transposed == alone.transposed &&
                 plan.part_k == alone.part_k && plan.blocking.dot_k == alone.blocking.dot_k)
         << where();

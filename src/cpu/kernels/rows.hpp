@@ -39,8 +39,8 @@ class RowsOf {
     const std::byte* b = sweep.b.data + first * sweep.b.row_stride;
     const int64_t b_apart = apart * sweep.b.row_stride;
     int64_t j = 0;
-    if constexpr (rows == 1 && count > 1 && S::lanes * sizeof(BElement) < cache_line_bytes) {
-      // Streams that share a set of the L1 cache would evict a line between its two vectors.
+    if constexpr (rows == 1 && count > 1) {
+      // Streams that share a set of the L1 cache would evict a line between two short vectors.
       for (; j + 2 * S::lanes <= sweep.n; j += 2 * S::lanes) {
         if (prefetches && sweep.prefetch) prefetch<count>(sweep, b, b_apart, j);
         add_vectors<2>(sweep, scales, b, b_apart, j, S::lanes);

@@ -15,7 +15,7 @@
 //   repeat_four(from)           four floats, as often as they fit
 //   look_up(table, indices)     with 16 lanes only: floats, by the low four bits of each index
 //   held(vector)                if it can multiply from memory: the vector, from a register
-//   store_low<fraction>(...)    with free masks only: the same, from a vector's low half or quarter
+//   store_low<fraction>(...)    with free masks only: `store`, from a vector's low half or quarter
 #pragma once
 
 #include <cstdint>

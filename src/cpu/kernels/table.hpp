@@ -68,10 +68,10 @@ class Table {
 
   // Each stream of B takes a register for each row. On Zen 5, 2 streams read memory at 20 GB/s,
   // 4 at 28, 8 at 31 and 16 at 25. On Zen 3, whose caches have 8 ways, 6 are 5 % faster than 8.
-  // Prefetched streams of narrow elements are fastest in fours.
+  // From Zen 5's caches, one row is a fifth faster with 4 than with 8, as are narrow elements.
   static constexpr int streams(int rows, bool narrow) {
     const int fit = (Isa::registers - 2) / rows - 1;
-    const int most = Isa::registers < 32 ? 6 : narrow ? 4 : 8;
+    const int most = Isa::registers < 32 ? 6 : narrow || rows == 1 ? 4 : 8;
     return fit < most ? fit : most;
   }
 
