@@ -66,6 +66,7 @@ std::vector<std::string> instruction_sets() {
                                       {has.avx512, "avx512"},
                                       {has.avx512_vnni, "avx512_vnni"},
                                       {has.avx512_bf16, "avx512_bf16"},
+                                      {has.amx, "amx"},
                                       {has.neon, "neon"},
                                       {has.neon_dot, "neon_dot"}}) {
     if (present) names.emplace_back(name);

@@ -106,13 +106,16 @@ class Blis {
   const char* (*name_of_id_)(int) = nullptr;
 };
 
-// On a processor that it does not know, BLIS falls back to plain C. Then each set of kernels that
-// the processor can run is raced, since neither is the faster for every shape.
+// On a processor that it does not know, BLIS falls back to plain C or to AVX2. Then each set of
+// kernels that the processor can run is raced, since neither is the faster for every shape.
 Peers blis(const SharedLibrary& library) {
   const Blis first(library);
   std::vector<const char*> suitable;
-  if (first.probe(nullptr) == "generic") {
-    const ProcessorFeatures has = processor_features();
+  const ProcessorFeatures has = processor_features();
+  const std::string chosen = first.probe(nullptr);
+  if (chosen == "haswell" && has.avx512 && first.probe("skx") == "skx") {
+    suitable = {"skx", "haswell"};
+  } else if (chosen == "generic") {
     if (has.avx512 && first.probe("skx") == "skx") suitable.push_back("skx");
     if (has.avx2 && first.probe("zen3") == "zen3") suitable.push_back("zen3");
   }

@@ -58,17 +58,26 @@ Blocking block_sweeps(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   return {p.m, nc, kc, dot_k, nc, nc, p.m};
 }
 
-Blocking block_streamed(const Plan& plan, const Problem& p, int64_t l2_bytes) {
+// In a block of a streamed B that several strips read.
+int64_t streamed_rows(const Plan& plan, const Problem& p, const Machine& machine) {
+  const int64_t row_bytes = p.b.row_stride * size_of(p.input);
+  if (has_narrow_tiles(*plan.kernels)) return crowds_tiles(*plan.kernels, row_bytes) ? 16 : 32;
+  if (!machine.intel) return 128;
+  // Intel picks a line's set in the L2 cache by the address's low bits alone, so on huge pages rows
+  // that lie a power of two apart share a few sets. This block and the next may fill half of those;
+  // 64 x 4096 x 4096 takes nearly three times as long with 128 rows as with 32.
+  const int64_t power = row_bytes == 0 ? 1 : row_bytes & -row_bytes;
+  return std::clamp<int64_t>(round_up(machine.l2_bytes / 4 / power, steps_per_prefetch), 8, 128);
+}
+
+Blocking block_streamed(const Plan& plan, const Problem& p, const Machine& machine) {
   const int64_t input_bytes = size_of(p.input);
   // One strip reads B fastest in a few long rows, with its sums in the L1 cache. More strips would
   // spend too long loading and storing theirs, so they take deep blocks, an eighth of the L2 cache.
   const bool one_strip = plan.prefetch && p.m <= plan.tiling.mr;
-  const int64_t deep = crowds_tiles(*plan.kernels, p.b.row_stride * input_bytes) ? 16
-                       : has_narrow_tiles(*plan.kernels)                         ? 32
-                                                                                 : 128;
-  const int64_t depth = one_strip ? steps_per_prefetch : deep;
+  const int64_t depth = one_strip ? steps_per_prefetch : streamed_rows(plan, p, machine);
   const int64_t columns = one_strip ? l1_share_bytes * 3 / 2 / plan.kernels->sum_bytes / p.m
-                                    : l2_bytes / 8 / depth / input_bytes;
+                                    : machine.l2_bytes / 8 / depth / input_bytes;
   const int64_t nc =
       even_block(plan.piece_n, std::max<int64_t>(columns, plan.tiling.nr), plan.tiling.nr);
   // Short rows need more of them to make a block worth its overhead.
@@ -79,6 +88,12 @@ Blocking block_streamed(const Plan& plan, const Problem& p, int64_t l2_bytes) {
 
 // A team's thread, with this many rows of a block to do, gets some 16 tasks.
 int64_t task_rows(const Plan& plan, const Problem& p, int64_t rows_each) {
+  if (has_blocks(plan.tiling)) {
+    // Each task sets the unit up. But many sums that await their epilogue would leave the L1 cache.
+    const int64_t strips = p.output == plan.kernels->sum_type || plan.piece_n <= 256 ? 4 : 1;
+    return plan.tiling.mr *
+           std::min(strips, plan.as_team ? ceil_div(rows_each, 16 * plan.tiling.mr) : strips);
+  }
   if (!plan.as_team) return rows_in_common;
   // A transposed C is finished in whole squares.
   const int64_t step =
@@ -93,7 +108,7 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   if (!plan.as_team && plan.piece_n <= small_side / 2 && plan.part_k <= small_side &&
       plan.piece_m <= 8 * small_side) {
     const int64_t n = plan.piece_n;
-    return {plan.piece_m, n, plan.part_k, 0, n, n, std::min(plan.piece_m, rows_in_common)};
+    return {plan.piece_m, n, plan.part_k, 0, n, n, std::min(plan.piece_m, task_rows(plan, p, 0))};
   }
   const int64_t word_bytes = plan.kernels->sum_bytes;
   const int64_t depth = tiling.kernels->depth;
@@ -130,7 +145,7 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   if (plan.pack_a) {
     most_rows = std::min(most_rows, most_packed_a_bytes / padded_stride(b.kc / depth * word_bytes));
   }
-  b.slab_m = even_block(plan.piece_m, most_rows, rows_in_common);
+  b.slab_m = even_block(plan.piece_m, most_rows, std::lcm(rows_in_common, tiling.mr));
 
   b.mc = std::min(task_rows(plan, p, ceil_div(b.slab_m * blocks, team)), b.slab_m);
   return b;
@@ -149,7 +164,7 @@ SumsIn place_sums(const Plan& plan, const Problem& p) {
   }
   const bool c_takes_sums =
       of_parts || (p.c.col_stride == 1 && size_of(p.output) == plan.kernels->sum_bytes &&
-                   (p.beta == 0 || !is_fused(p)));
+                   (p.beta == 0 || !(is_fused(p) || has_blocks(plan.tiling))));
   if (plan.blocking.kc >= plan.part_k) return c_takes_sums ? SumsIn::c : SumsIn::thread;
   // Streaming returns to the sums so often that they need a stride that suits the caches.
   const bool revisited = plan.method == Method::streamed;
@@ -184,8 +199,11 @@ ScratchLayout lay_out_scratch(const Plan& plan) {
 
 // Prefetching slows a pass that the processor's own prefetcher would have kept fed from the last
 // cache, and the more so the less arithmetic there is to hide it: a few rows take twice as long.
-bool repays_prefetch(const Plan& plan, const Problem& p, double size_in_l2s) {
+bool repays_prefetch(const Plan& plan, const Problem& p, bool intel, double size_in_l2s) {
   if (sweeps(plan.method)) return size_in_l2s > l2s_in_last_cache;
+  if (has_blocks(plan.tiling)) return size_in_l2s > 0.75;
+  // Intel's prefetcher keeps thin tiles fed even from memory.
+  if (intel && (plan.method == Method::streamed ? p.m <= 12 : p.n <= 16)) return false;
   if (plan.method != Method::streamed) return p.k >= 64 && size_in_l2s > 2;
   return size_in_l2s > (p.m >= 32 ? 1 : p.m >= 16 ? 6 : l2s_in_last_cache * 3 / 4.0);
 }
@@ -198,14 +216,14 @@ bool repays_prefetch_of_sums(const Plan& plan, double size_in_l2s) {
 
 }  // namespace
 
-void fit_to_caches(Plan& plan, const Problem& problem, int64_t l2_bytes, double matrix_bytes) {
-  const double size_in_l2s = matrix_bytes / static_cast<double>(l2_bytes);
-  plan.prefetch = repays_prefetch(plan, problem, size_in_l2s);
+void fit_to_caches(Plan& plan, const Problem& problem, Machine machine, double matrix_bytes) {
+  const double size_in_l2s = matrix_bytes / static_cast<double>(machine.l2_bytes);
+  plan.prefetch = repays_prefetch(plan, problem, machine.intel, size_in_l2s);
   plan.nearby = size_in_l2s <= 1;
-  const auto block = sweeps(plan.method)               ? block_sweeps
-                     : plan.method == Method::streamed ? block_streamed
-                                                       : block_tiles;
-  plan.blocking = block(plan, problem, std::min(l2_bytes, most_l2_bytes));
+  machine.l2_bytes = std::min(machine.l2_bytes, most_l2_bytes);
+  plan.blocking = sweeps(plan.method)               ? block_sweeps(plan, problem, machine.l2_bytes)
+                  : plan.method == Method::streamed ? block_streamed(plan, problem, machine)
+                                                    : block_tiles(plan, problem, machine.l2_bytes);
   plan.sums_in = place_sums(plan, problem);
   plan.prefetch_sums = repays_prefetch_of_sums(plan, size_in_l2s);
   plan.nest = lay_out_scratch(plan);

@@ -23,6 +23,6 @@ inline std::int64_t even_block(std::int64_t length, std::int64_t most, std::int6
 
 // Given the method and the pieces, fills in what is prefetched, `nearby`, `blocking`, `sums_in` and
 // `nest`. `matrix_bytes` is the size of one A, B and C together.
-void fit_to_caches(Plan& plan, const Problem& problem, std::int64_t l2_bytes, double matrix_bytes);
+void fit_to_caches(Plan& plan, const Problem& problem, Machine machine, double matrix_bytes);
 
 }  // namespace tilemul::cpu

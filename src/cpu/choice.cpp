@@ -1,4 +1,5 @@
-// Thresholds were measured on Zen 5 with AVX-512, and those for narrow tiles on Zen 3.
+// Thresholds were measured on Zen 5 with AVX-512, those for narrow tiles on Zen 3, and those for
+// Intel and AMX on Sapphire Rapids.
 #include "cpu/choice.hpp"
 
 #include <algorithm>
@@ -19,7 +20,7 @@ constexpr int64_t most_streamed_rows = 192;
 constexpr int64_t most_resident_rows = 256;
 
 // Beyond this, tiles win even though they must transpose. From memory, they win from half as many,
-// since their fewer loads leave more buffers for the misses; narrow ones from 11.
+// since their fewer loads leave more buffers for the misses; narrow ones and Intel's from 11.
 constexpr int64_t most_dot_rows = 12;
 
 // Short dots are as fast as tiles until packing B is shared by this many rows.
@@ -42,6 +43,7 @@ class Chooser {
         n_(std::min(problem.n, longest_side)),
         k_(std::min(problem.k, longest_side)),
         cached_elements_(machine.l2_bytes >> (1 + __builtin_ctz(size_of(problem.input)))),
+        intel_(machine.intel),
         in_order_(batch_invariant) {}
 
   Choice best() const {
@@ -49,9 +51,9 @@ class Chooser {
     if (p_.quantized()) return m_ <= most_decoding_rows ? by_dots() : by_tiles();
     if (rows_suit()) return by_rows();
     const bool from_memory = k_ * n_ > 2 * cached_elements_ * l2s_in_last_cache;
-    const int64_t most_rows = !from_memory                 ? most_dot_rows
-                              : has_narrow_tiles(kernels_) ? 10
-                                                           : most_dot_rows / 2;
+    const int64_t most_rows = !from_memory                           ? most_dot_rows
+                              : has_narrow_tiles(kernels_) || intel_ ? 10
+                                                                     : most_dot_rows / 2;
     if (p_.b.row_stride != 1) return by_tiles();
     if (m_ == 1 && k_ >= kernels_.lanes) return by_dots();
     Choice best = by_tiles();
@@ -108,7 +110,8 @@ class Chooser {
     const bool same_sums = kernels_.packed.depth == 1;
     if (p_.b.col_stride != 1 || (in_order_ && !same_sums)) return Method::packed;
     // Beyond a few strips, widening B once is cheaper, and pairs are twice as fast.
-    if (is_narrow() && m_ > (same_sums ? 16 : 8)) return Method::packed;
+    if (is_narrow() && m_ > (same_sums ? 16 : kernels_.packed.block != nullptr ? 4 : 8))
+      return Method::packed;
     if (k_ * n_ <= surely_in_l1 && (m_ <= most_resident_rows || n_ <= kernels_.lanes))
       return Method::resident;
     if (has_narrow_tiles(kernels_) && k_ * n_ > 4 * surely_in_l1) {
@@ -143,7 +146,9 @@ class Chooser {
 
   bool must_pack_a(const TileKernels& tiles) const {
     if (!tiles.a_is_words) return true;
-    if (tiles.depth > 1) return p_.a.col_stride != 1 || p_.k % tiles.depth != 0;
+    // A matrix unit reads unaligned rows at half speed, unless they are in the L1 cache.
+    if (tiles.block != nullptr && n_ > 96 && k_ > 256 * tiles.depth) return true;
+    if (tiles.depth > 1) return p_.a.col_stride != 1 || p_.k % terms_at_once(tiles) != 0;
     // Across k, each step would read another cache line for a few elements.
     constexpr int64_t few_lines = 64;
     return std::abs(p_.a.col_stride) > 16 && m_ > 2 && k_ > few_lines &&
@@ -154,7 +159,9 @@ class Chooser {
     const Method method = tile_method();
     const TileKernels& tiles = method == Method::packed ? kernels_.packed : kernels_.in_place;
     const bool pack_a = must_pack_a(tiles);
-    int64_t cycles = tile_cycles(kernels_, m_, n_, k_ >> __builtin_ctz(tiles.depth));
+    const int64_t steps = k_ >> __builtin_ctz(tiles.depth);
+    int64_t cycles =
+        tiles.block != nullptr ? block_cycles(m_, n_, steps) : tile_cycles(kernels_, m_, n_, steps);
     if (pack_a) cycles += pack_a_cycles();
     // Each strip then fetches A's lines anew.
     if (!pack_a && k_ > 12 && shares_sets(p_.a.col_stride)) cycles += m_ * k_ / 3;
@@ -185,6 +192,7 @@ class Chooser {
   int64_t n_;
   int64_t k_;
   int64_t cached_elements_;  // Half the L2 cache.
+  bool intel_;
   bool in_order_;
 };
 

@@ -20,13 +20,15 @@ int threads_for(const Options& options) {
 struct Forecast {
   Forecast(const Problem& call, const Options& options)
       : problem(call.grouped() ? typical_groups(call) : call),
-        plan(make_plan(problem, Host::machine(), threads_for(options), options.batch_invariant)),
+        machine(Host::machine_for(problem)),
+        plan(make_plan(problem, machine, threads_for(options), options.batch_invariant)),
         workspace_bytes(
             call.grouped() ? workspace_for_groups(plan.threads)
                            : Scratch::workspace_for(static_cast<std::size_t>(plan.scratch_bytes))) {
   }
 
   Problem problem;
+  Machine machine;
   Plan plan;
   std::size_t workspace_bytes;
 };
@@ -34,7 +36,7 @@ struct Forecast {
 }  // namespace
 
 void matmul(const Problem& problem, const Options& options) {
-  const Machine machine = Host::machine();
+  const Machine machine = Host::machine_for(problem);
   const int threads = threads_for(options);
   if (problem.grouped())
     return run_groups(problem, machine, threads, options.batch_invariant, options.workspace);
@@ -49,7 +51,7 @@ Explanation explain(const Problem& problem, const Options& options) {
   const Forecast forecast(problem, options);
   const char* groups =
       problem.grouped() ? "each group gets a plan of its own; for groups of equal size:\n" : "";
-  return {Device::cpu(), kernel_name(forecast.plan, Host::machine()),
+  return {Device::cpu(), kernel_name(forecast.plan, forecast.machine),
           groups + describe(forecast.plan, forecast.problem), forecast.workspace_bytes};
 }
 

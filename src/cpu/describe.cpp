@@ -41,7 +41,9 @@ std::string describe_threads(const Plan& plan) {
 
 std::string kernel_name(const Plan& plan, const Machine& machine) {
   const Tiling& tiling = plan.tiling;
-  return concat(machine.isa->name, "_", text_of(plan.method).name,
+  const bool uses_all = machine.isa->without_amx == nullptr || has_blocks(tiling);
+  return concat((uses_all ? machine.isa : machine.isa->without_amx)->name, "_",
+                text_of(plan.method).name,
                 tiling.kernels == nullptr ? "" : concat("_", tiling.mr, "x", tiling.nr));
 }
 
@@ -52,7 +54,7 @@ std::string describe(const Plan& plan, const Problem& problem) {
   text += concat(text_of(plan.method).reason, plan.pack_a ? "; a is packed" : "", "\n");
   if (const Tiling& tiling = plan.tiling; tiling.kernels != nullptr) {
     text += concat("tiles of ", tiling.mr, "x", tiling.nr);
-    if (const int depth = tiling.kernels->depth; depth > 1) {
+    if (const int depth = terms_at_once(*tiling.kernels); depth > 1) {
       text += concat(", by the ", to_string(problem.input), " dot-product instruction of ", depth,
                      " terms");
     }

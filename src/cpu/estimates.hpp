@@ -30,6 +30,11 @@ inline std::int64_t tile_cycles(const Kernels& kernels, std::int64_t m, std::int
   return cycles + (steps * m >> (has_narrow_tiles(kernels) ? 2 : 4));
 }
 
+// AMX takes 16 cycles for 16 x 16 sums and 16 steps, but waits half as long again for its loads.
+inline std::int64_t block_cycles(std::int64_t m, std::int64_t n, std::int64_t steps) {
+  return ((m + 15) >> 4) * ((n + 15) >> 4) * ((steps + 15) / 16 * 24 + 40) + 300;
+}
+
 // For four columns, a row's multiply-adds take 9/4 cycles, and adding their lanes takes 7.
 inline std::int64_t dot_cycles(const Kernels& kernels, std::int64_t m, std::int64_t n,
                                std::int64_t k) {

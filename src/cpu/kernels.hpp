@@ -71,6 +71,13 @@ struct Strip : Tile {
   bool prefetch_sums;  // Those of the strip below.
 };
 
+// Strips for a matrix unit, m rows in all. It has no epilogue, and fetches a burst of each
+// lookahead with each instruction's steps.
+struct Block : Strip {
+  std::int64_t m;
+  Lookahead output;  // Where the sums come from, or else where they will end.
+};
+
 // sums (+)= a * b for a few rows, reading B once. A has the type of the sums.
 struct Sweep {
   std::int64_t n;
@@ -123,6 +130,7 @@ struct Fusing : Finishing {
 // The tallest tiles run `count` times, each below the last, and the others once.
 using TileKernel = void (*)(const Tile&, std::int64_t count);
 using StripKernel = void (*)(const Strip&);
+using BlockKernel = void (*)(const Block&);
 using SweepKernel = void (*)(const Sweep&);
 using PackKernel = void (*)(const Packing&);
 using FinishKernel = void (*)(const Finishing&);
@@ -139,6 +147,8 @@ struct TileKernels {
   TileKernel tile[max_tile_vectors][max_tile_rows];    // The same, where nothing is narrow.
   PackKernel pack_a;
   PackKernel pack_b;
+  BlockKernel block = nullptr;  // A matrix unit has this in place of strips and tiles,
+  int steps_at_once = 1;        // and takes this many words, a power of two. Zeros pad k.
 };
 
 // For one type of A and B.
@@ -163,9 +173,15 @@ struct Kernels {
 
 struct InstructionSet {
   const char* name;
-  const Kernels* by_type[dtype_count];       // By B's type.
-  const Kernels* quantized[2][dtype_count];  // For 4 and 8 bits, by the type of the values.
+  const Kernels* by_type[dtype_count];          // By B's type.
+  const Kernels* quantized[2][dtype_count];     // For 4 and 8 bits, by the type of the values.
+  const InstructionSet* without_amx = nullptr;  // Set if bf16 and i8 need `allow_amx`.
 };
+
+inline constexpr int amx_side = 32;  // Of a tile.
+inline constexpr int amx_steps = 16;
+void amx_bf16_block(const Block& block);
+void amx_i8_block(const Block& block);
 
 // AVX-512 without VNNI borrows these, which spares a build thirty kernels.
 extern const Kernels avx2_integer_kernels;
@@ -176,6 +192,7 @@ extern const InstructionSet avx2_vnni_kernels;
 extern const InstructionSet avx512_kernels;
 extern const InstructionSet avx512_vnni_kernels;
 extern const InstructionSet avx512_bf16_kernels;  // With VNNI.
+extern const InstructionSet amx_kernels;
 extern const InstructionSet neon_dot_kernels;
 extern const InstructionSet neon_kernels;
 

@@ -12,6 +12,7 @@ std::vector<const InstructionSet*> supported_instruction_sets() {
   [[maybe_unused]] const ProcessorFeatures has = processor_features();
   std::vector<const InstructionSet*> sets;
 #if defined(__x86_64__)
+  if (has.amx) sets.push_back(&amx_kernels);
   if (has.avx512_vnni && has.avx512_bf16) sets.push_back(&avx512_bf16_kernels);
   if (has.avx512_vnni) sets.push_back(&avx512_vnni_kernels);
   if (has.avx512) sets.push_back(&avx512_kernels);
@@ -37,8 +38,10 @@ const InstructionSet& choose_instruction_set(std::string_view name) {
 
 Machine Host::detect() {
   const char* name = std::getenv("TILEMUL_ISA");
-  const Machine machine{&choose_instruction_set(name == nullptr ? "" : name), l2_cache_bytes()};
+  const Machine machine{&choose_instruction_set(name == nullptr ? "" : name), l2_cache_bytes(),
+                        is_intel_processor()};
   l2_bytes_ = machine.l2_bytes;
+  intel_ = machine.intel;
   isa_ = machine.isa;
   return machine;
 }

@@ -8,6 +8,7 @@
 
 #include "core/problem.hpp"
 #include "cpu/kernels.hpp"
+#include "runtime/processor.hpp"
 #include "tilemul/dtype.hpp"
 
 namespace tilemul::cpu {
@@ -19,6 +20,7 @@ inline constexpr int l2s_in_last_cache = 16;
 struct Machine {
   const InstructionSet* isa = nullptr;
   std::int64_t l2_bytes = 0;  // Of one core.
+  bool intel = false;         // Its caches and prefetchers call for other choices than AMD's.
 
   const Kernels& kernels(DType input) const { return *isa->by_type[static_cast<int>(input)]; }
 
@@ -39,7 +41,16 @@ class Host {
  public:
   static Machine machine() {
     const InstructionSet* isa = isa_.load(std::memory_order_acquire);
-    return isa != nullptr ? Machine{isa, l2_bytes_.load(std::memory_order_relaxed)} : detect();
+    if (isa == nullptr) return detect();
+    return {isa, l2_bytes_.load(std::memory_order_relaxed), intel_.load(std::memory_order_relaxed)};
+  }
+
+  // The same, ready to run this problem.
+  static Machine machine_for(const Problem& problem) {
+    Machine host = machine();
+    if (host.kernels(problem).packed.block != nullptr && !allow_amx())
+      host.isa = host.isa->without_amx;
+    return host;
   }
 
  private:
@@ -48,6 +59,7 @@ class Host {
 
   static inline std::atomic<const InstructionSet*> isa_{};
   static inline std::atomic<std::int64_t> l2_bytes_{};
+  static inline std::atomic<bool> intel_{};
 };
 
 }  // namespace tilemul::cpu

@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "core/arithmetic.hpp"
 #include "cpu/blocking.hpp"
@@ -55,16 +56,16 @@ void run_strips(const StripKernel* by_rows, int mr, Strip& strip, int64_t m) {
   by_rows[m - 1](strip);
 }
 
-// Spreads the fetching of some rows evenly over a strip of `tiles` tiles.
-Lookahead spread(const Matrix& next, int64_t rows, int64_t length, int64_t tiles, int64_t steps) {
-  const auto misaligned =
-      (reinterpret_cast<std::intptr_t>(next.data) | next.row_stride) % cache_line_bytes != 0;
+bool has_aligned_rows(const Matrix& x) {
+  return (reinterpret_cast<std::intptr_t>(x.data) | x.row_stride) % cache_line_bytes == 0;
+}
+
+// Spreads the fetching of some rows evenly over this many bursts.
+Lookahead spread(const Matrix& next, int64_t rows, int64_t length, int64_t bursts) {
   const int64_t row_lines =
-      ceil_div(length * next.col_stride, cache_line_bytes) + (misaligned ? 1 : 0);
-  const int64_t burst_lines =
-      ceil_div(rows * row_lines, tiles * Range{0, steps}.blocks(steps_per_prefetch));
+      ceil_div(length * next.col_stride, cache_line_bytes) + (has_aligned_rows(next) ? 0 : 1);
   return {next.data, next.row_stride, row_lines * cache_line_bytes, rows,
-          burst_lines * cache_line_bytes};
+          ceil_div(rows * row_lines, bursts) * cache_line_bytes};
 }
 
 // One group of columns, for one block of k.
@@ -84,7 +85,8 @@ class TileNest {
         piece_(piece),
         scratch_(scratch),
         team_(team),
-        word_bytes_(plan.kernels->sum_bytes) {}
+        word_bytes_(plan.kernels->sum_bytes),
+        packs_a_(plan.pack_a && !(has_blocks(tiling_) && a_lies_as_if_packed())) {}
 
   void run() const {
     for_blocks({0, piece_.n}, blocking_.slab_n, [&](Range slab_cols) {
@@ -92,7 +94,7 @@ class TileNest {
         for_blocks({0, piece_.k}, blocking_.kc, [&](Range k) {
           for_blocks(slab_cols, blocking_.group_n, [&](Range cols) {
             const Stage stage{rows, slab_cols, cols, k};
-            if (plan_.pack_a && cols.begin == slab_cols.begin) pack_slab(stage);
+            if (packs_a_ && cols.begin == slab_cols.begin) pack_slab(stage);
             if (plan_.method == Method::packed) pack_group(stage);
             multiply(stage);
           });
@@ -103,6 +105,13 @@ class TileNest {
 
  private:
   int64_t words(int64_t k) const { return words_for(tiling_, k); }
+
+  // A plan cannot know this, since it reads no address.
+  bool a_lies_as_if_packed() const {
+    const TileKernels& tiles = *tiling_.kernels;
+    return piece_.a.col_stride * tiles.depth == word_bytes_ &&
+           piece_.k % terms_at_once(tiles) == 0 && has_aligned_rows(piece_.a);
+  }
 
   Matrix packed_a(const Stage& stage, int64_t row) const {
     return from({scratch_, plan_.nest.a_row_stride, word_bytes_}, row - stage.rows.begin, 0);
@@ -134,11 +143,28 @@ class TileNest {
     parallel_for(stage.cols.blocks(task_n) * stretches, team_, [&](int64_t task, int /*thread*/) {
       const Range cols = stage.cols.block(task / stretches, task_n);
       const Range k = stage.k.block(task % stretches, task_k);
-      tiling_.kernels->pack_b(
-          {transposed(b_from(*plan_.kernels, piece_, k.begin, cols.begin)), cols.size, k.size,
-           packed_b(stage, cols.begin) + words(k.begin - stage.k.begin) * line_bytes, line_bytes,
-           tiling_.nr, words(stage.k.size) * line_bytes, piece_.group});
+      const Packing packing{
+          transposed(b_from(*plan_.kernels, piece_, k.begin, cols.begin)),
+          cols.size,
+          k.size,
+          packed_b(stage, cols.begin) + words(k.begin - stage.k.begin) * line_bytes,
+          line_bytes,
+          tiling_.nr,
+          words(stage.k.size) * line_bytes,
+          piece_.group};
+      tiling_.kernels->pack_b(packing);
+      if (has_blocks(tiling_)) pad_panels(packing);
     });
+  }
+
+  // Adds lines of zeros, up to the steps that a matrix unit takes at once.
+  void pad_panels(const Packing& packed) const {
+    const int64_t lines = ceil_div(packed.k, tiling_.kernels->depth);
+    const int64_t missing = words(packed.k) - lines;
+    for (int64_t panel = 0; missing > 0 && panel * tiling_.nr < packed.rows; ++panel) {
+      std::memset(packed.to + panel * packed.panel_stride + lines * packed.line_stride, 0,
+                  missing * packed.line_stride);
+    }
   }
 
   void multiply(const Stage& stage) const {
@@ -161,7 +187,8 @@ class TileNest {
   void multiply(const Stage& stage, Range rows, Range cols, int thread) const {
     const bool complete = stage.k.end() == piece_.k;
     const bool to_c = complete && piece_.output == plan_.kernels->sum_type &&
-                      piece_.fusion == nullptr && piece_.c.col_stride == word_bytes_;
+                      piece_.fusion == nullptr && piece_.c.col_stride == word_bytes_ &&
+                      (!has_blocks(tiling_) || keeps_sums(piece_.epilogue));
     const Matrix c = from(piece_.c, rows.begin, cols.begin);
     const Matrix sums = sums_of(stage, rows, cols, thread);
 
@@ -182,7 +209,9 @@ class TileNest {
       const TileKernels& tiles = *tiling_.kernels;
       const bool bare =
           n <= tiling_.nr && strip.sums == nullptr && !plan_.prefetch && !plan_.prefetch_sums;
-      if (bare && tiles.tile[0][0] != nullptr) {
+      if (tiles.block != nullptr) {
+        run_block(strip, rows.size, complete && !to_c ? from(c, 0, first) : Matrix{});
+      } else if (bare && tiles.tile[0][0] != nullptr) {
         run_panel(tiles, vectors, strip, rows.size);
       } else {
         run_strips(tiles.strip[vectors - 1], tiling_.mr, strip, rows.size);
@@ -196,27 +225,44 @@ class TileNest {
     }
   }
 
+  // `output` is the part of C that an epilogue will write next, if any.
+  void run_block(const Strip& strip, int64_t m, const Matrix& output) const {
+    Block block{strip, m, {}};
+    block.ahead = {};
+    if (plan_.prefetch) {
+      const int64_t panels = ceil_div(strip.n, tiling_.nr);
+      const int64_t bursts =
+          ceil_div(m, tiling_.mr) * panels * (strip.steps / tiling_.kernels->steps_at_once);
+      // With few panels the bursts are so long that the processor's own prefetcher does better.
+      if (panels > 4) block.ahead = spread(from(strip.a, tiling_.mr, 0), m, strip.steps, bursts);
+      if (output.col_stride > 0 && output.col_stride <= word_bytes_)
+        block.output = spread(output, m, strip.n, bursts);
+    }
+    tiling_.kernels->block(block);
+  }
+
   // The inputs of a strip.
   Strip strip_of(const Stage& stage, Range rows, Range cols) const {
     const int64_t steps = words(stage.k.size);
     Matrix a = from(piece_.a, rows.begin, stage.k.begin);
     a.col_stride *= tiling_.kernels->depth;
-    if (plan_.pack_a) a = packed_a(stage, rows.begin);
+    if (packs_a_) a = packed_a(stage, rows.begin);
     Matrix b = b_from(*plan_.kernels, piece_, stage.k.begin, cols.begin);
     if (plan_.method == Method::packed) {
       b = {packed_b(stage, cols.begin), tiling_.nr * word_bytes_, steps * word_bytes_};
     }
     const bool streamed = plan_.method == Method::streamed;
     Lookahead ahead{};
-    const int64_t tiles = plan_.prefetch ? cols.blocks(tiling_.nr) : 0;
+    const int64_t bursts =
+        plan_.prefetch ? cols.blocks(tiling_.nr) * Range{0, steps}.blocks(steps_per_prefetch) : 0;
     if (plan_.prefetch && streamed) {
       // Each strip fetches a share of the next block of B.
       const int64_t share = ceil_div(steps, rows.blocks(tiling_.mr));
       const bool more_k = stage.k.end() < piece_.k;
       ahead = spread(more_k ? from(b, steps, 0) : from(piece_.b, 0, cols.begin + blocking_.nc),
-                     share, cols.size, tiles, steps);
+                     share, cols.size, bursts);
     } else if (plan_.prefetch && a.col_stride == word_bytes_) {
-      ahead = spread(from(a, tiling_.mr, 0), tiling_.mr, steps, tiles, steps);
+      ahead = spread(from(a, tiling_.mr, 0), tiling_.mr, steps, bursts);
     }
     return {{cols.size, steps, a, b.data, b.row_stride, nullptr, 0, keep_sums},
             tiling_.nr * b.col_stride,
@@ -233,6 +279,7 @@ class TileNest {
   std::byte* scratch_;
   Team team_;
   int64_t word_bytes_;
+  bool packs_a_;
 };
 
 // A sweep takes A's rows in even passes.

@@ -125,7 +125,7 @@ void complete(Plan& plan, const Problem& p, const Machine& machine, int threads,
 
   const Kernels& of_a = p.mixes_fp8 ? machine.kernels(p.a_type()) : *plan.kernels;
   plan.a_packer = (plan.method == Method::packed ? of_a.packed : of_a.in_place).pack_a;
-  fit_to_caches(plan, p, machine.l2_bytes, bytes);
+  fit_to_caches(plan, p, machine, bytes);
   plan.scratch_bytes = plan.parts_bytes + plan.nest.bytes * (plan.as_team ? 1 : plan.threads);
 }
 

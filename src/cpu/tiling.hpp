@@ -19,9 +19,19 @@ inline Tiling tiling_of(const Kernels& kernels, const TileKernels& tiles, int ve
   return {&tiles, tiles.rows[vectors - 1], vectors * kernels.lanes, vectors};
 }
 
+// Whether a matrix unit multiplies the tiles.
+inline bool has_blocks(const Tiling& tiling) {
+  return tiling.kernels != nullptr && tiling.kernels->block != nullptr;
+}
+
+// Of k, in one instruction. A power of two.
+inline int terms_at_once(const TileKernels& tiles) { return tiles.depth * tiles.steps_at_once; }
+
 // Whether a tile takes at most one cache line from each row of B, as with AVX2. It then reads a B
 // that was not packed less well.
-inline bool has_narrow_tiles(const Kernels& kernels) { return kernels.packed.vectors <= 2; }
+inline bool has_narrow_tiles(const Kernels& kernels) {
+  return kernels.packed.vectors <= 2 && kernels.packed.block == nullptr;
+}
 
 // Whether such tiles find all the rows of B in one or two sets of the L1 cache.
 inline bool crowds_tiles(const Kernels& kernels, std::int64_t b_row_bytes) {
@@ -38,8 +48,8 @@ inline bool is_one_wide_tile(const Kernels& kernels, std::int64_t n) {
 }
 
 inline std::int64_t words_for(const Tiling& tiling, std::int64_t k) {
-  const int depth = tiling.kernels->depth;  // A power of two.
-  return (k + depth - 1) >> __builtin_ctz(depth);
+  const int terms = terms_at_once(*tiling.kernels);
+  return ((k + terms - 1) & -terms) >> __builtin_ctz(tiling.kernels->depth);
 }
 
 // The widest tile that leaves no narrow panel at the end of a few vectors.

@@ -111,6 +111,14 @@ double x86_pairs(Numbers a, Numbers b, double c) {
   return total;
 }
 
+double x86_tiles(Numbers a, Numbers b, double c) {
+  std::array<double, 2> totals{};
+  for (std::size_t k = 0; k < a.size(); ++k) {
+    totals[k % 2] = normal_f32(totals[k % 2] + normal_f32(a[k].value) * normal_f32(b[k].value));
+  }
+  return normal_f32(normal_f32(c) + normal_f32(totals[0] + totals[1]));
+}
+
 double wide_sum(Numbers a, Numbers b, double c) {
   for (std::size_t k = 0; k < a.size(); ++k) c += a[k].value * b[k].value;
   return c;
@@ -146,6 +154,8 @@ std::uint64_t accumulate(const Arithmetic& arithmetic, const Format& sum, Number
       return encode(sum, nvidia_f64(a, b, decode(sum, c).value));
     case Rule::x86_pairs:
       return encode(sum, x86_pairs(a, b, decode(sum, c).value));
+    case Rule::x86_tiles:
+      return encode(sum, x86_tiles(a, b, decode(sum, c).value));
     case Rule::nvidia_via_f16:
       return via_f16(arithmetic, sum, a, b, c);
     default:

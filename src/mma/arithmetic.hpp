@@ -14,6 +14,7 @@ enum class Rule {
   wide_sum,     // Summed in f64 and rounded once. Integers are exact, and wrap.
   fused_chain,  // One IEEE fused multiply-add after the other, in f32 or f64.
   x86_pairs,    // The same from the last product to the first, without subnormals.
+  x86_tiles,    // Two such chains from zero and in order, of the even and the odd products.
   nvidia,       // Terms are truncated below the largest exponent, then summed exactly.
   nvidia_via_f16,
   nvidia_f64,  // A fused chain, with NVIDIA's choice among NaNs.

@@ -49,6 +49,26 @@ std::vector<Instruction> x86_instructions(int vector_bits) {
   return all;
 }
 
+// A lane is a row of a tile register. AVX-512 multiplies the other types.
+std::vector<Instruction> amx_instructions(int vector_bits) {
+  const auto tiles = [](const char* name, const Format& input, const Format& sum,
+                        const Arithmetic& arithmetic) {
+    const int depth = sum.bits / input.bits;
+    const Digit rows = across_lanes(16, 1);
+    return Instruction{
+        name,
+        Family::cpu,
+        {input, {{rows}, {along_items(16 * depth, 1)}, input.bits}},
+        {input, {{along_items(depth, 1), rows}, {along_items(16, depth)}, input.bits}},
+        {sum, {{rows}, {along_items(16, 1)}, sum.bits}},
+        arithmetic};
+  };
+  std::vector<Instruction> all = x86_instructions(vector_bits);
+  all.push_back(tiles("tdpbssd", s8, s32, integer_sum));
+  all.push_back(tiles("tdpbf16ps", bf16, f32, {Rule::x86_tiles, Evidence::specified}));
+  return all;
+}
+
 std::vector<Instruction> arm_instructions(int vector_bits) {
   const int lanes = vector_bits / 32;
   return {lanewise("fmla.4s", Family::cpu, lanes, {f32, f32, f32}, ieee_fma),
@@ -63,24 +83,16 @@ struct Architecture {
   int generation;
 };
 
-constexpr std::array<Architecture, 18> known{{
-    {"sm_70", nvidia_instructions, 70},
-    {"sm_75", nvidia_instructions, 75},
-    {"sm_80", nvidia_instructions, 80},
-    {"sm_86", nvidia_instructions, 86},
-    {"sm_89", nvidia_instructions, 89},
-    {"sm_90", nvidia_instructions, 90},
-    {"sm_100", nvidia_instructions, 100},
-    {"sm_120", nvidia_instructions, 120},
-    {"gfx1100", rdna_instructions, 3},
-    {"gfx1103", rdna_instructions, 3},
-    {"gfx1151", rdna_instructions, 3},
-    {"gfx1201", rdna_instructions, 4},
-    {"gfx942", cdna_instructions, 3},
-    {"gfx950", cdna_instructions, 4},
-    {"metal", apple_instructions, 0},
-    {"avx2", x86_instructions, 256},
-    {"avx512", x86_instructions, 512},
+constexpr std::array<Architecture, 19> known{{
+    {"sm_70", nvidia_instructions, 70},   {"sm_75", nvidia_instructions, 75},
+    {"sm_80", nvidia_instructions, 80},   {"sm_86", nvidia_instructions, 86},
+    {"sm_89", nvidia_instructions, 89},   {"sm_90", nvidia_instructions, 90},
+    {"sm_100", nvidia_instructions, 100}, {"sm_120", nvidia_instructions, 120},
+    {"gfx1100", rdna_instructions, 3},    {"gfx1103", rdna_instructions, 3},
+    {"gfx1151", rdna_instructions, 3},    {"gfx1201", rdna_instructions, 4},
+    {"gfx942", cdna_instructions, 3},     {"gfx950", cdna_instructions, 4},
+    {"metal", apple_instructions, 0},     {"avx2", x86_instructions, 256},
+    {"avx512", x86_instructions, 512},    {"amx", amx_instructions, 512},
     {"neon", arm_instructions, 128},
 }};
 

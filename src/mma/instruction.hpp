@@ -18,7 +18,7 @@ enum class Family {
   wmma,   // And its sparse form, SWMMAC.
   mfma,
   simdgroup,
-  cpu,  // Every lane of the vector computes a 1 x 1 product of its own.
+  cpu,  // Every lane of a vector computes a 1 x 1 product of its own. AMX's lanes are tile rows.
 };
 
 struct Operand {

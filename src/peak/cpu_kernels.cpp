@@ -1,9 +1,11 @@
 // The instruction sets are named on single functions that call nothing, so none can leak.
 #include "peak/cpu_kernels.hpp"
 
+#include <utility>
 #include <vector>
 
 #include "core/text.hpp"
+#include "runtime/amx.hpp"
 #include "runtime/processor.hpp"
 
 namespace tilemul::peak {
@@ -30,7 +32,7 @@ namespace {
     }                                                                                             \
     TILEMUL_EACH_CHAIN(chains) reinterpret_cast<Stored*>(sums)[i] = totals[i];                    \
   }                                                                                               \
-  constexpr CpuKernel name{chains, run_##name};
+  constexpr CpuKernel name{chains, 20'000, run_##name};
 // clang-format on
 // NOLINTEND(bugprone-macro-parentheses)
 
@@ -58,6 +60,27 @@ TILEMUL_AVX512(avx512_f64, "vfmadd231pd")
 TILEMUL_AVX512(avx512_i8, "vpdpbusd")
 TILEMUL_AVX512(avx512_bf16, "vdpbf16ps")
 
+// Six of the eight tiles hold sums.
+template <DType input>
+void run_tiles(const std::uint32_t* a, const std::uint32_t* b, std::uint32_t* sums,
+               std::uint32_t steps) {
+  constexpr int stride = amx::tile_row_bytes;
+  constexpr std::ptrdiff_t words = amx::tile_rows * stride / 4;
+  amx::Shapes shapes;
+  for (int tile = 0; tile < 8; ++tile) shapes.set(tile, amx::tile_rows, stride);
+  shapes.apply();
+  amx::load<6>(a, stride);
+  amx::load<7>(b, stride);
+  [&]<int... chain>(std::integer_sequence<int, chain...>) {
+    (amx::load<chain>(sums + chain * words, stride), ...);
+    for (std::uint32_t step = 0; step < steps; ++step)
+      (amx::multiply_add<input, chain, 6, 7>(), ...);
+    (amx::store<chain>(sums + chain * words, stride), ...);
+  }
+  (std::make_integer_sequence<int, 6>{});
+  amx::release();
+}
+
 std::vector<Entry> entries(const ProcessorFeatures& has) {
   return {{"avx2", "vfmadd231ps", has.avx2, "AVX2", avx2_f32},
           {"avx2", "vfmadd231pd", has.avx2, "AVX2", avx2_f64},
@@ -65,7 +88,9 @@ std::vector<Entry> entries(const ProcessorFeatures& has) {
           {"avx512", "vfmadd231ps", has.avx512, "AVX-512", avx512_f32},
           {"avx512", "vfmadd231pd", has.avx512, "AVX-512", avx512_f64},
           {"avx512", "vpdpbusd", has.avx512_vnni, "AVX512-VNNI", avx512_i8},
-          {"avx512", "vdpbf16ps", has.avx512_bf16, "AVX512-BF16", avx512_bf16}};
+          {"avx512", "vdpbf16ps", has.avx512_bf16, "AVX512-BF16", avx512_bf16},
+          {"amx", "tdpbssd", has.amx, "AMX", {6, 1500, run_tiles<DType::i8>}},
+          {"amx", "tdpbf16ps", has.amx, "AMX", {6, 1500, run_tiles<DType::bf16>}}};
 }
 
 #elif defined(__aarch64__)
@@ -95,9 +120,13 @@ std::vector<Entry> entries(const ProcessorFeatures& /*has*/) { return {}; }
 
 CpuKernel cpu_kernel(std::string_view arch, std::string_view instruction) {
   for (const Entry& entry : entries(processor_features())) {
-    if (entry.arch != arch || entry.instruction != instruction) continue;
-    if (entry.present) return entry.kernel;
-    fail(ErrorCode::device_unavailable, "this processor lacks ", entry.extension);
+    const bool belongs = entry.arch == arch || (arch == "amx" && entry.arch == "avx512");
+    if (!belongs || entry.instruction != instruction) continue;
+    if (!entry.present)
+      fail(ErrorCode::device_unavailable, "this processor lacks ", entry.extension);
+    if (entry.arch == "amx" && !allow_amx())
+      fail(ErrorCode::device_unavailable, "the system does not let this process use AMX");
+    return entry.kernel;
   }
   fail(ErrorCode::device_unavailable, "this processor lacks ", arch);
 }

@@ -49,7 +49,7 @@ class RateProbe final : public Probe {
     if (std::count(sums_.begin(), sums_.end(), sums_[0]) != std::ssize(sums_)) {
       fail(ErrorCode::runtime_failure, "equal work gave different sums on different threads");
     }
-    check_chains(instruction_, {.chains = kernel_.chains}, steps, operands_, sums_[0]);
+    check_chains(instruction_, {.chains = kernel_.chains}, kernel_.steps, operands_, sums_[0]);
   }
 
   // On one core, with its clock read straight after each task, before it can change. Whatever else
@@ -67,17 +67,16 @@ class RateProbe final : public Probe {
   }
 
  private:
-  // A task takes about 50 microseconds, so that a slower core holds up the others but little.
-  static constexpr std::uint32_t steps = 20'000;
+  // Tasks are short, so that a slower core holds up the others but little.
   static constexpr int tasks_per_thread = 32;
 
   double task_work() const {
-    return static_cast<double>(instruction_.operations() * kernel_.chains * steps);
+    return static_cast<double>(instruction_.operations() * kernel_.chains * kernel_.steps);
   }
 
   void work_on(std::int64_t task) {
     std::copy(operands_.c.begin(), operands_.c.end(), sums_[task].begin());
-    kernel_.run(operands_.a.data(), operands_.b.data(), sums_[task].data(), steps);
+    kernel_.run(operands_.a.data(), operands_.b.data(), sums_[task].data(), kernel_.steps);
   }
 
   const mma::Instruction& instruction_;

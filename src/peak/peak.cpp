@@ -84,8 +84,11 @@ Machine machine_of(Device device, int threads) {
 }
 
 void probe_as(Machine& machine, std::string_view arch) {
-  // Names of one maker start alike: "sm_", "gfx", "avx".
-  if (arch.substr(0, 3) != machine.arch.substr(0, 3)) {
+  // Names of one maker start alike: "sm_", "gfx", "avx" but for "amx".
+  const auto maker = [](std::string_view name) {
+    return name == "amx" ? "avx" : name.substr(0, 3);
+  };
+  if (maker(arch) != maker(machine.arch)) {
     refuse("the probes of ", arch, " cannot run on ", to_string(machine.device), ", which is ",
            machine.arch, "; choose another device, or emit their source");
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cfenv>
 #include <cstring>
 #include <sstream>
@@ -18,6 +19,7 @@
 #include <sys/sysctl.h>
 #elif defined(__linux__)
 #include <sys/auxv.h>
+#include <sys/syscall.h>
 #endif
 
 #include "core/arithmetic.hpp"
@@ -78,26 +80,61 @@ int64_t reported_l2_bytes() {
   return bytes << 10;
 }
 
+#if defined(__x86_64__) && defined(__linux__)
+constexpr int tile_registers = 18;  // Their number among the parts of the processor's state.
+
+bool system_supports_amx() {
+  constexpr int get_supported = 0x1021;  // ARCH_GET_XCOMP_SUPP, which older headers lack.
+  std::uint64_t parts = 0;
+  return syscall(SYS_arch_prctl, get_supported, &parts) == 0 && (parts >> tile_registers & 1) != 0;
+}
+
+bool request_amx() {
+  constexpr int request = 0x1023;  // ARCH_REQ_XCOMP_PERM
+  return syscall(SYS_arch_prctl, request, tile_registers) == 0;
+}
+#else
+[[maybe_unused]] bool system_supports_amx() { return false; }
+bool request_amx() { return false; }
+#endif
+
 }  // namespace
+
+bool allow_amx() {
+  enum class Answer { none, yes, no };
+  // The first answer stands. A static's guard could be inherited, held, by a forked child.
+  static constinit std::atomic<Answer> first{};
+  Answer known = first.load(std::memory_order_acquire);
+  if (known == Answer::none) {
+    const Answer answer = request_amx() ? Answer::yes : Answer::no;
+    if (first.compare_exchange_strong(known, answer)) known = answer;
+  }
+  return known == Answer::yes;
+}
 
 #if defined(__x86_64__)
 
 ProcessorFeatures processor_features() {
   __builtin_cpu_init();  // We may be called before the runtime's own constructor.
-  const auto eax_and_ecx = [](unsigned leaf, unsigned subleaf) {
-    std::array<unsigned, 4> r{};
-    __get_cpuid_count(leaf, subleaf, r.data(), &r[1], &r[2], &r[3]);
-    return std::pair{r[0], r[2]};
+  const auto ask = [](unsigned leaf, unsigned subleaf) {
+    struct {
+      unsigned eax, ebx, ecx, edx;
+    } r{};
+    __get_cpuid_count(leaf, subleaf, &r.eax, &r.ebx, &r.ecx, &r.edx);
+    return r;
   };
   ProcessorFeatures has;
   has.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-             (eax_and_ecx(1, 0).second & bit_F16C) != 0;
+             (ask(1, 0).ecx & bit_F16C) != 0;
   has.avx512 = has.avx2 && __builtin_cpu_supports("bmi2") && __builtin_cpu_supports("avx512f") &&
                __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                __builtin_cpu_supports("avx512vl");
-  has.avx512_bf16 = has.avx512 && (eax_and_ecx(7, 1).first & bit_AVX512BF16) != 0;
-  has.avx512_vnni = has.avx512 && (eax_and_ecx(7, 0).second & bit_AVX512VNNI) != 0;
-  has.avx_vnni = has.avx2 && (eax_and_ecx(7, 1).first & bit_AVXVNNI) != 0;
+  has.avx512_bf16 = has.avx512 && (ask(7, 1).eax & bit_AVX512BF16) != 0;
+  has.avx512_vnni = has.avx512 && (ask(7, 0).ecx & bit_AVX512VNNI) != 0;
+  has.avx_vnni = has.avx2 && (ask(7, 1).eax & bit_AVXVNNI) != 0;
+  constexpr unsigned amx_bits = 1 << 22 | 1 << 24 | 1 << 25;  // bf16, tiles and integers.
+  has.amx = has.avx512_bf16 && has.avx512_vnni && (ask(7, 0).edx & amx_bits) == amx_bits &&
+            system_supports_amx();
   return has;
 }
 
@@ -170,6 +207,15 @@ void set_float_mode(FloatMode mode) { std::fesetround(static_cast<int>(mode)); }
 void relax() {}
 
 #endif
+
+bool is_intel_processor() {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
 
 int64_t l2_cache_bytes() {
   const int64_t bytes = reported_l2_bytes();

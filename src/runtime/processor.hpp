@@ -15,6 +15,7 @@ struct ProcessorFeatures {
   bool avx512_bf16 = false;
   bool avx512_vnni = false;
   bool avx_vnni = false;
+  bool amx = false;  // For bf16 and 8-bit integers, with both of AVX-512's extensions for them.
   bool neon = false;
   bool neon_dot = false;
   bool neon_bf16 = false;
@@ -22,8 +23,14 @@ struct ProcessorFeatures {
 
 ProcessorFeatures processor_features();
 
+// Asks the system, once, to let this process use AMX. Linux refuses if a thread's signal stack is
+// too small for the registers, and from then on refuses such stacks. So ask only before a use.
+bool allow_amx();
+
 // The maker's name for it.
 std::string processor_name();
+
+bool is_intel_processor();
 
 // One core's second-level cache, or a modest guess where the system does not tell.
 std::int64_t l2_cache_bytes();

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <csignal>
 
 #include "api/check.hpp"
 #include "api/shortcut.hpp"
@@ -34,7 +35,7 @@ TEST(Plan, WorkspaceIsBoundedAndThreadsDoNotChangeTheSums) {
   for (int i = 0; i < sample_size(20000); ++i) {
     const Problem p =
         shape(all_types[random.below(4)], side(), side(), side(), random.below(8), random.below(2));
-    const Machine machine{Host::machine().isa, int64_t{1} << (17 + random.below(8))};
+    const Machine machine{Host::machine().isa, int64_t{1} << (17 + random.below(8)), i % 2 == 0};
     const bool batch_invariant = random.below(4) == 0;
     const Plan alone = make_plan(p, machine, 1, batch_invariant);
     const Plan plan = make_plan(p, machine, 1 + random.below(128), batch_invariant);
@@ -62,6 +63,37 @@ TEST(Plan, PacksOnlyWhatIsReadOftenAndNotInCache) {
   EXPECT_EQ(method(4096, 1, 4096, 0), Method::dots);
   const Choice weights = choose(shape(DType::f32, 64, 4096, 4096, 1), machine, false);
   EXPECT_TRUE(weights.transposed && !weights.pack_a) << "x @ w.T should read w where it lies";
+}
+
+TEST(Plan, KeepsStreamedRowsWithinIntelsCacheSets) {
+  const Machine machine{Host::machine().isa, 2 << 20, true};
+  for (const int64_t n : {4096, 8192, 16384}) {
+    const Plan plan = make_plan(shape(DType::f32, 16, n, 4096, 0), machine, 1, false);
+    EXPECT_LE(2 * plan.blocking.kc * n * 4, machine.l2_bytes) << n;
+  }
+}
+
+// Each death test's child starts afresh. Linux refuses AMX where a signal stack could not hold it.
+TEST(MachineDeathTest, AsksForAmxOnlyForItsTypesAndDoesWithout) {
+  if (Host::machine().isa->without_amx == nullptr) GTEST_SKIP() << "no AMX";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto is_right = [](DType type, std::string_view kernel) {
+    const Trial trial({.m = 200, .n = 200, .k = 200, .input = type});
+    return run_trial(trial, Device::cpu()).empty() &&
+           explain(trial.a().view(), trial.b().view(), trial.c().view()).kernel.starts_with(kernel);
+  };
+  const auto takes_a_small_stack = [] {
+    static std::array<char, 8192> memory;
+    const stack_t stack{memory.data(), 0, memory.size()};
+    return sigaltstack(&stack, nullptr) == 0;
+  };
+  EXPECT_EXIT(_exit(is_right(DType::bf16, "amx") && !takes_a_small_stack() ? 0 : 1),
+              testing::ExitedWithCode(0), "");
+  EXPECT_EXIT(_exit(is_right(DType::f32, "avx512") && takes_a_small_stack() &&
+                            is_right(DType::bf16, "avx512")
+                        ? 0
+                        : 1),
+              testing::ExitedWithCode(0), "");
 }
 
 TEST(Plan, FindsWorkFor64Threads) {

@@ -22,7 +22,7 @@ TEST_P(Products, RandomCasesAreRight) {
   for (int i = 0; i < sample_size(600); ++i) {
     const Trial trial(cases.next(emulated() ? 300'000 : 2'000'000));
     const int64_t l2_bytes = int64_t{8192} << cases.below(8);
-    multiply(machine(l2_bytes), trial);
+    multiply(machine(l2_bytes, i % 2 == 0), trial);
     ASSERT_EQ(trial.judge(), "") << describe(trial.test()) << ", L2 of " << l2_bytes;
   }
 }
@@ -100,9 +100,36 @@ TEST_P(Products, EveryTileShapeIsExact) {
   }
 }
 
+// A matrix unit changes the shape of its registers at each edge, and reads an aligned A in place.
+TEST_P(Products, EveryBlockShapeIsExact) {
+  if (GetParam()->without_amx == nullptr) GTEST_SKIP() << "no matrix unit";
+  constexpr std::array sides{1, 15, 16, 17, 31, 32, 33, 48, 49, 64, 97, 161};
+  RandomCases random(9);
+  for (const int m : sides) {
+    for (const int n : sides) {
+      for (const int k : {1, 31, 32, 33, 64, 65, 1088, 1089, 2112}) {
+        const bool integers = random.below(2) == 0;
+        const Trial trial({.m = m,
+                           .n = n,
+                           .k = k,
+                           .input = integers ? DType::i8 : DType::bf16,
+                           .output = integers ? DType::i32 : DType::f32,
+                           .a = {.offset = random.below(2)},
+                           .b = {.transposed = random.below(2) == 0},
+                           .c = {.padding = random.below(2)},
+                           .options = {.beta = 1.0 * random.below(2), .batch_invariant = true},
+                           .values = verify::Values::small_integers});
+        multiply(machine(small_l2_bytes << 5 * random.below(2)), trial);
+        ASSERT_EQ(trial.judge(), "") << describe(trial.test());
+      }
+    }
+  }
+}
+
 TEST_P(Products, BitsDoNotDependOnThreadsOrAlignment) {
   RandomCases random(2);
   std::vector<Case> cases = cases_of_each_method(DType::f32);
+  if (!emulated()) cases.push_back({.m = 300, .n = 200, .k = 2304, .input = DType::bf16});
   for (int i = 0; i < sample_size(30); ++i)
     cases.push_back(random.next(emulated() ? 1'000'000 : 20'000'000));
   for (Case test : cases) {

@@ -193,14 +193,20 @@ class RandomCases {
 inline std::string isa_name(const testing::TestParamInfo<const InstructionSet*>& info) {
   const auto depth = [&](DType type) { return Machine{info.param}.kernels(type).packed.depth; };
   const char* extension = depth(DType::bf16) > 1 ? "_bf16" : depth(DType::i8) == 4 ? "_dot" : "";
-  return std::string(info.param->name) + extension;
+  return std::string(info.param->name) + (info.param->without_amx != nullptr ? "" : extension);
 }
 
 // Runs a test once for each instruction set that this processor has.
 class EachIsa : public testing::TestWithParam<const InstructionSet*> {
  protected:
+  void SetUp() override {
+    if (GetParam()->without_amx != nullptr && !allow_amx()) GTEST_SKIP() << "AMX is refused";
+  }
+
   // With a small cache, small products already have several blocks.
-  static Machine machine(std::int64_t l2_bytes = 1 << 20) { return {GetParam(), l2_bytes}; }
+  static Machine machine(std::int64_t l2_bytes = 1 << 20, bool intel = false) {
+    return {GetParam(), l2_bytes, intel};
+  }
 
   static std::string result_of(const verify::Case& test) {
     const verify::Trial trial(test);

@@ -12,6 +12,7 @@
 #include "mma/catalogue.hpp"
 #include "peak/chains.hpp"
 #include "peak/compare.hpp"
+#include "peak/cpu_kernels.hpp"
 #include "peak/device_words.hpp"
 #include "peak/sources.hpp"
 
@@ -61,13 +62,39 @@ void expect_a_rate_or_a_lack(const Rate& rate, std::string_view name) {
 // Each probe holds its sums against the model, so this also tests the models on this processor.
 TEST(Probes, PassTheirOwnChecksOnTheCpu) {
   Machine machine = machine_of(Device::cpu());
-  for (const char* arch : {"avx2", "avx512", "neon"}) {
+  for (const char* arch : {"avx2", "avx512", "amx", "neon"}) {
     machine.arch = arch;
     for (const Instruction* instruction : mma::instructions(arch)) {
       expect_a_rate_or_a_lack(instruction_rate(machine, *instruction, 1e-3), instruction->name);
     }
   }
   expect_a_rate_or_a_lack(memory_rate(machine, 1e-3), "memory");
+}
+
+TEST(Models, EqualTheCpuOnHostileOperands) {
+  int compared = 0;
+  for (const char* arch : {"avx2", "amx", "neon"}) {
+    for (const Instruction* instruction : mma::instructions(arch)) {
+      CpuKernel kernel{};
+      try {
+        kernel = cpu_kernel(arch, instruction->name);
+      } catch (const Error&) {
+        continue;
+      }
+      const Operands cases = comparison_operands(*instruction, 1 << 16);
+      const std::size_t words = instruction->c.layout.words();
+      Words d = cases.c;
+      Words sums(kernel.chains * words);
+      for (std::size_t at = 0; at < d.size(); at += words) {
+        std::copy_n(&d[at], words, sums.begin());
+        kernel.run(&cases.a[at], &cases.b[at], sums.data(), 1);
+        std::copy_n(sums.begin(), words, &d[at]);
+      }
+      EXPECT_EQ(compare(*instruction, cases, d).failure, "") << instruction->name;
+      ++compared;
+    }
+  }
+  if (compared == 0) GTEST_SKIP() << "this processor has no instruction of the catalogue";
 }
 
 TEST(Probes, PassTheirOwnChecksOnEmulatedMetal) {

@@ -1,4 +1,4 @@
-// AVX-512 F, BW, DQ and VL, with or without the VNNI and BF16 extensions.
+// AVX-512 F, BW, DQ and VL, with or without the VNNI and BF16 extensions, and beside AMX.
 #if defined(__x86_64__)
 
 #include <immintrin.h>
@@ -150,6 +150,38 @@ struct Bf16Pairs {
   }
 };
 
+// Rounds two vectors with one instruction. That would flush a subnormal, so rows that have one, and
+// all but the plainest cases, are left to the usual finisher.
+void finish_bf16(const Finishing& arguments) {
+  using S = Simd<Avx512, float>;
+  constexpr auto usual = Finisher<S, BFloat16>::run;
+  const Finishing f = arguments;  // Stores to C cannot change a copy.
+  if (f.c.col_stride != 2 || f.sums.col_stride != 4 || f.parts != 1 || f.epilogue.alpha != 1 ||
+      f.epilogue.beta != 0)
+    return usual(f);
+  const int64_t n = f.n;
+  const std::byte* sums = f.sums.data;
+  std::byte* c = f.c.data;
+  for (int64_t i = 0; i < f.m; ++i, sums += f.sums.row_stride, c += f.c.row_stride) {
+    __mmask16 subnormals = 0;
+    const auto round = [&](int64_t j, int count) __attribute__((always_inline)) {
+      constexpr int subnormal = 0x20;
+      const __m512 low = S::load(sums + 4 * j, S::fit(count));
+      const __m512 high = S::load(sums + 4 * j + sizeof low, count - S::fit(count));
+      subnormals = _kor_mask16(subnormals, _kor_mask16(_mm512_fpclass_ps_mask(low, subnormal),
+                                                       _mm512_fpclass_ps_mask(high, subnormal)));
+      __m512i rounded;
+      asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(rounded) : "v"(low), "v"(high));
+      _mm512_mask_storeu_epi16(c + 2 * j, Avx512::first(count), rounded);
+    };
+    int64_t j = 0;
+    for (; j + 2 * S::lanes <= n; j += 2 * S::lanes) round(j, 2 * S::lanes);
+    if (j < n) round(j, static_cast<int>(n - j));
+    if (subnormals != 0)
+      usual({1, n, {const_cast<std::byte*>(sums), 0, 4}, 1, 0, {c, 0, 2}, f.epilogue});
+  }
+}
+
 struct VnniQuads : OffsetQuads<Avx512> {
   TILEMUL_INLINE static Vector multiply_add(Vector a, Vector b, Vector sum) {
     asm("vpdpbusd %1, %2, %0" : "+v"(sum) : "v"(a), "v"(b));
@@ -158,12 +190,44 @@ struct VnniQuads : OffsetQuads<Avx512> {
 };
 
 constexpr Kernels vnni = Table<Avx512>::kernels<VnniQuads>();
+constexpr InstructionSet with_bf16 = Table<Avx512>::make<Bf16Pairs>("avx512", vnni);
+
+// AMX takes over the packed tiles.
+template <class Words>
+constexpr Kernels with_block(Kernels all, BlockKernel block) {
+  all.packed = {.depth = Words::depth,
+                .a_is_words = true,
+                .vectors = amx_side / Words::S::lanes,
+                .rows = {amx_side, amx_side},
+                .strip = {},
+                .tile = {},
+                .pack_a = all.packed.pack_a,
+                .pack_b = Packer<Words, false>::run,
+                .block = block,
+                .steps_at_once = amx_steps};
+  all.finish[static_cast<int>(DType::bf16)] = finish_bf16;
+  return all;
+}
+
+constexpr Kernels amx_bf16 =
+    with_block<Bf16Pairs>(*with_bf16.by_type[static_cast<int>(DType::bf16)], amx_bf16_block);
+constexpr Kernels amx_i8 = with_block<IntegerWords<Avx512, 4>>(vnni, amx_i8_block);
+
+constexpr InstructionSet with_amx() {
+  InstructionSet all = with_bf16;
+  all.name = "amx";
+  all.by_type[static_cast<int>(DType::bf16)] = &amx_bf16;
+  all.by_type[static_cast<int>(DType::i8)] = &amx_i8;
+  all.without_amx = &avx512_bf16_kernels;
+  return all;
+}
 
 }  // namespace
 
 constinit const InstructionSet avx512_kernels = Table<Avx512>::make("avx512", avx2_integer_kernels);
 constinit const InstructionSet avx512_vnni_kernels = Table<Avx512>::make("avx512", vnni);
-constinit const InstructionSet avx512_bf16_kernels = Table<Avx512>::make<Bf16Pairs>("avx512", vnni);
+constinit const InstructionSet avx512_bf16_kernels = with_bf16;
+constinit const InstructionSet amx_kernels = with_amx();
 
 }  // namespace tilemul::cpu
 

@@ -3,6 +3,7 @@
 
 #include "cpu/kernels/finish.hpp"
 #include "cpu/kernels/integers.hpp"
+#include "cpu/kernels/prefetcher.hpp"
 #include "cpu/kernels/simd.hpp"
 
 namespace tilemul::cpu {
@@ -13,7 +14,7 @@ class StripOf {
  public:
   static void run(const Strip& strip) {
     const std::byte* b = strip.b;
-    Cursor ahead{strip.ahead.data, 0, strip.ahead.rows};
+    Prefetcher ahead(strip.ahead);
     Sum excess[rows];
     if constexpr (offsets_b<Words>) find_excess(strip, excess);
     for (int64_t j = 0; j < strip.n; j += nr, b += strip.b_panel_stride) {
@@ -49,12 +50,6 @@ class StripOf {
   using Sums = Vector[rows][vectors];
   static constexpr int nr = vectors * S::lanes;
 
-  struct Cursor {
-    const std::byte* row;
-    int64_t done_bytes;
-    int64_t rows_left;
-  };
-
   TILEMUL_INLINE static void run_bare_tile(const Tile& one, const std::byte* a, std::byte* c,
                                            int last) {
     Sums tile;
@@ -65,7 +60,7 @@ class StripOf {
   }
 
   TILEMUL_INLINE static void run_tile(const Strip& strip, const std::byte* b, int64_t offset,
-                                      int last, Cursor& ahead, const Sum (&excess)[rows]) {
+                                      int last, Prefetcher& ahead, const Sum (&excess)[rows]) {
     Sums tile;
     start(tile, strip, offset, last);
     if constexpr (offsets_b<Words>) {
@@ -77,8 +72,8 @@ class StripOf {
     const std::byte* a = strip.a.data;
     for (int64_t left = strip.steps, steps = 0; left > 0; left -= steps) {
       steps = left;
-      if (ahead.rows_left != 0) {
-        prefetch(strip.ahead, ahead);
+      if (ahead.has_more()) {
+        ahead.fetch();
         steps = S::fit(left, steps_per_prefetch);
       }
       add_steps(tile, strip, a, b, steps, last);
@@ -134,18 +129,6 @@ class StripOf {
         tile[i][v] = Words::multiply_add(word_of_a, row_of_b[v], tile[i][v]);
       }
     }
-  }
-
-  TILEMUL_INLINE static void prefetch(const Lookahead& ahead, Cursor& cursor) {
-    int64_t left = ahead.burst_bytes;
-    do {
-      __builtin_prefetch(cursor.row + cursor.done_bytes, 0, 2);
-      cursor.done_bytes += cache_line_bytes;
-      if (cursor.done_bytes >= ahead.row_bytes) {
-        cursor = {cursor.row + ahead.row_stride, 0, cursor.rows_left - 1};
-        if (cursor.rows_left == 0) return;
-      }
-    } while ((left -= cache_line_bytes) > 0);
   }
 
   TILEMUL_INLINE static void prefetch_sums(const Strip& strip, int64_t offset) {
