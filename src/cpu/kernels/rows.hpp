@@ -5,7 +5,8 @@
 
 namespace tilemul::cpu {
 
-template <class S, class BElement, int rows, int streams>
+// It reads `streams` rows of B at a time, or `far_streams` from memory.
+template <class S, class BElement, int rows, int streams, int far_streams>
 class RowsOf {
  public:
   static void run(const Sweep& arguments) {
@@ -15,10 +16,8 @@ class RowsOf {
         S::store(sweep.sums.data + i * sweep.sums.row_stride + j * sizeof(Sum), Vector{});
       }
     }
-    // Each stream goes through its own stretch of k, so that it reads one long run of memory.
-    const int64_t stretch = sweep.k / streams;
-    for (int64_t p = 0; p < stretch; ++p) add_rows<streams>(sweep, p, stretch);
-    int64_t p = stretch * streams;
+    int64_t p = far_streams != streams && sweep.prefetch ? add_streams<far_streams>(sweep)
+                                                         : add_streams<streams>(sweep);
     for (; rows == 1 && p + 2 <= sweep.k; p += 2) add_rows<2>(sweep, p, 1);
     for (; p < sweep.k; ++p) add_rows<1>(sweep, p, 0);
   }
@@ -27,6 +26,15 @@ class RowsOf {
   using Sum = typename S::Sum;
   using Vector = typename S::Vector;
   static constexpr bool prefetches = S::template is_busy_sweep<BElement, rows>;
+
+  // Each stream goes through its own stretch of k, so that it reads one long run of memory. Returns
+  // the k that is reached.
+  template <int count>
+  TILEMUL_INLINE static int64_t add_streams(const Sweep& sweep) {
+    const int64_t stretch = sweep.k / count;
+    for (int64_t p = 0; p < stretch; ++p) add_rows<count>(sweep, p, stretch);
+    return stretch * count;
+  }
 
   template <int count>
   TILEMUL_INLINE static void add_rows(const Sweep& sweep, int64_t first, int64_t apart) {

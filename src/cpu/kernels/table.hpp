@@ -69,9 +69,9 @@ class Table {
   // Each stream of B takes a register for each row. On Zen 5, 2 streams read memory at 20 GB/s,
   // 4 at 28, 8 at 31 and 16 at 25. On Zen 3, whose caches have 8 ways, 6 are 5 % faster than 8.
   // From Zen 5's caches, one row is a fifth faster with 4 than with 8, as are narrow elements.
-  static constexpr int streams(int rows, bool narrow) {
+  static constexpr int streams(int rows, bool narrow, bool far) {
     const int fit = (Isa::registers - 2) / rows - 1;
-    const int most = Isa::registers < 32 ? 6 : narrow || rows == 1 ? 4 : 8;
+    const int most = Isa::registers < 32 ? 6 : narrow || (rows == 1 && !far) ? 4 : 8;
     return fit < most ? fit : most;
   }
 
@@ -126,7 +126,9 @@ class Table {
   template <class S, class Input, int rows>
   static constexpr void add_rows(Kernels& all) {
     ++all.scaled_rows;
-    all.rows[rows - 1] = RowsOf<S, Input, rows, streams(rows, sizeof(Input) < 4)>::run;
+    constexpr bool narrow = sizeof(Input) < 4;
+    all.rows[rows - 1] =
+        RowsOf<S, Input, rows, streams(rows, narrow, false), streams(rows, narrow, true)>::run;
     if constexpr (rows > 1) add_rows<S, Input, rows - 1>(all);
   }
 
