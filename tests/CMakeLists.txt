@@ -1,12 +1,10 @@
-if(TILEMUL_QUICK_BUILD)
-  # A program without tests, whose precompiled header the others share.
-  file(CONFIGURE OUTPUT no_tests.cpp CONTENT "")
-  add_executable(tilemul_test_header ${CMAKE_CURRENT_BINARY_DIR}/no_tests.cpp)
-  target_link_libraries(tilemul_test_header PRIVATE GTest::gtest_main)
-  target_compile_options(tilemul_test_header PRIVATE -O0)
-  target_precompile_headers(tilemul_test_header PRIVATE
-    <algorithm> <chrono> <filesystem> <functional> <random> <span> <thread> <gtest/gtest.h>)
-endif()
+# A program without tests, whose precompiled header the others share.
+file(CONFIGURE OUTPUT no_tests.cpp CONTENT "")
+add_executable(tilemul_test_header ${CMAKE_CURRENT_BINARY_DIR}/no_tests.cpp)
+target_link_libraries(tilemul_test_header PRIVATE GTest::gtest_main)
+target_compile_options(tilemul_test_header PRIVATE -O0)
+target_precompile_headers(tilemul_test_header PRIVATE
+  <algorithm> <chrono> <filesystem> <functional> <random> <span> <thread> <gtest/gtest.h>)
 
 # tilemul_add_test(NAME sources...) builds NAME_test and registers it with CTest.
 function(tilemul_add_test name)
@@ -14,9 +12,7 @@ function(tilemul_add_test name)
   target_link_libraries(${name}_test PRIVATE tilemul_internal GTest::gtest_main)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(${name}_test PRIVATE -O0)  # Tests spend their time in the library.
-  if(TILEMUL_QUICK_BUILD)
-    target_precompile_headers(${name}_test REUSE_FROM tilemul_test_header)
-  endif()
+  target_precompile_headers(${name}_test REUSE_FROM tilemul_test_header)
   add_test(NAME ${name} COMMAND ${name}_test)
 endfunction()
 
