@@ -1,7 +1,7 @@
 target_sources(tilemul_objects PRIVATE
-               blocking.cpp choice.cpp cpu.cpp describe.cpp groups.cpp machine.cpp nest.cpp piece.cpp
-               plan.cpp run.cpp scratch.cpp tiny.cpp
-               isa/amx.cpp isa/avx2.cpp isa/avx512.cpp isa/generic.cpp isa/neon.cpp)
+               amx_blocks.cpp blocking.cpp choice.cpp cpu.cpp describe.cpp groups.cpp machine.cpp
+               nest.cpp piece.cpp plan.cpp run.cpp scratch.cpp tiny.cpp
+               isa/avx2.cpp isa/avx512.cpp isa/generic.cpp isa/neon.cpp)
 
 # Each instruction set's flags apply to its own file alone. On other processors that file is empty.
 include(CheckCXXSymbolExists)

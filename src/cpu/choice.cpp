@@ -104,27 +104,31 @@ class Chooser {
            n_ >= m_ * m_ * kernels_.lanes;
   }
 
+  // Beyond a few strips, widening B once is cheaper, and pairs are twice as fast.
+  int64_t most_widening_rows() const {
+    if (kernels_.packed.depth == 1) return 16;
+    return kernels_.packed.block != nullptr ? 4 : 8;
+  }
+
+  int64_t most_rows_on_cached_b() const {
+    const bool evicts_itself = k_ * n_ > 2 * surely_in_l1 && shares_sets(p_.b.row_stride);
+    if (evicts_itself) return 48;
+    const bool whole_lines = p_.b.row_stride % kernels_.lanes == 0;
+    return whole_lines ? 2 * most_resident_rows : most_resident_rows;
+  }
+
   Method tile_method() const {
     if (kernels_.in_place.vectors == 0) return Method::packed;
     // Words of several elements are summed in another way than single ones.
     const bool same_sums = kernels_.packed.depth == 1;
     if (p_.b.col_stride != 1 || (in_order_ && !same_sums)) return Method::packed;
-    // Beyond a few strips, widening B once is cheaper, and pairs are twice as fast.
-    if (is_narrow() && m_ > (same_sums ? 16 : kernels_.packed.block != nullptr ? 4 : 8))
-      return Method::packed;
+    if (is_narrow() && m_ > most_widening_rows()) return Method::packed;
     if (k_ * n_ <= surely_in_l1 && (m_ <= most_resident_rows || n_ <= kernels_.lanes))
       return Method::resident;
-    if (has_narrow_tiles(kernels_) && k_ * n_ > 4 * surely_in_l1) {
-      if (m_ >= (is_crowded() ? 20 : 64)) return Method::packed;
-    }
-    if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_) {
-      const bool evicts_itself = k_ * n_ > 2 * surely_in_l1 && shares_sets(p_.b.row_stride);
-      const bool whole_lines = p_.b.row_stride % kernels_.lanes == 0;
-      const int64_t most_rows = evicts_itself ? 48
-                                : whole_lines ? 2 * most_resident_rows
-                                              : most_resident_rows;
-      return m_ <= most_rows ? Method::resident : Method::packed;
-    }
+    if (has_narrow_tiles(kernels_) && k_ * n_ > 4 * surely_in_l1 && m_ >= (is_crowded() ? 20 : 64))
+      return Method::packed;
+    if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_)
+      return m_ <= most_rows_on_cached_b() ? Method::resident : Method::packed;
     if (m_ > most_streamed_rows) return Method::packed;
     // Where A is as large as B, it needs the deep blocks and the prefetching more. A narrow, dense
     // B then lies as if it were packed.

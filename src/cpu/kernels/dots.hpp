@@ -92,12 +92,13 @@ class DotsOf {
     };
     // The shorter side waits in registers while the longer passes through one.
     constexpr bool keeps_rows = rows < width;
-    Vector kept[keeps_rows ? rows : width];
-    TILEMUL_UNROLL for (int x = 0; x < (keeps_rows ? rows : width); ++x) kept[x] =
-        keeps_rows ? row(x) : column(x);
-    TILEMUL_UNROLL for (int y = 0; y < (keeps_rows ? width : rows); ++y) {
+    constexpr int shorter = std::min(rows, width);
+    constexpr int longer = std::max(rows, width);
+    Vector kept[shorter];
+    TILEMUL_UNROLL for (int x = 0; x < shorter; ++x) kept[x] = keeps_rows ? row(x) : column(x);
+    TILEMUL_UNROLL for (int y = 0; y < longer; ++y) {
       const Vector passing = keeps_rows ? column(y) : row(y);
-      TILEMUL_UNROLL for (int x = 0; x < (keeps_rows ? rows : width); ++x) {
+      TILEMUL_UNROLL for (int x = 0; x < shorter; ++x) {
         Vector& sum = keeps_rows ? tile[x][y] : tile[y][x];
         sum = S::multiply_add(kept[x], passing, sum);
       }
@@ -123,12 +124,15 @@ class DotsOf {
       TILEMUL_UNROLL for (int c = first; c < first + group; ++c) {
         if (c == width || j + c * stretch >= n) return;
         std::byte* to = all.data + (j + c * stretch) * all.col_stride;
-        TILEMUL_UNROLL for (int i = 0; i < rows; ++i, to += all.row_stride) {
-          auto& sum = *reinterpret_cast<Sum*>(to);
-          sum = dots.accumulate ? sum + sums[i][c - first] : sums[i][c - first];
-        }
+        TILEMUL_UNROLL for (int i = 0; i < rows; ++i, to += all.row_stride)
+            store_one(to, sums[i][c - first], dots.accumulate);
       }
     }
+  }
+
+  TILEMUL_INLINE static void store_one(std::byte* to, Sum value, bool accumulate) {
+    auto& sum = *reinterpret_cast<Sum*>(to);
+    sum = accumulate ? sum + value : value;
   }
 };
 

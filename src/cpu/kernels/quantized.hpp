@@ -216,16 +216,13 @@ class RecordDots {
         tables[c] = D::scaled(every_code - numbers[first + c][1], scale);
         TILEMUL_UNROLL for (int i = 0; i < rows; ++i) tile[i][c] = sums[i][first + c];
       }
-      // The upper half of a word is loaded anew, as in `add_line`.
       Bits codes[cols];
       TILEMUL_UNROLL for (int place = 0; place < D::places; ++place) {
         Vector of_a[rows];
         TILEMUL_UNROLL for (int i = 0; i < rows; ++i) of_a[i] =
             S::template held<cols>(S::load(a + i * a_row_stride + place * sizeof(Vector)));
         TILEMUL_UNROLL for (int c = 0; c < cols; ++c) {
-          codes[c] = place % D::half != 0 ? codes[c] >> bits
-                                          : D::Words::template held<2>(D::Words::load(
-                                                lines + c * Records::line_bytes + place / 2));
+          move_to_place(codes[c], lines + c * Records::line_bytes, place);
           const Vector of_b = Isa::look_up(tables[c], codes[c]);
           TILEMUL_UNROLL for (int i = 0; i < rows; ++i) tile[i][c] =
               S::multiply_add(of_a[i], of_b, tile[i][c]);
@@ -235,6 +232,12 @@ class RecordDots {
         TILEMUL_UNROLL for (int c = 0; c < cols; ++c) sums[i][first + c] = tile[i][c];
       }
     }
+  }
+
+  // From the place before. The upper half of a word is loaded anew, as in `add_line`.
+  TILEMUL_INLINE static void move_to_place(Bits& codes, const std::byte* line, int place) {
+    codes = place % D::half != 0 ? codes >> bits
+                                 : D::Words::template held<2>(D::Words::load(line + place / 2));
   }
 
   TILEMUL_INLINE static void add_line(Sums& sums, int64_t col, const Matrix& a,

@@ -16,8 +16,7 @@ class RowsOf {
         S::store(sweep.sums.data + i * sweep.sums.row_stride + j * sizeof(Sum), Vector{});
       }
     }
-    int64_t p = far_streams != streams && sweep.prefetch ? add_streams<far_streams>(sweep)
-                                                         : add_streams<streams>(sweep);
+    int64_t p = add_whole_streams(sweep);
     for (; rows == 1 && p + 2 <= sweep.k; p += 2) add_rows<2>(sweep, p, 1);
     for (; p < sweep.k; ++p) add_rows<1>(sweep, p, 0);
   }
@@ -27,8 +26,15 @@ class RowsOf {
   using Vector = typename S::Vector;
   static constexpr bool prefetches = S::template is_busy_sweep<BElement, rows>;
 
-  // Each stream goes through its own stretch of k, so that it reads one long run of memory. Returns
-  // the k that is reached.
+  // Returns the k that is reached.
+  TILEMUL_INLINE static int64_t add_whole_streams(const Sweep& sweep) {
+    if constexpr (far_streams != streams) {
+      if (sweep.prefetch) return add_streams<far_streams>(sweep);
+    }
+    return add_streams<streams>(sweep);
+  }
+
+  // Each stream goes through its own stretch of k, so that it reads one long run of memory.
   template <int count>
   TILEMUL_INLINE static int64_t add_streams(const Sweep& sweep) {
     const int64_t stretch = sweep.k / count;

@@ -8,10 +8,9 @@
 // At an edge the registers are made smaller, so nothing outside the block is read or written.
 #if defined(__x86_64__)
 
-#include "runtime/amx.hpp"
-
 #include "cpu/kernels.hpp"
 #include "cpu/kernels/prefetcher.hpp"
+#include "runtime/amx.hpp"
 
 namespace tilemul::cpu {
 namespace {
