@@ -19,9 +19,9 @@
 #include <vector>
 
 #include "core/text.hpp"
+#include "gpu/dense_task.hpp"
 #include "gpu/families/gemv_setup.hpp"
 #include "gpu/families/hopper_setup.hpp"
-#include "gpu/tasks.hpp"
 #include "runtime/files.hpp"
 
 namespace tilemul::gpu {

@@ -2,6 +2,7 @@
 #include "core/text.hpp"
 #include "cpu/cpu.hpp"
 #include "gpu/driver.hpp"
+#include "runtime/thread_pool.hpp"
 #include "tilemul/tilemul.hpp"
 
 namespace tilemul {
@@ -27,10 +28,10 @@ void synchronize(Device device, Stream stream) {
 void set_num_threads(int threads) {
   if (threads < 0)
     refuse("set_num_threads: got ", threads, "; use 1 or more, or 0 for the default");
-  cpu::set_num_threads(threads);
+  set_default_threads(threads);
 }
 
-int get_num_threads() { return cpu::num_threads(); }
+int get_num_threads() { return default_threads(); }
 
 std::string_view version() { return TILEMUL_VERSION; }
 

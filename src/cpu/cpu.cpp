@@ -64,7 +64,4 @@ DeviceInfo device_info() {
           installed_memory_bytes()};
 }
 
-void set_num_threads(int threads) { set_default_threads(threads); }
-int num_threads() { return default_threads(); }
-
 }  // namespace tilemul::cpu

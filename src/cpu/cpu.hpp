@@ -18,8 +18,4 @@ void prepare(const Problem& problem, const Options& options);
 
 DeviceInfo device_info();
 
-// `threads` is not negative; 0 restores the default.
-void set_num_threads(int threads);
-int num_threads();
-
 }  // namespace tilemul::cpu

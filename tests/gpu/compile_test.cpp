@@ -6,8 +6,8 @@
 
 #include "emulator/sample.hpp"
 #include "gpu/compiler.hpp"
+#include "gpu/dense_task.hpp"
 #include "gpu/run.hpp"
-#include "gpu/tasks.hpp"
 #include "runtime/environment.hpp"
 #include "verify/trial.hpp"
 

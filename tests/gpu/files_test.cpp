@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "core/text.hpp"
+#include "gpu/dense_task.hpp"
 #include "gpu/kernel_cache.hpp"
-#include "gpu/tasks.hpp"
 #include "gpu/tuning.hpp"
 #include "runtime/files.hpp"
 

@@ -7,8 +7,8 @@
 #include <set>
 #include <thread>
 
+#include "gpu/dense_task.hpp"
 #include "gpu/families/family.hpp"
-#include "gpu/tasks.hpp"
 #include "tilemul/error.hpp"
 
 namespace tilemul::gpu {

@@ -11,11 +11,11 @@ namespace {
 
 constexpr int threads = 256;
 constexpr int resident_blocks = 4;
-constexpr std::uint64_t widest_block =
-    64;  // Threads. A wider block would idle at a row's ragged end.
+// In threads. A wider block would idle at a row's ragged end.
+constexpr std::uint64_t widest_block = 64;
 
 const char* access_of(const Copy& copy) {
-  return copy.from.col_stride == 1 ? "shifted" : "elements";
+  return name_of(copy.from.col_stride == 1 ? Access::shifted : Access::elements);
 }
 
 CopyJob add_job(const Copy& copy, DType dtype, int depth, Launch& launch) {

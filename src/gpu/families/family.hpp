@@ -35,6 +35,10 @@ inline Pointer pointer_to(const Operand& operand) { return {operand.data, operan
 
 inline Strides strides_of(const Operand& x) { return {x.row_stride, x.col_stride, x.batch_stride}; }
 
+inline const char* name_of(Access access) {
+  return access == Access::aligned ? "aligned" : access == Access::shifted ? "shifted" : "elements";
+}
+
 ProductParams params_of(const Problem& problem);
 
 // The type in which products of `input` are summed.

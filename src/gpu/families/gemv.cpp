@@ -16,7 +16,6 @@ namespace {
 using std::int64_t;
 
 constexpr int64_t longest_piece = int64_t{1} << 30;  // The kernel counts along one in 32 bits.
-constexpr int largest_cluster = 8;                   // That every device allows.
 constexpr int widest_in_cluster = 512;  // Outputs, which the last block has a copy of per piece.
 
 std::string obstacle(const Task& task, const Description& /*device*/) {
@@ -60,7 +59,7 @@ void propose_splits(const Problem& p, const Reading& reading, Config config,
         static_cast<int>(std::max(std::min(count, rounds), ceil_div(p.k, longest_piece)));
     config.splits = static_cast<int>(ceil_div(p.k, piece_length(p, config)));
     if (config.splits == std::exchange(previous, config.splits)) continue;
-    config.cluster = has_clusters && config.splits <= largest_cluster ? config.splits : 1;
+    config.cluster = has_clusters && config.splits <= max_cluster ? config.splits : 1;
     if (config.splits > config.cluster &&
         Pieces(p, config.splits).workspace_bytes() > workspace_limit(p) / 2)
       continue;

@@ -12,12 +12,6 @@
 
 namespace tilemul::gpu::gemv {
 
-enum class Access { aligned, shifted, elements };
-
-inline const char* name_of(Access access) {
-  return access == Access::aligned ? "aligned" : access == Access::shifted ? "shifted" : "elements";
-}
-
 // How B is read. Contiguous lines that are not whole 16-byte words go by the element, or, if
 // `shifts`, as the aligned words that they have.
 struct Reading {

@@ -33,9 +33,10 @@ TM_FUNCTION void produce(const Params& p, Schedule schedule, const MakeLoaders& 
     if (schedule.done()) break;
   }
   if constexpr (realigns) wait_for_copies();
-    // A block must outlast its team's arrivals at its barriers.
+  if (p.team_size == 1) return;
 #pragma unroll 1
-  for (int i = 0; p.team_size > 1 && i < p.stages; ++i, stage.advance(p)) {
+  for (int i = 0; i < p.stages; ++i, stage.advance(p)) {
+    // A block must outlast its team's arrivals at its barriers.
     stage.empty().wait(stage.parity ^ 1);
   }
 }

@@ -6,12 +6,6 @@
 
 namespace tilemul::gpu {
 
-enum class Access {
-  aligned,   // Lines are contiguous, and whole 16-byte words.
-  shifted,   // Lines are contiguous. They are read as the words that they touch.
-  elements,  // One at a time.
-};
-
 // Reading has two halves, so that a thread can start all its loads before it waits for any.
 template <class T, Access access>
 struct LineReader {

@@ -9,6 +9,17 @@ using Index = long;
 using Index = long long;
 #endif
 
+#if !defined(__METAL_VERSION__)
+constexpr int max_cluster = 8;  // Blocks, as every device with clusters allows.
+#endif
+
+// How threads read the lines of an operand.
+enum class Access {
+  aligned,   // Lines are contiguous, and whole 16-byte words.
+  shifted,   // Lines are contiguous. They are read as the words that they touch.
+  elements,  // One at a time.
+};
+
 // In elements.
 struct Strides {
   Index row;

@@ -31,14 +31,14 @@ TM_KERNEL(tilemul_reduce, OUTPUTS* GROUPS, 1, TM_BUFFER(0, const SUM, pieces),
   constexpr int depth = 8;  // Loads in flight.
   SUM sum = 0;
   for (int first = group; first < p.k && col < p.n; first += depth * GROUPS) {
-    SUM terms[depth];
+    SUM parts[depth];
     TM_UNROLL
     for (int d = 0; d < depth; ++d) {
       const int piece = first + d * GROUPS;
-      terms[d] = piece < p.k ? from[piece * params.piece_stride] : SUM(0);
+      parts[d] = piece < p.k ? from[piece * params.piece_stride] : SUM(0);
     }
     TM_UNROLL
-    for (int d = 0; d < depth; ++d) sum += terms[d];
+    for (int d = 0; d < depth; ++d) sum += parts[d];
   }
 
   TM_SHARED SUM* partials = place.shared_as<SUM>();

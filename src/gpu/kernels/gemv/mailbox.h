@@ -26,8 +26,6 @@ TM_FUNCTION void send(u32 to, T value, u32 barrier) {
 }
 
 class Mailbox {
-  static constexpr int most_pieces = 8;
-
  public:
   // It lies after `used_bytes` of shared memory.
   TM_FUNCTION void open(Place place, int used_bytes, u32 piece, u32 pieces) {
@@ -54,7 +52,7 @@ class Mailbox {
     full_.wait(0);
     Sum others = letters_[output];
     TM_UNROLL
-    for (u32 piece = 1; piece < most_pieces - 1; ++piece)
+    for (u32 piece = 1; piece < max_cluster - 1; ++piece)
       others += piece < last_ ? letters_[piece * block_n + output] : Sum{};
     sum += others;
     return true;

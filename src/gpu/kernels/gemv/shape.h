@@ -21,8 +21,6 @@
 
 namespace tilemul::gpu::gemv {
 
-enum class Access { aligned, shifted, elements };
-
 using A = A_TYPE;
 using B = B_TYPE;
 using Output = OUTPUT;

@@ -19,7 +19,6 @@ constexpr int sector_bytes = 32;   // The least that L2 writes without first rea
 constexpr int chunk_n = 64;        // Columns of C that a warp stages at a time.
 constexpr int record_rows = 8;     // Of quantised weights; see core/records.hpp.
 constexpr int max_stages = 32;
-constexpr int max_cluster = 8;
 constexpr int max_team = 8;
 constexpr int max_maps = 5;
 

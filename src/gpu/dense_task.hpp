@@ -1,4 +1,4 @@
-// Tasks for tests of planning, whose operands exist nowhere.
+// The task of a dense product whose operands exist nowhere, for planning alone.
 #pragma once
 
 #include <array>
