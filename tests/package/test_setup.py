@@ -1,6 +1,7 @@
 """scripts/setup and CMake's dependencies, on made-up machines whose installers only take notes."""
 
 import shutil
+import sys
 
 import pytest
 from workbench import ROOT, run
@@ -83,6 +84,21 @@ def test_no_openblas_is_only_a_note(machine):
     machine.pip("false")
     said, asked = machine.setup("peers")
     assert "scipy-openblas32" in asked and "note: no OpenBLAS" in said
+
+
+@pytest.mark.parametrize(("version", "replaced"), [("2.12.0", True), ("3.1.0", False)])
+def test_an_old_nanobind_is_replaced(machine, tmp_path, version, replaced):
+    (tmp_path / "nanobind.py").write_text(f'__version__ = "{version}"')
+    machine.program(
+        "python3",
+        f"""case "$2" in
+          pip) echo "$*" >>"{machine.log}" ;;
+          "import nanobind"*) PYTHONPATH="{tmp_path}" "{sys.executable}" "$@" ;;
+        esac""",
+    )
+    (machine.build / "venv/bin").mkdir(parents=True)
+    (machine.build / "venv/bin/python3").symlink_to(machine.bin / "python3")
+    assert ("nanobind>=3,<4" in machine.setup("python")[1]) == replaced
 
 
 def test_offline(machine):
