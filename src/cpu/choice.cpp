@@ -94,7 +94,7 @@ class Chooser {
   // Scaled rows read a distant B faster than tiles do, but load and store their sums more often.
   bool rows_suit() const {
     const int64_t elements = k_ * n_;
-    if (is_one_wide_tile(kernels_, n_) && !is_narrow() && elements <= cached_elements_)
+    if (is_one_wide_tile(kernels_, m_, n_) && !is_narrow() && elements <= cached_elements_)
       return false;
     const int64_t most_rows = elements > 4 * cached_elements_   ? max_scaled_rows
                               : is_crowded()                    ? 3
@@ -137,6 +137,8 @@ class Chooser {
   }
 
   Tiling tiling_for(Method method, const TileKernels& tiles) const {
+    if (method != Method::packed && is_one_flat_tile(kernels_, m_, n_))
+      return tiling_of(kernels_, tiles, flat_tile_vectors);
     const Tiling widest = choose_tiling(kernels_, tiles, n_);
     if (widest.nr < n_ && (widest.nr & (kernels_.n_grain - 1)) != 0)
       return tiling_of(kernels_, tiles, tiles.vectors);

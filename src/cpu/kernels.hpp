@@ -16,6 +16,9 @@ inline constexpr int cache_line_bytes = 64;
 inline constexpr int max_tile_rows = 8;  // Every instruction set has a tile of these by one vector.
 inline constexpr int lower_tile_rows = 6;  // In its widest tile.
 inline constexpr int max_tile_vectors = 4;
+// A flat tile has one vector more and few rows. It spares such a B a second pass.
+inline constexpr int flat_tile_vectors = max_tile_vectors + 1;
+inline constexpr int flat_tile_rows = 4;
 inline constexpr int max_scaled_rows = 4;
 inline constexpr int short_dot_rows_per_vector = 4;
 inline constexpr int max_short_dot_rows = short_dot_rows_per_vector * max_tile_vectors;
@@ -139,12 +142,12 @@ using FuseKernel = void (*)(const Fusing&);
 // One way to multiply tiles. A word is as large as a sum, and is what one lane multiplies in one
 // step: an element, perhaps widened, or several neighbours in k.
 struct TileKernels {
-  int depth;                                           // Elements in a word.
-  bool a_is_words;                                     // A may be read where it lies.
-  int vectors;                                         // In the widest tile. 0 if there are none.
-  int rows[max_tile_vectors];                          // In the tallest tile, by vectors - 1.
-  StripKernel strip[max_tile_vectors][max_tile_rows];  // By vectors - 1 and rows - 1.
-  TileKernel tile[max_tile_vectors][max_tile_rows];    // The same, where nothing is narrow.
+  int depth;                                            // Elements in a word.
+  bool a_is_words;                                      // A may be read where it lies.
+  int vectors;                                          // In the widest but a flat one, or 0.
+  int rows[flat_tile_vectors];                          // In the tallest tile, by vectors - 1.
+  StripKernel strip[flat_tile_vectors][max_tile_rows];  // By vectors - 1 and rows - 1.
+  TileKernel tile[flat_tile_vectors][max_tile_rows];    // The same, where nothing is narrow.
   PackKernel pack_a;
   PackKernel pack_b;
   BlockKernel block = nullptr;  // A matrix unit has this in place of strips and tiles,

@@ -42,9 +42,16 @@ inline std::int64_t vectors_for(const Kernels& kernels, std::int64_t elements) {
   return (elements + kernels.lanes - 1) >> kernels.log2_lanes;
 }
 
+// For a B that is read where it lies.
+inline bool is_one_flat_tile(const Kernels& kernels, std::int64_t m, std::int64_t n) {
+  return vectors_for(kernels, n) == flat_tile_vectors &&
+         m <= kernels.in_place.rows[flat_tile_vectors - 1];
+}
+
 // Such a tile reads B in order and keeps its sums in registers, so it suits even one row.
-inline bool is_one_wide_tile(const Kernels& kernels, std::int64_t n) {
-  return !has_narrow_tiles(kernels) && vectors_for(kernels, n) == max_tile_vectors;
+inline bool is_one_wide_tile(const Kernels& kernels, std::int64_t m, std::int64_t n) {
+  return is_one_flat_tile(kernels, m, n) ||
+         (!has_narrow_tiles(kernels) && vectors_for(kernels, n) == max_tile_vectors);
 }
 
 inline std::int64_t words_for(const Tiling& tiling, std::int64_t k) {

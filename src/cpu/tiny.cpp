@@ -131,7 +131,8 @@ void finish(const TinyProduct& p, const Kernels& kernels, const Matrix& sums) {
 
 void run_tiny_tiles(TinyProduct& p, const Kernels& kernels) {
   const int64_t vectors = vectors_for(kernels, p.n);
-  if (vectors > kernels.in_place.vectors) return run_wide_tiles(p, kernels);
+  if (vectors > kernels.in_place.vectors && !is_one_flat_tile(kernels, p.m, p.n))
+    return run_wide_tiles(p, kernels);
   run_panel(kernels.in_place, vectors, p, p.m);
 }
 

@@ -38,7 +38,7 @@ class TinyChooser {
     if (((m_ + n_) * k_ + m_ * n_) * bytes_ >= least_shared_cycles * l2_bytes_per_cycle)
       return Tiny::no;
     if (b_has_rows && m_ == 1 && k_ >= 32 && n_ >= 32 && !in_order &&
-        !is_one_wide_tile(kernels_, n_))
+        !is_one_wide_tile(kernels_, m_, n_))
       return Tiny::by_rows;
 
     weigh_tiles();

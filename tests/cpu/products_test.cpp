@@ -79,7 +79,7 @@ TEST_P(Products, EveryTileShapeIsExact) {
   for (const DType type : all_types) {
     const int lanes = machine().kernels(type).lanes;
     for (int m = 1; m <= max_tile_rows + 1; ++m) {
-      for (int n = lanes - 1; n <= (max_tile_vectors + 1) * lanes; ++n) {
+      for (int n = lanes - 1; n <= flat_tile_vectors * lanes + 1; ++n) {
         if ((n + 1) % lanes > 2) continue;  // Whole vectors, and one element more or fewer.
         // A transposed B is packed, and a C with gaps is not tiny.
         for (const int layout : {0, 1, 2, 3}) {

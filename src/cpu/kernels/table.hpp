@@ -50,6 +50,7 @@ class Table {
   // Narrower tiles are taller: two multipliers with a latency of 4 need 8 sums in flight.
   static constexpr int tile_vectors = Isa::registers / 8;
   static constexpr int tile_rows(int vectors) {
+    if (vectors == flat_tile_vectors) return flat_tile_rows;
     return vectors == tile_vectors ? lower_tile_rows : max_tile_rows;
   }
 
@@ -75,7 +76,7 @@ class Table {
     return fit < most ? fit : most;
   }
 
-  template <class Words, class BElement, int vectors = tile_vectors, int rows = max_tile_rows>
+  template <class Words, class BElement, int vectors, int rows = max_tile_rows>
   static constexpr void add_strips(TileKernels& tiles) {
     using Sum = typename Words::S::Sum;
     constexpr bool widening = sizeof(BElement) < sizeof(Sum);
@@ -105,7 +106,10 @@ class Table {
     tiles.a_is_words = Words::depth * sizeof(typename Words::Input) == sizeof(Sum);
     tiles.pack_a = Packer<Words, true>::run;
     // Once widened, every type is multiplied by the kernels of its sums' type.
-    add_strips<std::conditional_t<Words::depth == 1, Widened<Isa, Sum>, Words>, BElement>(tiles);
+    using Summed = std::conditional_t<Words::depth == 1, Widened<Isa, Sum>, Words>;
+    constexpr bool flat =
+        tile_vectors == max_tile_vectors && Words::depth == 1 && std::is_same_v<BElement, Sum>;
+    add_strips<Summed, BElement, flat ? flat_tile_vectors : tile_vectors>(tiles);
     return tiles;
   }
 
