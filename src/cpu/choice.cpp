@@ -91,11 +91,14 @@ class Chooser {
   int64_t pack_b_cycles() const { return copy_cycles(k_, p_.b.row_stride, n_, p_.b.col_stride); }
   int64_t finish_cycles() const { return copy_cycles(m_, p_.c.row_stride, n_, p_.c.col_stride); }
 
+  bool is_one_tile() const {
+    return m_ <= flat_tile_rows && is_one_wide_tile(kernels_, m_, n_) && !is_narrow();
+  }
+
   // Scaled rows read a distant B faster than tiles do, but load and store their sums more often.
   bool rows_suit() const {
     const int64_t elements = k_ * n_;
-    if (is_one_wide_tile(kernels_, m_, n_) && !is_narrow() && elements <= cached_elements_)
-      return false;
+    if (is_one_tile() && (elements <= cached_elements_ || p_.b.row_stride == n_)) return false;
     const int64_t most_rows = elements > 4 * cached_elements_   ? max_scaled_rows
                               : is_crowded()                    ? 3
                               : elements > cached_elements_ / 4 ? 2
@@ -129,6 +132,8 @@ class Chooser {
       return Method::packed;
     if (k_ * std::clamp(std::abs(p_.b.row_stride), n_, longest_side) <= cached_elements_)
       return m_ <= most_rows_on_cached_b() ? Method::resident : Method::packed;
+    // It reads a dense B from end to end, which the processor prefetches by itself.
+    if (is_one_tile() && p_.b.row_stride == n_) return Method::resident;
     if (m_ > most_streamed_rows) return Method::packed;
     // Where A is as large as B, it needs the deep blocks and the prefetching more. A narrow, dense
     // B then lies as if it were packed.
