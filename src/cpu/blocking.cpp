@@ -33,7 +33,7 @@ Blocking block_sweeps(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   const int64_t kc = std::min(plan.part_k, most_k);
   const int64_t sum_bytes = plan.kernels->sum_bytes;
   const int64_t in_l1 = l1_share_bytes >> __builtin_ctz(sum_bytes);
-  if (p.m == 1 || plan.method == Method::rows) {
+  if (p.m == 1 || scales_rows(plan.method)) {
     const int64_t nc = even_block(plan.piece_n, p.m == 1 ? in_l1 : 2 * in_l1 / p.m, 32);
     return {p.m, nc, kc, kc, nc, nc, p.m};
   }

@@ -49,8 +49,10 @@ class Chooser {
   Choice best() const {
     if (in_order_) return by_tiles();
     if (p_.quantized()) return m_ <= most_decoding_rows ? by_dots() : by_tiles();
-    if (rows_suit()) return by_rows();
     const bool from_memory = k_ * n_ > 2 * cached_elements_ * l2s_in_last_cache;
+    if (p_.b.col_stride == 1 && !from_memory && suits_short_rows(kernels_, m_, n_, k_))
+      return by_rows(Method::short_rows);
+    if (rows_suit()) return by_rows(Method::rows);
     const int64_t most_rows = !from_memory                           ? most_dot_rows
                               : has_narrow_tiles(kernels_) || intel_ ? 10
                                                                      : most_dot_rows / 2;
@@ -193,8 +195,8 @@ class Chooser {
     return {Method::short_dots, false, false, {}, short_dot_cycles(kernels_, m_, n_, k_)};
   }
 
-  Choice by_rows() const {
-    return {Method::rows, false, is_narrow(), {}, k_ * vectors(n_) * (m_ + 1) / 2};
+  Choice by_rows(Method method) const {
+    return {method, false, is_narrow(), {}, k_ * vectors(n_) * (m_ + 1) / 2};
   }
 
   const Problem& p_;

@@ -19,13 +19,17 @@ enum class Method {
   dots,        // Dot products, where A has few rows and both operands run along k.
   short_dots,  // The same, four to a vector. A may have any layout, and more rows.
   rows,        // Sums of B's scaled rows, where A has very few.
+  short_rows,  // The same in registers, where they are one vector long.
 };
 
 // These read B once and use no tiles. Their sums are not in the order of k.
 constexpr bool takes_dots(Method method) {
   return method == Method::dots || method == Method::short_dots;
 }
-constexpr bool sweeps(Method method) { return takes_dots(method) || method == Method::rows; }
+constexpr bool scales_rows(Method method) {
+  return method == Method::rows || method == Method::short_rows;
+}
+constexpr bool sweeps(Method method) { return takes_dots(method) || scales_rows(method); }
 
 // Whether the sums go through the long epilogue, which also turns integers into floats.
 inline bool is_fused(const Problem& p) {

@@ -18,6 +18,9 @@ MethodText text_of(Method method) {
       return {"tiny", "the matrices are tiny, so the kernels take them whole"};
     case Method::rows:
       return {"rows", "a has very few rows, so b is read once, and its rows are scaled and added"};
+    case Method::short_rows:
+      return {"short_rows",
+              "a has very few rows and b's are one vector, so several sums take turns"};
     case Method::resident:
       return {"resident", "b fits in cache, so tiles read it where it lies"};
     case Method::streamed:

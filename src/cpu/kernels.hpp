@@ -20,6 +20,7 @@ inline constexpr int max_tile_vectors = 4;
 inline constexpr int flat_tile_vectors = max_tile_vectors + 1;
 inline constexpr int flat_tile_rows = 4;
 inline constexpr int max_scaled_rows = 4;
+inline constexpr int max_short_rows = 3;
 inline constexpr int short_dot_rows_per_vector = 4;
 inline constexpr int max_short_dot_rows = short_dot_rows_per_vector * max_tile_vectors;
 inline constexpr int dtype_count = static_cast<int>(DType::i32) + 1;
@@ -167,6 +168,7 @@ struct Kernels {
   SweepKernel dots[max_tile_rows];           // For A and B that run along k, by rows - 1.
   SweepKernel rows[max_scaled_rows];         // For a B that runs along n, by rows - 1.
   SweepKernel short_dots[max_tile_vectors];  // Or null. One of A's and of the sums' strides is 1.
+  SweepKernel short_rows[max_short_rows];    // Or null. As `rows`, where n fits one vector.
   FinishKernel finish[dtype_count];  // By C's type. Integer sums reach a float through `fuse`.
   FuseKernel fuse;
   PackKernel widen[dtype_count];  // As `pack_a`, for the inputs of `fuse`, by their type.

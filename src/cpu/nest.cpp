@@ -292,6 +292,7 @@ int64_t rows_per_pass(const Kernels& kernels, Method method, int64_t m) {
 SweepKernel sweep_kernel(const Kernels& kernels, Method method, int64_t rows) {
   if (method == Method::short_dots)
     return kernels.short_dots[(rows - 1) / short_dot_rows_per_vector];
+  if (method == Method::short_rows) return kernels.short_rows[rows - 1];
   return (method == Method::dots ? kernels.dots : kernels.rows)[rows - 1];
 }
 

@@ -52,7 +52,7 @@ void split_k(Plan& plan, const Problem& p) {
 // other each read, and perhaps pack, all of B.
 bool cuts_columns(const Plan& plan, const Problem& p, int64_t cuts) {
   if (plan.method == Method::scale) return false;
-  if (plan.method == Method::rows || p.m < 8 * cuts) return true;
+  if (scales_rows(plan.method) || p.m < 8 * cuts) return true;
   if (plan.method == Method::resident || 4 * p.k <= p.m) return false;
   return p.n >= 2 * p.m || (p.n >= p.m && p.n % (cuts * plan.tiling.nr) == 0);
 }

@@ -42,6 +42,14 @@ inline std::int64_t vectors_for(const Kernels& kernels, std::int64_t elements) {
   return (elements + kernels.lanes - 1) >> kernels.log2_lanes;
 }
 
+// For a B with contiguous rows. A narrower one is better transposed for dots.
+inline bool suits_short_rows(const Kernels& kernels, std::int64_t m, std::int64_t n,
+                             std::int64_t k) {
+  const int narrowest = m == 1 || kernels.lanes == 4 ? 4 : 5;
+  return m <= max_short_rows && n >= narrowest && n <= kernels.lanes && k >= 32 &&
+         kernels.short_rows[0] != nullptr;
+}
+
 // For a B that is read where it lies.
 inline bool is_one_flat_tile(const Kernels& kernels, std::int64_t m, std::int64_t n) {
   return vectors_for(kernels, n) == flat_tile_vectors &&

@@ -127,6 +127,16 @@ void finish(const TinyProduct& p, const Kernels& kernels, const Matrix& sums) {
   if (!in_c) finish(p, kernels, sums);
 }
 
+[[gnu::noinline]] void run_short_rows(const TinyProduct& p, const Kernels& kernels) {
+  alignas(cache_line_bytes) std::array<std::byte, std::size_t{max_short_rows} * cache_line_bytes>
+      buffer;
+  const bool in_c = keeps_sums(p.epilogue);
+  const Matrix sums{in_c ? p.c : buffer.data(), in_c ? p.c_row_stride : cache_line_bytes,
+                    kernels.sum_bytes};
+  kernels.short_rows[p.m - 1]({p.n, p.steps, p.a, b_of(p), sums, false, false, true});
+  if (!in_c) finish(p, kernels, sums);
+}
+
 }  // namespace
 
 void run_tiny_tiles(TinyProduct& p, const Kernels& kernels) {
@@ -143,6 +153,7 @@ void run_tiny_tiles(TinyProduct& p, const Kernels& kernels) {
 
 void run_tiny(Tiny way, TinyProduct& p, const Kernels& kernels) {
   if (way == Tiny::by_rows) return run_row(p, kernels);
+  if (way == Tiny::by_short_rows) return run_short_rows(p, kernels);
   if (way != Tiny::by_tiles) {
     if (p.b_row_stride != kernels.sum_bytes || !keeps_sums(p.epilogue))
       return pack_and_run_dots(way, p, kernels);

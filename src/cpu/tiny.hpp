@@ -14,6 +14,7 @@ enum class Tiny {
   no,
   by_tiles,
   by_rows,
+  by_short_rows,
   by_dots,
   by_transposed_dots,
   by_short_dots,

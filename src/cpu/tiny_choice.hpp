@@ -37,6 +37,8 @@ class TinyChooser {
                                                                   : Tiny::by_dots;
     if (((m_ + n_) * k_ + m_ * n_) * bytes_ >= least_shared_cycles * l2_bytes_per_cycle)
       return Tiny::no;
+    if (b_has_rows && !in_order && suits_short_rows(kernels_, m_, n_, k_))
+      return Tiny::by_short_rows;
     if (b_has_rows && m_ == 1 && k_ >= 32 && n_ >= 32 && !in_order &&
         !is_one_wide_tile(kernels_, m_, n_))
       return Tiny::by_rows;
@@ -44,7 +46,7 @@ class TinyChooser {
     weigh_tiles();
     // To weigh the others takes longer than they could save.
     const std::int64_t few_cycles = b_has_rows ? 300 : 200;
-    if (in_order || cycles_ < few_cycles || k_ <= 8 || (b_has_rows && n_ > most_short_rows))
+    if (in_order || cycles_ < few_cycles || k_ <= 8 || (b_has_rows && n_ > most_short_dot_rows))
       return way_;
     // Dots have no epilogue, so their sums may need room.
     const std::int64_t room = tiny_buffer_bytes - (keeps_sums(p_.epilogue) ? 0 : m_ * n_ * bytes_);
@@ -55,7 +57,7 @@ class TinyChooser {
   }
 
  private:
-  static constexpr std::int64_t most_short_rows = 32;
+  static constexpr std::int64_t most_short_dot_rows = 32;
 
   void weigh(Tiny way, std::int64_t cycles) {
     if (cycles >= cycles_) return;
@@ -90,9 +92,9 @@ class TinyChooser {
     const bool b_has_columns = p_.b_row_stride == bytes_;
     // The stride from a lone row to the next is arbitrary here, and must decide nothing.
     const bool a_has_columns = m_ > 1 && p_.a.row_stride == bytes_;
-    if (m_ <= most_short_rows && b_has_columns && (a_has_rows || a_has_columns))
+    if (m_ <= most_short_dot_rows && b_has_columns && (a_has_rows || a_has_columns))
       weigh(Tiny::by_short_dots, short_dot_cycles(kernels_, m_, n_, k_));
-    if (n_ <= most_short_rows && a_has_rows && (b_has_columns || p_.b_col_stride == bytes_))
+    if (n_ <= most_short_dot_rows && a_has_rows && (b_has_columns || p_.b_col_stride == bytes_))
       weigh(Tiny::by_transposed_short_dots, short_dot_cycles(kernels_, n_, m_, k_));
   }
 

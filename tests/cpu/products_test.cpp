@@ -43,7 +43,7 @@ TEST_P(Products, EveryMethodIsRightWithAlphaAndBeta) {
     }
   }
   const bool has_short_dots = machine().kernels(DType::f32).short_dots[0] != nullptr;
-  EXPECT_EQ(methods.size(), has_short_dots ? 8U : 7U) << "the cases no longer reach every method";
+  EXPECT_EQ(methods.size(), has_short_dots ? 9U : 8U) << "the cases no longer reach every method";
 }
 
 // Tiny products take whichever way their sides and layouts suggest, so each way is forced here.
@@ -72,6 +72,28 @@ TEST_P(Products, EveryTinyWayIsExactAtEveryEdge) {
         kernels.sum_bytes);
     run_tiny(way, product, kernels);
     ASSERT_EQ(trial.judge(), "") << describe(trial.test()) << ", way " << static_cast<int>(way);
+  }
+}
+
+TEST_P(Products, ShortRowsAreExactAtEveryEdge) {
+  for (const DType type : {DType::f32, DType::f64}) {
+    for (int m = 1; m <= max_short_rows; ++m) {
+      for (int n = 4; n <= machine().kernels(type).lanes; ++n) {
+        for (const int k : {32, 33, 34, 35, 2500 + n}) {
+          const Trial trial({.m = m,
+                             .n = n,
+                             .k = k,
+                             .input = type,
+                             .a = {.transposed = k % 3 == 0},
+                             .b = {.padding = n % 2},
+                             .c = {.padding = 1},
+                             .options = {.beta = 2.0 * (k % 2)},
+                             .values = verify::Values::small_integers});
+          multiply(machine(), trial);
+          ASSERT_EQ(trial.judge(), "") << describe(trial.test());
+        }
+      }
+    }
   }
 }
 

@@ -94,6 +94,8 @@ inline std::vector<verify::Case> cases_of_each_method(DType input) {
       {.m = 9, .n = 19, .k = 13, .b = t},
       {.m = 3, .n = 7, .k = 83, .b = t},
       {.m = 9, .n = 3, .k = 85},
+      {.m = 1, .n = 4, .k = 20011},
+      {.m = 3, .n = 7, .k = 45},
       {.m = 1, .n = 48, .k = 71},
       {.m = 150, .n = 37, .k = 71},
       {.m = 3, .n = 531, .k = 67},

@@ -9,6 +9,7 @@
 #include "cpu/kernels/quantized.hpp"
 #include "cpu/kernels/rows.hpp"
 #include "cpu/kernels/short_dots.hpp"
+#include "cpu/kernels/short_rows.hpp"
 #include "cpu/kernels/strip.hpp"
 
 namespace tilemul::cpu {
@@ -31,6 +32,7 @@ class Table {
     add_rows<S, Input, bytes ? 1 : max_scaled_rows>(all);
     if constexpr (Isa::vector_bytes == 64 && std::is_floating_point_v<Input>)
       add_short_dots<Input>(all);
+    if constexpr (std::is_floating_point_v<Input>) add_short_rows<S>(all);
     return all;
   }
 
@@ -140,6 +142,12 @@ class Table {
   static constexpr void add_short_dots(Kernels& all) {
     all.short_dots[vectors - 1] = ShortDotsOf<Isa, T, vectors>::run;
     if constexpr (vectors > 1) add_short_dots<T, vectors - 1>(all);
+  }
+
+  template <class S, int rows = max_short_rows>
+  static constexpr void add_short_rows(Kernels& all) {
+    all.short_rows[rows - 1] = ShortRowsOf<S, rows>::run;
+    if constexpr (rows > 1) add_short_rows<S, rows - 1>(all);
   }
 
   template <class Element, int bits, int rows>

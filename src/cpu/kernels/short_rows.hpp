@@ -1,0 +1,45 @@
+// Up to three rows of A times a B whose rows are one vector. A tile would wait for its few sums at
+// every step, so several sets of them take turns along k.
+#pragma once
+
+#include "cpu/kernels/simd.hpp"
+
+namespace tilemul::cpu {
+
+template <class S, int rows>
+class ShortRowsOf {
+ public:
+  static void run(const Sweep& sweep) {
+    Vector sums[turns][rows];
+    S::clear(sums);
+    const std::byte* a = sweep.a.data;
+    const std::byte* b = sweep.b.data;
+    int64_t left = sweep.k;
+    for (; left >= turns; left -= turns) {
+      TILEMUL_UNROLL for (auto& turn : sums) step(sweep, a, b, turn);
+    }
+    for (; left > 0; --left) step(sweep, a, b, sums[0]);
+    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+      std::byte* to = sweep.sums.data + i * sweep.sums.row_stride;
+      Vector total = sweep.accumulate ? S::load(to, static_cast<int>(sweep.n)) : Vector{};
+      TILEMUL_UNROLL for (auto& turn : sums) total += turn[i];
+      S::store(to, total, static_cast<int>(sweep.n));
+    }
+  }
+
+ private:
+  using Vector = typename S::Vector;
+  static constexpr int turns = rows <= 2 ? 4 : 3;
+
+  TILEMUL_INLINE static void step(const Sweep& sweep, const std::byte*& a, const std::byte*& b,
+                                  Vector (&sums)[rows]) {
+    const Vector of_b = S::template held<rows>(S::load(b, static_cast<int>(sweep.n)));
+    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+      sums[i] = S::multiply_add(S::broadcast(a + i * sweep.a.row_stride), of_b, sums[i]);
+    }
+    a += sweep.a.col_stride;
+    b += sweep.b.row_stride;
+  }
+};
+
+}  // namespace tilemul::cpu
