@@ -125,7 +125,7 @@ int64_t workspace_limit(const Task& task) {
 // A cluster lies within one group of units. Groups have an even size of at most 18, and which sizes
 // differs from card to card. Counting on too many units would cost a whole wave.
 int usable_units(const Description& device, int cluster) {
-  const int left_over = cluster <= 2 ? 0 : cluster == 3 ? 15 : 12;
+  const int left_over = cluster <= 2 ? 0 : cluster == 3 ? 15 : cluster == 5 ? 22 : cluster == 6 ? 30 : 12;
   return std::max((device.compute_units - left_over) / cluster, 1) * cluster;
 }
 

@@ -115,7 +115,7 @@ class Proposer {
 
     const int64_t most =
         std::min(whole.k_tiles, int64_t{units} * whole.shape.blocks_per_unit() / whole.units);
-    for (const int splits : {2, 3, 4, max_cluster}) {
+    for (const int splits : {2, 3, 4, 5, 6, max_cluster}) {
       if (splits <= most) with(splits, splits);
     }
     for (const int64_t blocks : {units / 2, units}) {
