@@ -21,6 +21,10 @@ const std::vector<SourceFile>& kernel_files();
 struct KernelSource {
   std::string entry;
   std::string text;
+
+  // An NVIDIA unit divides its memory between shared memory and L1 only while it is empty. This
+  // gives up L1, so that a kernel with much shared memory can start beside this one.
+  bool prefers_shared_memory = false;
 };
 
 struct Constant {

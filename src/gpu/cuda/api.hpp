@@ -54,6 +54,7 @@ enum class Attribute : int {
 
 constexpr int kernel_static_shared_bytes = 1;
 constexpr int kernel_max_dynamic_shared_bytes = 8;
+constexpr int kernel_shared_memory_percent = 9;
 constexpr int pool_release_threshold = 4;
 constexpr int capture_active = 1;
 

@@ -208,7 +208,7 @@ class CudaDriver final : public Driver {
   KernelHandle load(const KernelSource& source) override {
     LoadedKernel& loaded = [&]() -> LoadedKernel& {
       const std::lock_guard lock(kernels_mutex_);
-      return kernels_[source.text];
+      return kernels_[{source.text, source.prefers_shared_memory}];
     }();
     const std::lock_guard lock(loaded.mutex);  // Different kernels compile side by side.
     if (loaded.handle != nullptr) return loaded.handle;
@@ -229,6 +229,10 @@ class CudaDriver final : public Driver {
                                      description_.shared_bytes_per_block - static_bytes, kernel,
                                      device_),
           "raise a kernel's shared memory");
+    if (source.prefers_shared_memory) {
+      check(api().kernel_set_attribute(kernel_shared_memory_percent, 100, kernel, device_),
+            "set a kernel's share of shared memory");
+    }
     return loaded.handle = kernel;
   }
 
@@ -297,7 +301,7 @@ class CudaDriver final : public Driver {
   Description description_;
   ScratchPool scratch_;
   std::mutex kernels_mutex_;
-  std::map<std::string, LoadedKernel> kernels_;
+  std::map<std::pair<std::string, bool>, LoadedKernel> kernels_;
 };
 
 struct Devices {

@@ -25,6 +25,9 @@ constexpr int64_t longest_side = int64_t{1} << 29;  // A line's bytes are counte
 // Below this, rounding errors are so few that the split method has more than plain f32.
 constexpr int64_t shortest_k_for_planes = 128;
 
+// Up to this share of L2, a copy gains more by letting the product start early than by its L1.
+constexpr double brief_copy_turnovers = 0.2;
+
 std::string obstacle(const Task& task, const Description& device) {
   const Problem& p = task.problem;
   const auto needs = [](const auto&... what) {
@@ -222,6 +225,7 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
             ? "split a and b into three planes of bf16"
             : concat("repack ", a && b ? "both operands" : "an operand", " for the copy engine"),
         device, plan);
+    plan.steps.back().kernel.prefers_shared_memory = setup.turnovers(device) < brief_copy_turnovers;
   }
 
   const Pieces pieces(task.problem, plan.config.splits);
@@ -232,7 +236,10 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
   p.a = setup.a.operand;
   p.b = setup.b.operand.transposed();
   add_product(setup, device, p, setup.through_pieces ? pieces.stride() : 0, extra, plan);
-  if (setup.through_pieces) pieces.add_second_pass(extra, plan);
+  if (setup.through_pieces) {
+    pieces.add_second_pass(extra, plan);
+    plan.steps.back().kernel.prefers_shared_memory = true;
+  }
   if (setup.method == Method::planes) add_marked_portable_step(task, device, extra, plan);
 }
 
