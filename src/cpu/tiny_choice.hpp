@@ -37,12 +37,18 @@ class TinyChooser {
                                                                   : Tiny::by_dots;
     if (((m_ + n_) * k_ + m_ * n_) * bytes_ >= least_shared_cycles * l2_bytes_per_cycle)
       return Tiny::no;
-    if (b_has_rows && !in_order && suits_short_rows(kernels_, m_, n_, k_))
-      return Tiny::by_short_rows;
-    if (b_has_rows && m_ == 1 && k_ >= 32 && n_ >= 32 && !in_order &&
-        !is_one_wide_tile(kernels_, m_, n_))
-      return Tiny::by_rows;
+    if (b_has_rows && !in_order) {
+      if (suits_short_rows(kernels_, m_, n_, k_)) return Tiny::by_short_rows;
+      if (m_ == 1 && k_ >= 32 && n_ >= 32 && !is_one_wide_tile(kernels_, m_, n_))
+        return Tiny::by_rows;
+    }
+    return by_estimates(b_has_rows, in_order);
+  }
 
+ private:
+  static constexpr std::int64_t most_short_dot_rows = 32;
+
+  Tiny by_estimates(bool b_has_rows, bool in_order) {
     weigh_tiles();
     // To weigh the others takes longer than they could save.
     const std::int64_t few_cycles = b_has_rows ? 300 : 200;
@@ -55,9 +61,6 @@ class TinyChooser {
     if (cycles_ >= few_cycles && kernels_.short_dots[0] != nullptr) weigh_short_dots();
     return way_;
   }
-
- private:
-  static constexpr std::int64_t most_short_dot_rows = 32;
 
   void weigh(Tiny way, std::int64_t cycles) {
     if (cycles >= cycles_) return;
