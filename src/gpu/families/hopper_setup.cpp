@@ -1,6 +1,7 @@
 #include "gpu/families/hopper_setup.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "core/arithmetic.hpp"
@@ -125,8 +126,8 @@ int64_t workspace_limit(const Task& task) {
 // A cluster lies within one group of units. Groups have an even size of at most 18, and which sizes
 // differs from card to card. Counting on too many units would cost a whole wave.
 int usable_units(const Description& device, int cluster) {
-  const int left_over = cluster <= 2 ? 0 : cluster == 3 ? 15 : cluster == 5 ? 22 : cluster == 6 ? 30 : 12;
-  return std::max((device.compute_units - left_over) / cluster, 1) * cluster;
+  constexpr std::array<int, max_cluster + 1> left_over{0, 0, 0, 15, 12, 22, 30, 27, 12};
+  return std::max((device.compute_units - left_over.at(cluster)) / cluster, 1) * cluster;
 }
 
 int Setup::most_stages(const Description& device, int blocks_per_unit) const {
