@@ -62,12 +62,13 @@ struct Stage {
     }
   }
 
-  // Each consumer warp calls this once it has waited for its instructions on the stage.
+  // Each consumer warp calls this once it has waited for its instructions on the stage. Those end
+  // for a whole warpgroup at once, so one warp makes the slow arrivals at a team's blocks.
   TM_FUNCTION void release(const Params& p) const {
     if (p.team_size == 1) {
       if (elect_one()) empty().arrive();
-    } else if (threadIdx.x % lanes < p.team_size) {
-      empty().arrive_in_block(threadIdx.x % lanes);
+    } else if (threadIdx.x % warpgroup_threads < p.team_size) {
+      empty().arrive_in_block(threadIdx.x % warpgroup_threads);
     }
   }
 };
@@ -80,7 +81,7 @@ TM_FUNCTION void init_barriers(const Params& p, int warp) {
     for (Stage stage{warp}; stage.index < p.stages; stage.index += shape.threads() / lanes) {
       stage.full().init((shape.a.realigned() ? warpgroup_threads : 1) +
                         (shape.b.realigned() ? warpgroup_threads : 1));
-      stage.empty().init(block_m / warp_m * p.team_size);
+      stage.empty().init(p.team_size == 1 ? block_m / warp_m : block_m / mma_m * p.team_size);
     }
     publish_barriers();
   }
