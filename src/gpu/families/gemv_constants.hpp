@@ -57,8 +57,11 @@ struct Costs {
   // Adding up the pieces of K.
   double cluster_sum = 0.0999;
   double cluster_sum_per_thousand = 0.0883;
-  // Over what `Pieces` predicts.
-  double second_pass_factor = 0.978;
+  // Through the workspace.
+  double second_pass = 1.03;
+  double second_pass_per_piece = 0.0028;
+  double second_pass_per_mb = 0.363;
+  double second_pass_per_million_outputs = 54.4;
 };
 
 }  // namespace tilemul::gpu::gemv

@@ -50,10 +50,4 @@ void Pieces::add_second_pass(Pointer workspace, Plan& plan) const {
   add_fusion(p, plan.steps.back());
 }
 
-double Pieces::predicted_us(const Costs& costs) const {
-  return costs.second_pass + costs.second_pass_per_piece * count_ +
-         costs.second_pass_per_mb * static_cast<double>(workspace_bytes()) / 1e6 +
-         costs.second_pass_per_million_outputs * static_cast<double>(stride()) / 1e6;
-}
-
 }  // namespace tilemul::gpu

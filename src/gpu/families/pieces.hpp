@@ -3,7 +3,6 @@
 
 #include <cstdint>
 
-#include "gpu/families/hopper_constants.hpp"
 #include "gpu/plan.hpp"
 
 namespace tilemul::gpu {
@@ -23,8 +22,13 @@ class Pieces {
 
   void add_second_pass(Pointer workspace, Plan& plan) const;
 
-  // What the second pass adds to the time.
-  double predicted_us(const Costs& costs) const;
+  // What the second pass adds to the time, by the constants of the first kernel's model.
+  template <class Costs>
+  double predicted_us(const Costs& costs) const {
+    return costs.second_pass + costs.second_pass_per_piece * count_ +
+           costs.second_pass_per_mb * static_cast<double>(workspace_bytes()) / 1e6 +
+           costs.second_pass_per_million_outputs * static_cast<double>(stride()) / 1e6;
+  }
 
  private:
   Problem problem_;
