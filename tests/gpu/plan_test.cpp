@@ -139,6 +139,18 @@ TEST(Plan, SweepingMCompilesAtMostSixteenKernels) {
   }
 }
 
+TEST(Plan, OnlyTheHopperKernelsBriefHelpersGiveUpL1) {
+  const auto gives_up = [](const Task& task, std::size_t step) {
+    const Plan plan = make_plan(task, h100());
+    EXPECT_EQ(plan.steps.size(), 2U) << describe(plan);
+    return plan.steps.at(step).kernel.prefers_shared_memory;
+  };
+  EXPECT_TRUE(gives_up(dense_task(DType::f16, "NT", 1023, 1023, 1023), 0));
+  EXPECT_FALSE(gives_up(dense_task(DType::f16, "NT", 4095, 4095, 4095), 0));
+  EXPECT_TRUE(gives_up(dense_task(DType::f16, "NT", 128, 128, 65536), 1));
+  EXPECT_FALSE(gives_up(dense_task(DType::f16, "NN", 1, 128, 1 << 20), 1));
+}
+
 TEST(Plan, DoesNotDependOnEarlierPlans) {
   const Task plain = dense_task(DType::bf16, "NN", 16, 4099, 4096);
   Task broadcast = plain;

@@ -36,21 +36,21 @@ class Model {
   double total() const {
     const double rounds = std::ceil(jobs_per_unit_ / together_);
     const double sums = steps_ * step() * jobs_per_unit_ / together_;
-    const double unit = sums + (rounds - 1) * store() + rounds * costs_.job;
+    const double job = costs_.job + costs_.job_per_column * s_.config.tile.n * shape_.consumers();
+    const double unit = sums + (rounds - 1) * store() * costs_.store_amid_over_last + rounds * job;
     const double spare_room = s_.resident - together_;
     const double fill = std::min(1.0, jobs_ / usable_units(device_, s_.config.cluster));
-    const double crowding =
-        1 + spare_room * (costs_.hopper_crowding + costs_.hopper_crowding_when_full * fill * fill +
-                          (s_.config.cluster > 1 ? costs_.hopper_crowding_in_clusters : 0));
-    const double coupling =
-        1 + costs_.hopper_team_slowdown * std::log2(s_.team_size()) +
-        (s_.team_size() > 2 && rounds > 1 ? costs_.hopper_large_team_slowdown : 0);
-    const double chip = pipelined(unit * crowding * coupling, l2());
+    // Blocks that decode hide each other's waits.
+    const double second_blocks = shape_.decodes() ? 0 : together_ - 1;
+    const double slowdown = 1 + costs_.hopper_crowding * spare_room * std::pow(fill, 4) +
+                            costs_.hopper_second_block * second_blocks +
+                            (shape_.consumers() == 3 ? costs_.hopper_third_consumer : 0);
+    const double chip = overlapped(unit * slowdown, l2());
     const double settled = steps_ * rounds / (steps_ * rounds + costs_.hopper_settling_steps);
     return launch(spare_room > 0) + settled * pipelined(chip, memory()) +
-           (1 - settled) * overlapped(chip, memory()) + store() +
-           costs_.partial_sectors_per_million_in_a_wave * partial_sectors() / rounds + repack() +
-           (s_.through_pieces ? Pieces(p_, s_.config.splits).predicted_us(costs_) : 0);
+           (1 - settled) * overlapped(chip, memory()) + costs_.hopper_draining_steps * step() +
+           store() + costs_.partial_sectors_per_million_in_a_wave * partial_sectors() / rounds +
+           repack() + (s_.through_pieces ? Pieces(p_, s_.config.splits).predicted_us(costs_) : 0);
   }
 
  private:
@@ -60,6 +60,8 @@ class Model {
         costs_.hopper_cold_start +
         (s_.config.cluster > 1 ? costs_.hopper_cold_cluster * fill * fill * fill : 0);
     return costs_.hopper_launch +
+           (s_.splits_in_cluster ? costs_.hopper_per_piece_when_full * s_.config.cluster * fill
+                                 : 0) +
            (starts_early ? 0 : cold + costs_.hopper_cold_per_stage * s_.config.stages) +
            costs_.hopper_per_consumer * shape_.consumers() +
            costs_.hopper_per_team_doubling * std::log2(s_.team_size()) +
@@ -89,9 +91,11 @@ class Model {
     const double shared = pipelined(mma + decode + costs_.realign_per_kb * realigned_kb,
                                     costs_.pairs_per_kb * kb_by(Fetch::pairs), issue, receive,
                                     costs_.shared_per_kb * shared_kb());
-    const double in_flight = std::max(1, s_.config.stages - 1);
-    const double latency =
-        steps_ * jobs_per_unit_ > s_.config.stages ? costs_.load_latency / in_flight : 0;
+    // One stage is being read, and the one before it awaits its release.
+    const double in_flight = std::max(1, s_.config.stages - 2);
+    const double refill = costs_.load_latency + costs_.load_latency_over_step * shared * together_ +
+                          costs_.load_latency_per_team_doubling * std::log2(s_.team_size());
+    const double latency = steps_ * jobs_per_unit_ > s_.config.stages ? refill / in_flight : 0;
     const double handshakes =
         costs_.step_per_team_doubling * std::log2(s_.team_size()) * shape_.consumers();
     return pipelined(shared * together_, costs_.step + handshakes + realign_alone + decode_alone,
@@ -245,14 +249,12 @@ class Model {
       return readers > 1 ? read(source) : 0;
     };
     const double idle = 1 - std::min(1.0, real(s_.blocks) / device_.compute_units);
-    return (1 + costs_.memory_loss_when_idle * idle) *
-               stream(costs_.shared_over_read *
-                          (shared_bytes(s_.a, s_.units_n) + shared_bytes(s_.b, s_.units_m)) +
-                      read(s_.a) + read(s_.b) +
-                      outputs() * size_of(p_.output) * costs_.write_over_read) +
-           (costs_.memory_latency +
-            costs_.memory_latency_per_team_doubling * std::log2(s_.team_size())) *
-               turns +
+    const double loss = 1 + costs_.memory_loss_when_idle * idle;
+    const double bytes = costs_.shared_over_read *
+                             (shared_bytes(s_.a, s_.units_n) + shared_bytes(s_.b, s_.units_m)) +
+                         read(s_.a) + read(s_.b) +
+                         outputs() * size_of(p_.output) * costs_.write_over_read;
+    return pipelined(loss * stream(bytes), costs_.memory_latency * turns) +
            costs_.partial_sectors_per_million * partial_sectors();
   }
 

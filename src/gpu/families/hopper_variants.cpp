@@ -80,18 +80,21 @@ class Proposer {
  private:
   // Lines that cross cache lines cost the copy engine double, and sharing them pays at once. For
   // others, a team costs more to start and to end than it saves, unless it runs for long.
-  bool teams_may_pay(const Setup& whole) const {
+  int largest_team(const Setup& whole) const {
+    if (whole.shape.realigns()) return 1;
     const int64_t tile_step = whole.b.k_major ? 0 : whole.config.tile.n;
     const bool crossing =
         (whole.a.pitch | whole.b.pitch | tile_step) * whole.shape.a.element_bytes % k_tile_bytes !=
         0;
+    if (crossing) return max_team;
     // Narrow tiles of several consumers, and fp8, lose more by waiting for each other than they
     // save.
     const bool waits =
         whole.method == Method::fp8 || (whole.shape.consumers() > 1 && whole.shape.b.rows < 128);
-    const bool runs_long =
-        !waits && whole.k_tiles * ceil_div(whole.units, device_.compute_units) >= long_run;
-    return !whole.shape.realigns() && (crossing || runs_long);
+    const int64_t run = whole.k_tiles * ceil_div(whole.units, device_.compute_units);
+    if (waits || run < long_run) return 1;
+    // Operands that stream from memory gain less by sharing, and miss the units left idle more.
+    return run < 2 * long_run && whole.turnovers(device_) > 0.5 ? 2 : max_team;
   }
 
   void propose_teams(const Setup& whole) {
@@ -105,7 +108,7 @@ class Proposer {
     };
     with(1, 1);
     const int units = device_.compute_units;
-    for (int team = 2; team <= max_team && teams_may_pay(whole); team *= 2) {
+    for (int team = 2; team <= largest_team(whole); team *= 2) {
       // Large teams leave some units idle, which only a short product can afford.
       const int64_t wave = int64_t{units} * whole.shape.blocks_per_unit();
       const bool affordable = team == 2 || whole.units * team <= max_team * wave;
