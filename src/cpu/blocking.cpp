@@ -1,6 +1,7 @@
 #include "cpu/blocking.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 
 #include "core/arithmetic.hpp"
@@ -18,6 +19,9 @@ constexpr int64_t most_l2_bytes = 4 << 20;
 
 // Packed A serves this much of a row of sums, which makes its cost small.
 constexpr int64_t slab_row_bytes = 8192;
+
+// Intel's prefetcher keeps tiles of up to this many rows fed, even from memory.
+constexpr int64_t most_unaided_rows = 12;
 
 // What may be counted on to stay in an L1 cache while an operand streams through it.
 constexpr int64_t l1_share_bytes = 16 << 10;
@@ -64,10 +68,13 @@ int64_t streamed_rows(const Plan& plan, const Problem& p, const Machine& machine
   if (has_narrow_tiles(*plan.kernels)) return crowds_tiles(*plan.kernels, row_bytes) ? 16 : 32;
   if (!machine.intel) return 128;
   // Intel picks a line's set in the L2 cache by the address's low bits alone, so on huge pages rows
-  // that lie a power of two apart share a few sets. This block and the next may fill half of those;
-  // 64 x 4096 x 4096 takes nearly three times as long with 128 rows as with 32.
-  const int64_t power = row_bytes == 0 ? 1 : row_bytes & -row_bytes;
-  return std::clamp<int64_t>(round_up(machine.l2_bytes / 4 / power, steps_per_prefetch), 8, 128);
+  // that lie about a power of two apart share a few sets. This block and the next may fill half of
+  // those; 64 x 4096 x 4096 takes nearly three times as long with 128 rows as with 32.
+  const int64_t nearest = (std::abs(row_bytes) + cache_line_bytes / 2) & -cache_line_bytes;
+  const int64_t power = nearest == 0 ? 1 : nearest & -nearest;
+  // Its prefetcher follows 32 streams: 8 x 4000 x 4000 takes 2.5 times as long with 128 rows.
+  const int64_t most = p.m <= most_unaided_rows ? 24 : p.m < 32 ? 32 : 128;
+  return std::clamp<int64_t>(round_up(machine.l2_bytes / 4 / power, steps_per_prefetch), 8, most);
 }
 
 Blocking block_streamed(const Plan& plan, const Problem& p, const Machine& machine) {
@@ -94,15 +101,23 @@ int64_t task_rows(const Plan& plan, const Problem& p, int64_t rows_each) {
     return plan.tiling.mr *
            std::min(strips, plan.as_team ? ceil_div(rows_each, 16 * plan.tiling.mr) : strips);
   }
-  if (!plan.as_team) return rows_in_common;
+  // Fewer rows of so little work would take no longer than setting their task up.
+  if (!plan.as_team) return rows_in_common * (plan.piece_n <= 32 && plan.part_k <= 16 ? 8 : 1);
   // A transposed C is finished in whole squares.
   const int64_t step =
       p.c.col_stride == 1 ? plan.tiling.mr : std::lcm(plan.tiling.mr, plan.kernels->lanes);
   return std::min(rows_in_common, round_up(ceil_div(rows_each, 16), step));
 }
 
-Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
+// With a short k the time goes in writing C, and Intel writes memory faster in longer runs.
+bool wants_long_rows(const Plan& plan, const Problem& p, const Machine& machine) {
+  return machine.intel && p.k <= 32 && p.m >= rows_in_common && p.c.col_stride == 1 &&
+         p.output == plan.kernels->sum_type && !is_fused(p) && !has_blocks(plan.tiling);
+}
+
+Blocking block_tiles(const Plan& plan, const Problem& p, const Machine& machine) {
   const Tiling& tiling = plan.tiling;
+  const int64_t l2_bytes = machine.l2_bytes;
   // A B of 256 KiB at most is one block, and its product may be too short for the divisions below.
   constexpr int64_t small_side = 256;
   if (!plan.as_team && plan.piece_n <= small_side / 2 && plan.part_k <= small_side &&
@@ -113,7 +128,8 @@ Blocking block_tiles(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   const int64_t word_bytes = plan.kernels->sum_bytes;
   const int64_t depth = tiling.kernels->depth;
   const int64_t team = plan.as_team ? plan.threads : 1;
-  const int64_t most_slab_n = slab_row_bytes / word_bytes;
+  const int64_t most_slab_n =
+      slab_row_bytes / word_bytes * (wants_long_rows(plan, p, machine) ? 8 : 1);
 
   // B's block fills half the cache. Returning to C costs more than reading A again, so the block
   // is deep: f32 2048^3 on Zen 5 runs at 185, 203 and 210 GFLOP/s with kc of 256, 512 and 1024. A
@@ -182,7 +198,7 @@ ScratchLayout lay_out_scratch(const Plan& plan) {
     layout.a_row_stride = padded_stride(words * word_bytes);
     layout.b_offset = layout.sums_offset = b.slab_m * layout.a_row_stride;
   }
-  if (plan.method == Method::packed) {
+  if (plan.method == Method::packed || plan.aligns_b) {
     layout.sums_offset +=
         round_up(round_up(b.group_n, plan.tiling.nr) * words * word_bytes, cache_line_bytes);
   }
@@ -202,8 +218,8 @@ ScratchLayout lay_out_scratch(const Plan& plan) {
 bool repays_prefetch(const Plan& plan, const Problem& p, bool intel, double size_in_l2s) {
   if (sweeps(plan.method)) return size_in_l2s > l2s_in_last_cache;
   if (has_blocks(plan.tiling)) return size_in_l2s > 0.75;
-  // Intel's prefetcher keeps thin tiles fed even from memory.
-  if (intel && (plan.method == Method::streamed ? p.m <= 12 : p.n <= 16)) return false;
+  if (intel && (plan.method == Method::streamed ? p.m <= most_unaided_rows : p.n <= 16))
+    return false;
   if (plan.method != Method::streamed) return p.k >= 64 && size_in_l2s > 2;
   return size_in_l2s > (p.m >= 32 ? 1 : p.m >= 16 ? 6 : l2s_in_last_cache * 3 / 4.0);
 }
@@ -212,6 +228,15 @@ bool repays_prefetch(const Plan& plan, const Problem& p, bool intel, double size
 bool repays_prefetch_of_sums(const Plan& plan, double size_in_l2s) {
   return plan.method != Method::streamed && plan.sums_in != SumsIn::thread &&
          size_in_l2s > l2s_in_last_cache * 3 / 4.0;
+}
+
+// From Intel's L2 cache, tiles read vectors that straddle two lines at 60 % of their usual rate.
+// Packing such a B changes no bit, since the same kernels multiply it.
+bool repays_aligning_b(const Plan& plan, const Problem& p) {
+  if (plan.method != Method::resident && plan.method != Method::streamed) return false;
+  const int64_t word_bytes = plan.kernels->sum_bytes;
+  return size_of(p.input) == word_bytes && !has_narrow_tiles(*plan.kernels) && plan.piece_m >= 32 &&
+         plan.blocking.kc * plan.blocking.nc * word_bytes > 5 * l1_share_bytes / 2;
 }
 
 }  // namespace
@@ -223,7 +248,8 @@ void fit_to_caches(Plan& plan, const Problem& problem, Machine machine, double m
   machine.l2_bytes = std::min(machine.l2_bytes, most_l2_bytes);
   plan.blocking = sweeps(plan.method)               ? block_sweeps(plan, problem, machine.l2_bytes)
                   : plan.method == Method::streamed ? block_streamed(plan, problem, machine)
-                                                    : block_tiles(plan, problem, machine.l2_bytes);
+                                                    : block_tiles(plan, problem, machine);
+  plan.aligns_b = machine.intel && repays_aligning_b(plan, problem);
   plan.sums_in = place_sums(plan, problem);
   plan.prefetch_sums = repays_prefetch_of_sums(plan, size_in_l2s);
   plan.nest = lay_out_scratch(plan);

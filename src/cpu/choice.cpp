@@ -1,5 +1,5 @@
 // Thresholds were measured on Zen 5 with AVX-512, those for narrow tiles on Zen 3, and those for
-// Intel and AMX on Sapphire Rapids.
+// Intel on Sapphire Rapids and Ice Lake.
 #include "cpu/choice.hpp"
 
 #include <algorithm>
@@ -91,7 +91,13 @@ class Chooser {
 
   int64_t pack_a_cycles() const { return copy_cycles(m_, p_.a.row_stride, k_, p_.a.col_stride); }
   int64_t pack_b_cycles() const { return copy_cycles(k_, p_.b.row_stride, n_, p_.b.col_stride); }
-  int64_t finish_cycles() const { return copy_cycles(m_, p_.c.row_stride, n_, p_.c.col_stride); }
+
+  // However few its rows, a transposed C is finished in whole squares.
+  int64_t finish_cycles() const {
+    const bool turned = m_ > 1 && p_.c.row_stride == 1 && p_.c.col_stride != 1;
+    const int64_t rows = turned ? std::max<int64_t>(m_, kernels_.lanes) : m_;
+    return copy_cycles(rows, p_.c.row_stride, n_, p_.c.col_stride);
+  }
 
   bool is_one_tile() const {
     return m_ <= flat_tile_rows && is_one_wide_tile(kernels_, m_, n_) && !is_narrow();
@@ -100,6 +106,7 @@ class Chooser {
   // Scaled rows read a distant B faster than tiles do, but load and store their sums more often.
   bool rows_suit() const {
     const int64_t elements = k_ * n_;
+    if (k_ < least_scaled_k && !is_narrow()) return false;
     if (is_one_tile() && (elements <= cached_elements_ || p_.b.row_stride == n_)) return false;
     const int64_t most_rows = elements > 4 * cached_elements_   ? max_scaled_rows
                               : is_crowded()                    ? 3

@@ -55,6 +55,7 @@ std::string describe(const Plan& plan, const Problem& problem) {
   if (plan.transposed != problem.swapped)
     text = "the transpose is computed, with b' as a and a' as b\n";
   text += concat(text_of(plan.method).reason, plan.pack_a ? "; a is packed" : "", "\n");
+  if (plan.aligns_b) text += "b is packed after all if its rows do not start on cache lines\n";
   if (const Tiling& tiling = plan.tiling; tiling.kernels != nullptr) {
     text += concat("tiles of ", tiling.mr, "x", tiling.nr);
     if (const int depth = terms_at_once(*tiling.kernels); depth > 1) {

@@ -15,6 +15,9 @@ namespace tilemul::cpu {
 // Measured on Zen 3, where cores may lie far apart: less work does not repay a second thread.
 inline constexpr std::int64_t least_shared_cycles = 16000;
 
+// Scaled rows clear their sums first and finish them last, which a shorter k does not repay.
+inline constexpr std::int64_t least_scaled_k = 32;
+
 // The L2 cache delivers about half a line in a cycle.
 inline constexpr int l2_bytes_per_cycle = cache_line_bytes / 2;
 

@@ -86,7 +86,8 @@ class TileNest {
         scratch_(scratch),
         team_(team),
         word_bytes_(plan.kernels->sum_bytes),
-        packs_a_(plan.pack_a && !(has_blocks(tiling_) && a_lies_as_if_packed())) {}
+        packs_a_(plan.pack_a && !(has_blocks(tiling_) && a_lies_as_if_packed())),
+        packs_b_(plan.method == Method::packed || (plan.aligns_b && !has_aligned_rows(piece.b))) {}
 
   void run() const {
     for_blocks({0, piece_.n}, blocking_.slab_n, [&](Range slab_cols) {
@@ -95,7 +96,7 @@ class TileNest {
           for_blocks(slab_cols, blocking_.group_n, [&](Range cols) {
             const Stage stage{rows, slab_cols, cols, k};
             if (packs_a_ && cols.begin == slab_cols.begin) pack_slab(stage);
-            if (plan_.method == Method::packed) pack_group(stage);
+            if (packs_b_) pack_group(stage);
             multiply(stage);
           });
         });
@@ -247,10 +248,9 @@ class TileNest {
     Matrix a = from(piece_.a, rows.begin, stage.k.begin);
     a.col_stride *= tiling_.kernels->depth;
     if (packs_a_) a = packed_a(stage, rows.begin);
-    Matrix b = b_from(*plan_.kernels, piece_, stage.k.begin, cols.begin);
-    if (plan_.method == Method::packed) {
-      b = {packed_b(stage, cols.begin), tiling_.nr * word_bytes_, steps * word_bytes_};
-    }
+    const Matrix source = b_from(*plan_.kernels, piece_, stage.k.begin, cols.begin);
+    Matrix b = source;
+    if (packs_b_) b = {packed_b(stage, cols.begin), tiling_.nr * word_bytes_, steps * word_bytes_};
     const bool streamed = plan_.method == Method::streamed;
     Lookahead ahead{};
     const int64_t bursts =
@@ -259,7 +259,7 @@ class TileNest {
       // Each strip fetches a share of the next block of B.
       const int64_t share = ceil_div(steps, rows.blocks(tiling_.mr));
       const bool more_k = stage.k.end() < piece_.k;
-      ahead = spread(more_k ? from(b, steps, 0) : from(piece_.b, 0, cols.begin + blocking_.nc),
+      ahead = spread(more_k ? from(source, steps, 0) : from(piece_.b, 0, cols.begin + blocking_.nc),
                      share, cols.size, bursts);
     } else if (plan_.prefetch && a.col_stride == word_bytes_) {
       ahead = spread(from(a, tiling_.mr, 0), tiling_.mr, steps, bursts);
@@ -280,6 +280,7 @@ class TileNest {
   Team team_;
   int64_t word_bytes_;
   bool packs_a_;
+  bool packs_b_;
 };
 
 // A sweep takes A's rows in even passes.

@@ -47,6 +47,7 @@ struct Plan : Choice {
   PackKernel a_packer = nullptr;  // A may be the other fp8 than the kernels' B.
   bool prefetch = false;          // A or B comes from afar.
   bool prefetch_sums = false;     // So do the sums.
+  bool aligns_b = false;          // B is packed after all, if its rows do not begin cache lines.
   bool nearby = false;            // All fit in the L2 cache.
 
   SumsIn sums_in = SumsIn::c;

@@ -39,7 +39,7 @@ class TinyChooser {
       return Tiny::no;
     if (b_has_rows && !in_order) {
       if (suits_short_rows(kernels_, m_, n_, k_)) return Tiny::by_short_rows;
-      if (m_ == 1 && k_ >= 32 && n_ >= 32 && !is_one_wide_tile(kernels_, m_, n_))
+      if (m_ == 1 && k_ >= least_scaled_k && n_ >= 32 && !is_one_wide_tile(kernels_, m_, n_))
         return Tiny::by_rows;
     }
     return by_estimates(b_has_rows, in_order);

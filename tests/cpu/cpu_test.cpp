@@ -67,10 +67,18 @@ TEST(Plan, PacksOnlyWhatIsReadOftenAndNotInCache) {
 
 TEST(Plan, KeepsStreamedRowsWithinIntelsCacheSets) {
   const Machine machine{Host::machine().isa, 2 << 20, true};
-  for (const int64_t n : {4096, 8192, 16384}) {
-    const Plan plan = make_plan(shape(DType::f32, 16, n, 4096, 0), machine, 1, false);
-    EXPECT_LE(2 * plan.blocking.kc * n * 4, machine.l2_bytes) << n;
+  for (const int64_t power : {4096, 8192, 16384}) {
+    for (const int64_t n : {power - 1, power, power + 4}) {
+      const Plan plan = make_plan(shape(DType::f32, 16, n, 4096, 0), machine, 1, false);
+      EXPECT_LE(2 * plan.blocking.kc * power * 4, machine.l2_bytes) << n;
+    }
   }
+}
+
+TEST(Plan, LeavesIntelsPrefetcherFewStreams) {
+  const Machine machine{Host::machine().isa, 2 << 20, true};
+  const Plan plan = make_plan(shape(DType::f32, 8, 4000, 4000, 0), machine, 1, false);
+  EXPECT_TRUE(plan.prefetch || plan.blocking.kc <= 32) << plan.blocking.kc;
 }
 
 // Each death test's child starts afresh. Linux refuses AMX where a signal stack could not hold it.

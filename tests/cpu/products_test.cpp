@@ -167,6 +167,35 @@ TEST_P(Products, BitsDoNotDependOnThreadsOrAlignment) {
   }
 }
 
+TEST_P(Products, AligningBChangesNoBit) {
+  if (has_narrow_tiles(machine().kernels(DType::f32))) GTEST_SKIP() << "narrow tiles never do";
+  const Machine intel = machine(1 << 20, true);
+  std::set<Method> methods;
+  for (const DType type : {DType::f32, DType::f64}) {
+    for (Case test : {Case{.m = 130, .n = 203, .k = 150}, Case{.m = 70, .n = 1003, .k = 300}}) {
+      test.input = type;
+      test.b.padding = 5;  // Whole cache lines.
+      test.options = {.beta = 2, .threads = 1};
+      const Trial usual(test);
+      const Plan plan = make_plan(
+          make_problem(usual.a().view(), usual.b().view(), usual.c().view(), test.options), intel,
+          1, false);
+      ASSERT_TRUE(plan.aligns_b) << describe(test);
+      methods.insert(plan.method);
+      multiply(machine(), usual);
+      for (const int offset : {0, 1, 4}) {
+        test.b.offset = offset;
+        test.options.threads = 1 + offset / 2;
+        const Trial trial(test);
+        multiply(intel, trial);
+        ASSERT_EQ(trial.judge(), "") << describe(test);
+        ASSERT_TRUE(bits_of(trial.c().view()) == bits_of(usual.c().view())) << describe(test);
+      }
+    }
+  }
+  EXPECT_EQ(methods, (std::set{Method::resident, Method::streamed}));
+}
+
 TEST_P(Products, BatchInvariantRowsDoNotDependOnTheOthers) {
   RandomCases random(3);
   std::vector<Case> cases = cases_of_each_method(DType::f32);
@@ -246,6 +275,7 @@ TEST_P(Products, OperandsMayBeginOrEndAtAnUnreadablePage) {
       const View a = place(0, test.m, test.k, test.a);
       const View b = place(1, test.k, test.n, test.b);
       const View c = place(2, test.m, test.n, test.c);
+      multiply(machine(1 << 20, true), a, b, c, {.beta = 1});
       multiply(machine(small_l2_bytes), a, b, c, {.beta = 1});
       multiply(machine(small_l2_bytes), a, b, c, {});
       ASSERT_EQ(verify::measure_accuracy({a, b, c}, 1 << 14).failure, "") << describe(test);

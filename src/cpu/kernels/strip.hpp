@@ -19,7 +19,7 @@ class StripOf {
     if constexpr (offsets_b<Words>) find_excess(strip, excess);
     for (int64_t j = 0; j < strip.n; j += nr, b += strip.b_panel_stride) {
       const int last = S::fit(strip.n - j - (nr - S::lanes));
-      if (S::free_masks || last < S::lanes) {
+      if (always_masks || last < S::lanes) {
         run_tile(strip, b, j * sizeof(Sum), last, ahead, excess);
       } else {
         run_tile(strip, b, j * sizeof(Sum), S::lanes, ahead, excess);
@@ -33,7 +33,7 @@ class StripOf {
     const std::byte* a = one.a.data;
     std::byte* c = one.c;
     do {
-      if (S::free_masks || last < S::lanes) {
+      if (always_masks || last < S::lanes) {
         run_bare_tile(one, a, c, last);
       } else {
         run_bare_tile(one, a, c, S::lanes);
@@ -49,6 +49,9 @@ class StripOf {
   using Vector = typename S::Vector;
   using Sums = Vector[rows][vectors];
   static constexpr int nr = vectors * S::lanes;
+
+  // On Intel a masked load takes a multiplier's turn, so tiles that keep those busy go without.
+  static constexpr bool always_masks = S::free_masks && rows * vectors < 16;
 
   TILEMUL_INLINE static void run_bare_tile(const Tile& one, const std::byte* a, std::byte* c,
                                            int last) {
@@ -112,6 +115,7 @@ class StripOf {
       step(tile, a, strides.a.row_stride, b, last);
       a += strides.a.col_stride;
       b += strides.b_row_stride;
+      asm("" : "+r"(a), "+r"(b));  // Or GCC multiplies to find them again after the loop.
     } while (--steps != 0);
   }
 
