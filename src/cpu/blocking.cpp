@@ -70,11 +70,13 @@ int64_t streamed_rows(const Plan& plan, const Problem& p, const Machine& machine
   // Intel picks a line's set in the L2 cache by the address's low bits alone, so on huge pages rows
   // that lie about a power of two apart share a few sets. This block and the next may fill half of
   // those; 64 x 4096 x 4096 takes nearly three times as long with 128 rows as with 32.
-  const int64_t nearest = (std::abs(row_bytes) + cache_line_bytes / 2) & -cache_line_bytes;
-  const int64_t power = nearest == 0 ? 1 : nearest & -nearest;
-  // Its prefetcher follows 32 streams: 8 x 4000 x 4000 takes 2.5 times as long with 128 rows.
-  const int64_t most = p.m <= most_unaided_rows ? 24 : p.m < 32 ? 32 : 128;
-  return std::clamp<int64_t>(round_up(machine.l2_bytes / 4 / power, steps_per_prefetch), 8, most);
+  const int64_t apart = std::max<int64_t>(
+      (std::abs(row_bytes) + cache_line_bytes / 2) & -cache_line_bytes, cache_line_bytes);
+  const int64_t in_sets = round_up(machine.l2_bytes / 4 / (apart & -apart), steps_per_prefetch);
+  // Its prefetcher follows 32 pages: 8 x 4000 x 4000 takes 2.5 times as long with 128 rows.
+  const int64_t pages = p.m <= most_unaided_rows ? 24 : p.m < 32 ? 32 : 128;
+  const int64_t in_pages = pages * std::max<int64_t>(4096 / apart, 1);
+  return std::clamp<int64_t>(std::min(in_sets, in_pages), 8, 128);
 }
 
 Blocking block_streamed(const Plan& plan, const Problem& p, const Machine& machine) {
