@@ -62,6 +62,15 @@ Blocking block_sweeps(const Plan& plan, const Problem& p, int64_t l2_bytes) {
   return {p.m, nc, kc, dot_k, nc, nc, p.m};
 }
 
+// Intel's prefetcher follows 32 pages: 8 x 4000 x 4000 takes 2.5 times as long in blocks of 128
+// rows as of 24. Tiles that prefetch for themselves gain less, and nothing by cutting a short k.
+int64_t followed_rows(const Plan& plan, const Problem& p, const Machine& machine, int64_t apart) {
+  const bool distant = p.k > 2 * machine.l2_bytes * plan.threads / size_of(p.input) / p.n;
+  const bool unaided = p.m <= most_unaided_rows;
+  if (!distant || p.m >= 32 || (!unaided && p.k <= 64)) return 128;
+  return (unaided ? 24 : 32) * std::max<int64_t>(4096 / apart, 1);
+}
+
 // In a block of a streamed B that several strips read.
 int64_t streamed_rows(const Plan& plan, const Problem& p, const Machine& machine) {
   const int64_t row_bytes = p.b.row_stride * size_of(p.input);
@@ -73,10 +82,7 @@ int64_t streamed_rows(const Plan& plan, const Problem& p, const Machine& machine
   const int64_t apart = std::max<int64_t>(
       (std::abs(row_bytes) + cache_line_bytes / 2) & -cache_line_bytes, cache_line_bytes);
   const int64_t in_sets = round_up(machine.l2_bytes / 4 / (apart & -apart), steps_per_prefetch);
-  // Its prefetcher follows 32 pages: 8 x 4000 x 4000 takes 2.5 times as long with 128 rows.
-  const int64_t pages = p.m <= most_unaided_rows ? 24 : p.m < 32 ? 32 : 128;
-  const int64_t in_pages = pages * std::max<int64_t>(4096 / apart, 1);
-  return std::clamp<int64_t>(std::min(in_sets, in_pages), 8, 128);
+  return std::clamp<int64_t>(std::min(in_sets, followed_rows(plan, p, machine, apart)), 8, 128);
 }
 
 Blocking block_streamed(const Plan& plan, const Problem& p, const Machine& machine) {
@@ -236,8 +242,10 @@ bool repays_prefetch_of_sums(const Plan& plan, double size_in_l2s) {
 // Packing such a B changes no bit, since the same kernels multiply it.
 bool repays_aligning_b(const Plan& plan, const Problem& p) {
   if (plan.method != Method::resident && plan.method != Method::streamed) return false;
+  if (plan.as_team && plan.brief) return false;  // It would wait for what other cores have packed.
   const int64_t word_bytes = plan.kernels->sum_bytes;
-  return size_of(p.input) == word_bytes && !has_narrow_tiles(*plan.kernels) && plan.piece_m >= 32 &&
+  return size_of(p.input) == word_bytes && !has_narrow_tiles(*plan.kernels) &&
+         plan.piece_m >= int64_t{32} * (plan.as_team ? plan.threads : 1) &&
          plan.blocking.kc * plan.blocking.nc * word_bytes > 5 * l1_share_bytes / 2;
 }
 
