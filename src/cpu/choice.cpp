@@ -1,5 +1,5 @@
 // Thresholds were measured on Zen 5 with AVX-512, those for narrow tiles on Zen 3, and those for
-// Intel on Sapphire Rapids and Ice Lake.
+// AMX and Intel on Sapphire Rapids and Ice Lake.
 #include "cpu/choice.hpp"
 
 #include <algorithm>

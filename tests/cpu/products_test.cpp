@@ -157,12 +157,14 @@ TEST_P(Products, BitsDoNotDependOnThreadsOrAlignment) {
   for (Case test : cases) {
     test.values = verify::Values::normal;
     test.options.threads = 1;
-    const std::string expected = result_of(test);
+    const bool intel = random.below(2) == 0;
+    const std::string expected = result_of(test, intel);
     for (const int threads : {2, 7, 64}) {
       test.options.threads = threads;
       for (verify::Storage* storage : {&test.a, &test.b, &test.c})
         storage->offset = random.below(16);
-      ASSERT_TRUE(result_of(test) == expected) << describe(test) << " on " << threads << " threads";
+      ASSERT_TRUE(result_of(test, intel) == expected)
+          << describe(test) << " on " << threads << " threads";
     }
   }
 }

@@ -210,9 +210,9 @@ class EachIsa : public testing::TestWithParam<const InstructionSet*> {
     return {GetParam(), l2_bytes, intel};
   }
 
-  static std::string result_of(const verify::Case& test) {
+  static std::string result_of(const verify::Case& test, bool intel = false) {
     const verify::Trial trial(test);
-    multiply(machine(small_l2_bytes), trial);
+    multiply(machine(small_l2_bytes, intel), trial);
     return bits_of(trial.c().view());
   }
 };

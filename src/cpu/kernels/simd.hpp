@@ -5,7 +5,7 @@
 //
 // An `Isa` has:
 //   vector_bytes, registers
-//   free_masks                  whether a partial load costs no more than a whole one
+//   free_masks                  whether a partial load costs about as much as a whole one
 //   multiply_add(a, b, sum)     for vectors of float and of double
 //   load(from, count)           `count` elements and then zeros; widens Float16 and BFloat16
 //   store(to, vector, count)    `count` elements; rounds to Float16, and stores 16-bit integers
