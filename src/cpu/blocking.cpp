@@ -74,15 +74,17 @@ int64_t followed_rows(const Plan& plan, const Problem& p, const Machine& machine
 // In a block of a streamed B that several strips read.
 int64_t streamed_rows(const Plan& plan, const Problem& p, const Machine& machine) {
   const int64_t row_bytes = p.b.row_stride * size_of(p.input);
-  if (has_narrow_tiles(*plan.kernels)) return crowds_tiles(*plan.kernels, row_bytes) ? 16 : 32;
-  if (!machine.intel) return 128;
+  const int64_t most = crowds_tiles(*plan.kernels, row_bytes) ? 16
+                       : has_narrow_tiles(*plan.kernels)      ? 32
+                                                              : 128;
+  if (!machine.intel) return most;
   // Intel picks a line's set in the L2 cache by the address's low bits alone, so on huge pages rows
   // that lie about a power of two apart share a few sets. This block and the next may fill half of
   // those; 64 x 4096 x 4096 takes nearly three times as long with 128 rows as with 32.
   const int64_t apart = std::max<int64_t>(
       (std::abs(row_bytes) + cache_line_bytes / 2) & -cache_line_bytes, cache_line_bytes);
   const int64_t in_sets = round_up(machine.l2_bytes / 4 / (apart & -apart), steps_per_prefetch);
-  return std::clamp<int64_t>(std::min(in_sets, followed_rows(plan, p, machine, apart)), 8, 128);
+  return std::clamp<int64_t>(std::min(in_sets, followed_rows(plan, p, machine, apart)), 8, most);
 }
 
 Blocking block_streamed(const Plan& plan, const Problem& p, const Machine& machine) {
