@@ -223,9 +223,7 @@ TEST_P(Layers, QuantisedWeightsAreExactlyWhatUnpackGives) {
 }
 
 TEST_P(Layers, OperandsMayEndAtAnUnreadablePage) {
-  if (emulated() && std::string(GetParam()->name) == "avx2") {
-    GTEST_SKIP() << "QEMU's masked loads read the whole vector";
-  }
+  if (faults_in_masked_lanes(*GetParam())) GTEST_SKIP() << "needs a real processor";
   const std::array<Pages, 6> pages{Pages(1 << 20), Pages(1 << 20), Pages(1 << 20),
                                    Pages(1 << 20), Pages(1 << 20), Pages(1 << 20)};
   RandomCases random(14);

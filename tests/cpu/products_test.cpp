@@ -251,9 +251,7 @@ TEST_P(Products, NanAndInfinityTouchOnlyTheirRowAndColumn) {
 }
 
 TEST_P(Products, OperandsMayBeginOrEndAtAnUnreadablePage) {
-  if (emulated() && std::string(GetParam()->name) == "avx2") {
-    GTEST_SKIP() << "QEMU's masked loads read the whole vector";
-  }
+  if (faults_in_masked_lanes(*GetParam())) GTEST_SKIP() << "needs a real processor";
   const std::array<Pages, 3> pages{Pages(2 << 20), Pages(2 << 20), Pages(2 << 20)};
   RandomCases random(4);
   std::vector<Case> cases;

@@ -58,6 +58,7 @@ TEST_P(SeriesTiles, GiveTheBitsOfTheMicrokernel) {
 
 // The operands are all ones, and begin or end at an unreadable page.
 TEST_P(SeriesTiles, TouchNothingAroundTheOperands) {
+  if (faults_in_masked_lanes(*GetParam())) GTEST_SKIP() << "needs a real processor";
   const std::array<Pages, 3> pages{Pages(8192), Pages(8192), Pages(8192)};
   for_each_shape([&](const verify::Case& test) {
     for (const bool at_end : {false, true}) {

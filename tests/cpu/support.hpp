@@ -26,6 +26,11 @@ inline constexpr std::array all_types{DType::f64, DType::f32, DType::f16, DType:
 
 inline bool emulated() { return std::getenv("TILEMUL_TEST_EMULATED") != nullptr; }
 
+// QEMU's masked loads read the whole vector.
+inline bool faults_in_masked_lanes(const InstructionSet& isa) {
+  return emulated() && std::string_view(isa.name) == "avx2";
+}
+
 // `quick` cases, or more in a full run. Emulated processors get fewer.
 inline int sample_size(int quick) {
   const int cases = std::getenv("TILEMUL_TEST_FULL") != nullptr ? 10 * quick : quick;
