@@ -34,14 +34,16 @@ struct OnTorchThreads {
   ~OnTorchThreads() { use_openmp(nullptr); }
 };
 
+Precision torch_precision(const Array& a) {
+  const bool may_round = a.dtype == DType::f32 && a.device.backend != Backend::cpu;
+  return may_round && settings->allows_tf32().is(Py_True) ? Precision::tf32 : Precision::full;
+}
+
 // Runs a product as PyTorch runs its own: on its threads, in its precision, and in its profile,
 // unless `event_name` is null.
 nb::object run(const char* event_name, Product& product, const Array& a, const Array& b,
                Options& options) {
-  if (a.dtype == DType::f32 && a.device.backend != Backend::cpu &&
-      settings->allows_tf32().is(Py_True)) {
-    options.precision = Precision::tf32;
-  }
+  options.precision = torch_precision(a);
   const OnTorchThreads borrowing;
   if (event_name == nullptr || !settings->is_profiling().is(Py_True)) return product.matmul();
   // If the product throws, the event ends as it is destroyed.
@@ -140,8 +142,10 @@ nb::object grouped(nb::handle a, nb::handle b, nb::handle offsets, nb::handle ga
   Options options;
   options.activation = static_cast<Activation>(activation);
   options.batch_invariant = batch_invariant;
-  return on_behalf_of("grouped_matmul",
-                      [&] { return grouped_product(a, b, offsets, {.gate = gate}, options); });
+  return on_behalf_of("grouped_matmul", [&] {
+    options.precision = torch_precision(library_of(a).input(a, "a"));
+    return grouped_product(a, b, offsets, {.gate = gate}, options);
+  });
 }
 
 // PyTorch's mm and addmm, with 2 axes, or bmm, with 3, on floats. Returns None, with nothing

@@ -162,6 +162,15 @@ def test_a_quantised_model_is_saved_and_loaded(family, tied, tmp_path):
         transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:accelerate")
+def test_the_last_save_to_a_folder_is_the_one_that_loads(tmp_path):
+    for bits, shard_size in (8, "1GB"), (4, "20KB"), (8, "1GB"):
+        model = accelerate(build(), bits, group=32)
+        model.save_pretrained(tmp_path, max_shard_size=shard_size)
+        loaded = tilemul.torch.from_pretrained(tmp_path)
+        close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
 def test_a_bias_that_is_tied_along_with_the_head_is_saved(tmp_path):
     model = build("bert", is_decoder=True)
     model.cls.predictions.bias.data.normal_()

@@ -200,5 +200,8 @@ def test_products_follow_the_float32_precision(setting, precision):
         inputs = [each.clone().requires_grad_() for each in (x, weight)]
         y = linear(*inputs)
         close([y, *torch.autograd.grad(y, inputs, grad), product], expected, rtol=0, atol=0)
+        grouped = tilemul.torch.grouped_matmul(x, weight.T[None], torch.tensor([1024]).cuda())
+        exact = x.double() @ weight.T.double()
+        assert ((grouped - exact).norm() / exact.norm() > 2**-16) == (precision == "tf32")
     finally:
         torch.set_float32_matmul_precision(before)
