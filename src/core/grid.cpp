@@ -21,12 +21,6 @@ double round_upwards(DType dtype, double value) {
   return load_element(dtype, &bits);
 }
 
-double round_to_nearest(DType dtype, double value) {
-  std::uint32_t bits = 0;
-  store_element(dtype, &bits, value);
-  return load_element(dtype, &bits);
-}
-
 // Between each level of the code book and the next.
 constexpr auto nf4_thresholds = [] {
   std::array<float, 15> all{};
@@ -108,6 +102,12 @@ constexpr std::array<Vector, 3> stretches{
     Vector{0, -1.6F, -1.2F, -0.8F}, Vector{-0.4F, 0.4F, 0.8F, 1.2F}, Vector{1.6F, 2, 2.4F, 2.8F}};
 
 }  // namespace
+
+double round_to_nearest(DType dtype, double value) {
+  std::uint32_t bits = 0;
+  store_element(dtype, &bits, value);
+  return load_element(dtype, &bits);
+}
 
 DType scale_type(const OperandFormat& format) {
   return dtype_of(format.code_format().fields[field::scale], format.dtype);

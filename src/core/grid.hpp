@@ -20,6 +20,9 @@ struct ValueRange {
   float greatest = 0;
 };
 
+// For a type of at most 32 bits.
+double round_to_nearest(DType dtype, double value);
+
 // That a field is stored in. The integers and e8m0 give i8.
 constexpr DType dtype_of(Number type, DType operand) {
   return type == Number::operand ? operand

@@ -126,10 +126,7 @@ void gather(const ConstView& view, Corner corner, std::array<Wide, QuantizedBloc
 }
 
 bool overflows(DType dtype, double value) {
-  if (std::abs(value) <= largest_value(dtype)) return false;
-  std::uint32_t bits = 0;
-  store_element(dtype, &bits, value);
-  return std::isinf(load_element(dtype, &bits));
+  return std::abs(value) > largest_value(dtype) && std::isinf(round_to_nearest(dtype, value));
 }
 
 // Kernels multiply the rows beyond K by 0, so those must be finite, which a code of 0 may not be.
