@@ -67,6 +67,9 @@ void add_layer_cases(std::vector<Case>& cases) {
       {.input = bf16, .bits = 4},
       {.input = f16, .bits = 8, .group = 64, .bias = f16},
       {.input = f32, .bits = 4, .group = 32},
+      {.input = bf16, .format = WeightFormat::uint4_f16},
+      {.input = f16, .group = 32, .format = WeightFormat::q5_k},
+      {.input = bf16, .group = 16, .format = WeightFormat::nvfp4},
       {.input = bf16, .groups = 5},
       {.input = f16, .bits = 4, .groups = 7, .ends = verify::Ends::at_m},
   };

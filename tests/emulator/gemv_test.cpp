@@ -77,6 +77,14 @@ TEST_P(GemvKernels, MultiplyTheValuesOfUnpack) {
     expect_values_of_unpack(test, [](const auto& trial) { return emulate(trial, GetParam()); });
 }
 
+// Only NVIDIA's decode in pairs, so that one takes them all.
+TEST_P(GemvKernels, MultiplyTheValuesOfNamedFormats) {
+  const std::vector<Case> all = named_unpack_gemv_cases();
+  const bool has_pairs = gpu::describe_architecture(GetParam()).backend == Backend::cuda;
+  for (const Case& test : has_pairs ? sample(all, 1) : share_of(all))
+    expect_values_of_unpack(test, [](const auto& trial) { return emulate(trial, GetParam()); });
+}
+
 // A quick run takes the first three, which are one of each dialect.
 INSTANTIATE_TEST_SUITE_P(On, GemvKernels,
                          testing::ValuesIn(archs.data(), archs.data() + (is_thorough() ? 5 : 3)),

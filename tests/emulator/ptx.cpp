@@ -185,6 +185,12 @@ void widen_e4m3_pair(const Call& call) {
   call.set(0, std::array{result(0), result(1)});
 }
 
+// The first source goes to the upper half.
+template <class T>
+void narrow_pair(const Call& call) {
+  call.set(0, std::array{T::from(call.get<float>(2)), T::from(call.get<float>(1))});
+}
+
 void unpack_halves(const Call& call) {
   const auto halves = call.get<std::array<std::uint16_t, 2>>(1);
   for (const int half : {0, 1}) call.set(0, halves.at(half), half);
@@ -206,6 +212,8 @@ constexpr Opcode opcodes[] = {
      [](const Call& call) { call.set(0, static_cast<float>(call.get<Float16>(1))); }},
     {"cvt.rn.f16.f32", [](const Call& call) { call.set(0, Float16::from(call.get<float>(1))); }},
     {"cvt.rn.bf16.f32", [](const Call& call) { call.set(0, BFloat16::from(call.get<float>(1))); }},
+    {"cvt.rn.f16x2.f32", narrow_pair<Float16>},
+    {"cvt.rn.bf16x2.f32", narrow_pair<BFloat16>},
     {"cvt.rna.tf32.f32", round_to_tf32},
     {"cvt.rn.f16x2.e4m3x2", widen_e4m3_pair},
     {"mov.b32", unpack_halves},

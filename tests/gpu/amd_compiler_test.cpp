@@ -129,6 +129,9 @@ TEST_P(AmdCompiler, IssuesAMatrixVectorRoundsLoadsBeforeItWaits) {
   std::vector<verify::Case> cases = gemv_cases_for_every_configuration(DType::f16);
   for (const DType input : {DType::f16, DType::bf16})
     cases.push_back({.m = 1, .n = 64, .k = 4096, .input = input, .bits = 4});
+  for (const WeightFormat format : {WeightFormat::q4_k, WeightFormat::nf4})
+    cases.push_back(
+        {.m = 1, .n = 64, .k = 4096, .input = DType::bf16, .group = 32, .format = format});
   for (const verify::Case& test : emulator::sample(forcing_gemv(cases), 1)) {
     const gpu::Task task = task_of(verify::Trial(test));
     const std::vector<gpu::Candidate> ranked = candidates(task, device);

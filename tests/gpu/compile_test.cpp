@@ -53,6 +53,13 @@ std::vector<Task> typical_tasks(bool all) {
   }
   for (const int m : {1, 16, 64})
     tasks.push_back(dense_task(DType::bf16, "NT", m, 4096, 4096, {}, 1, {4, 128}));
+  for (const WeightFormat format : verify::named_formats()) {
+    const Quantization weights = quantization_of(format, 0, 128);
+    for (const int m : {1, 16}) {
+      if (all || random() % 16 == 0)
+        tasks.push_back(dense_task(DType::bf16, "NT", m, 14336, 4096, {}, 1, weights));
+    }
+  }
   for (const int side : {8, 32, 64})
     tasks.push_back(dense_task(DType::f16, "NN", side, side, side, {}, 16384));
   return tasks;

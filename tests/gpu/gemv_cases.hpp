@@ -133,6 +133,17 @@ inline std::vector<verify::Case> quantized_gemv_cases() {
         .a = {.transposed = true},
         .c = {.transposed = true},
         .options = {.alpha = 0.5, .beta = 2, .activation = Activation::gelu}}});
+  for (const WeightFormat format : verify::named_formats()) {
+    const auto turn = static_cast<int>(cases.size());
+    const CodeFormat& row = code_format_of(format);
+    cases.push_back({.m = 1 + turn % 4,
+                     .n = 41,
+                     .k = turn % 5 < 3 ? 171 : 1280,
+                     .input = std::array{bf16, f16, f32}.at(turn % 3),
+                     .group = std::clamp(16 << turn % 4, row.least_group, row.most_group),
+                     .format = format,
+                     .gate = turn % 7 == 0});
+  }
   return forcing_gemv(cases);
 }
 
@@ -146,8 +157,20 @@ inline std::vector<verify::Case> unpack_gemv_cases() {
   return forcing_gemv(cases);
 }
 
-// Picks each row of B in turn with a 1 in A, and compares C with what `unpack` gives. The columns'
-// scales span the type's range. `run` multiplies, and returns what is wrong.
+// The same for each named format, in both types that tensor cores take.
+inline std::vector<verify::Case> named_unpack_gemv_cases() {
+  std::vector<verify::Case> cases;
+  for (const WeightFormat format : verify::named_formats()) {
+    const int group = code_format_of(format).least_group;
+    for (const DType input : {DType::f16, DType::bf16})
+      cases.push_back(
+          {.m = 4, .n = 16, .k = 128, .input = input, .group = group, .format = format});
+  }
+  return forcing_gemv(cases);
+}
+
+// Picks each row of B in turn with a 1 in A, and compares C with what `unpack` gives. Scales in the
+// weights' own type span its range. `run` multiplies, and returns what is wrong.
 template <class Run>
 void expect_values_of_unpack(verify::Case test, Run run) {
   const DType dtype = test.input;
@@ -155,7 +178,7 @@ void expect_values_of_unpack(verify::Case test, Run run) {
   const verify::Trial trial(test);
   const View &a = trial.a().view(), &b = trial.b().view();
   const QuantizedBlock block{format_of(b)};
-  for (int k = 0; k < test.k; k += test.group) {
+  for (int k = 0; k < test.k && !block.format.is_compact(); k += test.group) {
     for (int col = 0; col < test.n; ++col) {
       const int lowest = dtype == DType::f16 ? -22 : -100;
       const int highest = dtype == DType::f16 ? 6 : 116;

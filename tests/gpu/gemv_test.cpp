@@ -2,6 +2,7 @@
 #include "api/check.hpp"
 #include "gpu/gemv_cases.hpp"
 #include "gpu/on_gpu.hpp"
+#include "gpu/plan/dense_task.hpp"
 
 namespace tilemul {
 namespace {
@@ -42,6 +43,14 @@ TEST_F(Gemv, QuantizedWeightsAreTheValuesOfUnpack) {
     expect_values_of_unpack(test, [&](const auto& trial) { return run_trial(trial, device()); });
 }
 
+TEST_F(Gemv, NamedFormatsAreTheValuesOfUnpack) {
+  const std::vector<verify::Case> cases = named_unpack_gemv_cases();
+  in_parallel(cases.size(), [&](std::size_t index) {
+    expect_values_of_unpack(cases[index],
+                            [&](const auto& trial) { return run_trial(trial, device()); });
+  });
+}
+
 gpu::Task quantized_task(std::int64_t m, const Options& options = {}) {
   gpu::Task task = task_of(
       verify::Trial({.m = m, .n = 128, .k = 128, .input = f16, .bits = 4, .options = options}));
@@ -53,6 +62,9 @@ TEST(GemvPlan, AQuantizedVectorGetsItOnAmdAndAppleUnlessBatchInvariant) {
   for (const gpu::Description& device : gpu::known_architectures()) {
     if (device.backend != Backend::cuda) {
       EXPECT_EQ(make_plan(quantized_task(1), device).config.family, Kernel::gemv) << device.arch;
+      const gpu::Task named = gpu::dense_task(f16, "NT", 1, 4096, 4096, {}, 1,
+                                              quantization_of(WeightFormat::q4_k, 0, 32));
+      EXPECT_EQ(make_plan(named, device).config.family, Kernel::gemv) << device.arch;
     }
     for (const gpu::Candidate& x : candidates(quantized_task(1, {.batch_invariant = true}), device))
       EXPECT_NE(x.config.family, Kernel::gemv) << device.arch;

@@ -197,6 +197,9 @@ inline std::vector<verify::Case> grouped_cases() {
        .c = {.transposed = true},
        .options = {.beta = 2, .activation = Activation::silu}},
       {.m = 5, .n = 17, .k = 16, .input = f16, .groups = 40, .ends = at_m},
+      // Each lane counts several groups: mostly empty ones, and then ones of several tiles.
+      {.m = 9, .n = 16, .k = 16, .input = f16, .groups = 128},
+      {.m = 9000, .n = 16, .k = 16, .input = f16, .groups = 70},
       {.m = 1, .n = 24, .k = 40, .input = f16, .groups = 3},
       {.m = 40, .n = 1, .k = 8, .input = f64, .groups = 1},
       {.m = 60, .n = 24, .k = 256, .input = bf16, .bits = 4, .groups = 4},

@@ -101,13 +101,22 @@ struct CompactBlock {
     return all;
   }
 
-  // Value h of pair i.
-  TM_FUNCTION static T value(Word word, int i, int h, Scales all) {
+  // Of value h of pair i.
+  TM_FUNCTION static u32 code(Word word, int i, int h) {
     const int bit = Lines::code_bit(i, h);
-    const u32 code = (word.low >> bit & ((1 << Lines::bits) - 1)) |
-                     (word.high >> word.high_shift >> bit & ((1 << high_bits) - 1)) << 4;
+    return (word.low >> bit & ((1 << Lines::bits) - 1)) |
+           (word.high >> word.high_shift >> bit & ((1 << high_bits) - 1)) << 4;
+  }
+
+  TM_FUNCTION static T value(Word word, int i, int h, Scales all) {
+    const u32 zero = 8 * i >= group ? all.zero[run_groups - 1] : all.zero[0];
+    return scaled(level(code(word, i, h), zero), i, all);
+  }
+
+  // The weight in pair i whose `level` that is.
+  TM_FUNCTION static T scaled(f32 own_level, int i, Scales all) {
     const bool second = 8 * i >= group;
-    f32 weight = level(code, second ? all.zero[run_groups - 1] : all.zero[0]) * scale(all, second);
+    f32 weight = own_level * scale(all, second);
     if (Offset::exists) {
       const f32 offset = Offset::value(second ? all.offset[run_groups - 1] : all.offset[0]);
       weight += SuperOffset::exists ? offset * SuperOffset::value(all.super_offset) : offset;

@@ -22,8 +22,10 @@
 //   exact_exp(x), exact_erfc(x)    in f64, where there is one
 //   bit_cast<T>(x), and the types uint2 and uint4
 //   barrier(), warp_barrier()      order the block's, or the warp's, accesses to shared memory
-//   shuffle_xor(value, mask)       the value of lane `lane ^ mask`; all lanes must call it
+//   shuffle(value, source)         the value of lane `source % lanes`; all lanes must call it
+//   shuffle_xor(value, mask)       the same for lane `lane ^ mask`
 //   any_lane(x)                    whether x is true in any lane; all lanes must call it
+//   same_in_warp(x)                x, which all lanes have, so that it can leave their registers
 //   opaque(x), opaque_shared(x)    x, of which the optimiser should assume nothing
 //   pin(x, ...)                    has ints and global pointers worked out by here
 //   prefetch_to_l2(address)        a hint to the cache, which counts as no access
@@ -31,8 +33,8 @@
 //   start_copy, start_partial_copy, commit_copies, wait_for_copies
 //                                  only where TM_COPIES_ASYNCHRONOUSLY is 1
 //   multiply_add_pairs             for two f16 in a word
-//   the same for bf16, round_to_bf16, multiply_add_quads, mask_and_flip, permute_bytes, widen_pair
-//                                  only where TM_MULTIPLIES_PAIRS is 1
+//   the same for bf16, round_to_bf16, multiply_add_quads, mask_and_flip, permute_bytes, widen_pair,
+//   narrow_pair                    only where TM_MULTIPLIES_PAIRS is 1
 #pragma once
 
 #include "gpu/device/params.h"
@@ -54,9 +56,6 @@ struct Place {
   u32 block_x;
   u32 block_y;
   u32 block_z;
-  u32 blocks_x;  // In the grid.
-  u32 blocks_y;
-  u32 blocks_z;
   TM_SHARED u8* shared;  // `Launch::shared_bytes` of them, aligned to 16.
 
   TM_FUNCTION int lane() const { return u32(thread_index) % lanes; }

@@ -135,8 +135,20 @@ class WideDecoder {
 };
 
 #if TM_MULTIPLIES_PAIRS
-// Decodes two values of f16 or bf16 at a time, as a tensor core's register holds them. A code set
-// into the fraction of `base`, the power of two whose last place is 1, is already a number.
+// Two of f16 or bf16 in a word. A code set into the fraction of `base`, the power of two whose last
+// place is 1, is already a number.
+template <class T>
+struct PairNumbers {
+  TM_CONSTANT bool is_bf16 = Same<T, bf16>::value;
+  TM_CONSTANT u32 signs = 0x80008000;
+  TM_CONSTANT u32 one = is_bf16 ? 0x3f803f80 : 0x3c003c00;
+  TM_CONSTANT u32 base = is_bf16 ? 0x43004300 : 0x64006400;  // 128, or 1024.
+
+  TM_FUNCTION static u32 add(u32 x, u32 y) { return multiply_add_pairs(T{}, x, one, y); }
+  TM_FUNCTION static u32 times(u32 x, u32 y) { return multiply_add_pairs(T{}, x, y, signs); }
+};
+
+// Decodes two values at a time, as a tensor core's register holds them.
 template <class R>
 class PairDecoder {
  public:
@@ -146,31 +158,27 @@ class PairDecoder {
 
   TM_FUNCTION explicit PairDecoder(Grid<T> grid)
       : scale_(permute_bytes(bit_cast<u32>(grid), 0, 0x1010)),
-        offset_(multiply_add_pairs(T{}, permute_bytes(bit_cast<u32>(grid), 0, 0x3232), one ^ signs,
-                                   is_wide ? base : base ^ signs)) {}
+        offset_(multiply_add_pairs(T{}, permute_bytes(bit_cast<u32>(grid), 0, 0x3232),
+                                   N::one ^ N::signs, is_wide ? N::base : N::base ^ N::signs)) {}
 
   // Pair i of the word.
   TM_FUNCTION u32 pair(u32 word, int i) const {
-    const u32 codes = R::bits == 4 ? word >> 4 * i : permute_bytes(word, base, 0x7170 + 0x202 * i);
-    u32 number = R::bits == 4 ? mask_and_flip(codes, 0x000f000f, base) : codes;
+    const u32 codes =
+        R::bits == 4 ? word >> 4 * i : permute_bytes(word, N::base, 0x7170 + 0x202 * i);
+    u32 number = R::bits == 4 ? mask_and_flip(codes, 0x000f000f, N::base) : codes;
     if constexpr (is_wide) {
       // The eighth bit is the exponent's lowest, and chooses between -256 and -128.
-      number =
-          add(mask_and_flip(codes, 0x007f007f, base), mask_and_flip(codes, 0x00800080, 0xc380c380));
+      number = N::add(mask_and_flip(codes, 0x007f007f, N::base),
+                      mask_and_flip(codes, 0x00800080, 0xc380c380));
     }
-    return multiply_add_pairs(T{}, add(number, offset_), scale_, signs);
+    return N::times(N::add(number, offset_), scale_);
   }
 
  private:
-  TM_CONSTANT bool is_bf16 = Same<T, bf16>::value;
-  TM_CONSTANT u32 signs = 0x80008000;
-  TM_CONSTANT u32 one = is_bf16 ? 0x3f803f80 : 0x3c003c00;
-  TM_CONSTANT u32 base = is_bf16 ? 0x43004300 : 0x64006400;  // 128, or 1024.
+  using N = PairNumbers<T>;
 
   // The fraction of a bf16 has room for only seven bits, so these become code - 128 instead.
-  TM_CONSTANT bool is_wide = is_bf16 && R::bits == 8;
-
-  TM_FUNCTION static u32 add(u32 x, u32 y) { return multiply_add_pairs(T{}, x, one, y); }
+  TM_CONSTANT bool is_wide = N::is_bf16 && R::bits == 8;
 
   u32 scale_;
   u32 offset_;  // What turns a number into code - zero. Every step but the last is exact.

@@ -27,8 +27,6 @@ std::string obstacle(const Task& task, const Description& device) {
   if (p.m != 1 && !p.quantized())
     return concat("the gemv kernel needs M = 1 or N = 1, but c has ", p.m, " by ", p.n,
                   " elements; leave `kernel` out");
-  if (p.weight_format().is_compact())
-    return "the gemv kernel takes no named format of weights; leave `kernel` out";
   if (p.grouped()) return "the gemv kernel takes no groups; leave `kernel` out";
   if (p.epilogue.has_block_scales())
     return "the gemv kernel takes no block scales; leave `kernel` out";

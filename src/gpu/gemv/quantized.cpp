@@ -25,6 +25,15 @@ constexpr int64_t longest_slice = int64_t{1} << 26;  // The kernel counts its by
 
 int products_of(const Problem& p) { return p.gated() ? 2 : 1; }
 
+// Of one column of a block.
+int field_words(const QuantizedBlock& block) {
+  if (!block.format.is_compact()) return block.groups() * size_of(block.format.dtype) / 2;
+  int words = 0;
+  for (int f = 0; f < field::count; ++f)
+    words += (block.count(field::Index(f)) * block.number_bytes(field::Index(f)) + 3) / 4;
+  return words;
+}
+
 // A configuration as the kernel sees it.
 struct Setup {
   QuantizedBlock format;
@@ -51,7 +60,7 @@ struct Setup {
     shared_bytes = threads / subgroup_size * rows * (QuantizedBlock::k * size + 64);
 
     constexpr int for_addresses_and_decoding = 30;
-    const int of_weights = format.format.bits() + format.groups() * size / 2;
+    const int of_weights = format.format.bits() + field_words(format);
     const int loaded = config.stages * (panels * of_weights + rows * (aligned_a ? size : 4));
     const int accum = uses_mma ? 4 * panels : rows * (3 * panels + 8);
     registers = for_addresses_and_decoding + loaded + accum;
@@ -72,8 +81,10 @@ std::string obstacle(const Task& task, const Description& /*device*/) {
 // Instructions for each weight, as counted in the loops for sm_90 and gfx942.
 double instructions_per_weight(const Problem& p, const Config& config, const Setup& setup) {
   const DType type = p.a_type();
-  const double by_mma = type == DType::bf16 && p.b_format.bits() == 8 ? 3.6 : 2.3;
-  const double by_fma = (type == DType::f16 ? 1.9 : type == DType::f32 ? 3.5 : 4.8) + config.tile.m;
+  const bool compact = p.b_format.is_compact();
+  const double by_mma = compact || (type == DType::bf16 && p.b_format.bits() == 8) ? 3.6 : 2.3;
+  const double plain_decoding = type == DType::f16 ? 1.9 : type == DType::f32 ? 3.5 : 4.8;
+  const double by_fma = plain_decoding + (compact ? 3 : 0) + config.tile.m;
   const double of_a_round = 52 + 6 * setup.format.groups() * setup.panels * config.stages;
   return (setup.uses_mma ? by_mma : by_fma) + of_a_round / (32 * setup.panels * config.stages);
 }
@@ -122,6 +133,8 @@ void propose_splits(const Task& task, const Description& device, Config config,
   const int64_t round_length = int64_t{config.tile.k} * config.stages;
   // More panels spare FMA's reading of A, but with the tensor cores they only cost occupancy.
   if (setup.uses_mma && setup.panels > 2) return;
+  // Clang gives up unrolling a longer round of a compact format.
+  if (!setup.uses_mma && p.b_format.is_compact() && setup.panels * config.stages > 4) return;
   const bool could_load_less = setup.panels * config.stages > 2;
   if (setup.threads < config.tile.m * config.tile.n || setup.resident == 0 ||
       setup.shared_bytes > device.shared_bytes_per_block ||
@@ -191,23 +204,23 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
              .first_wave = static_cast<unsigned>(first_wave),
              .prefetch_length = static_cast<int>(prefetched_steps * QuantizedBlock::k),
              .is_brief = is_brief ? 1 : 0});
-  plan.steps.push_back({instantiate("gemv/device/quantized.cu", {{"INPUT", to_string(p.a_type())},
-                                                                 {"CODES", codes_name(p.b_format)},
-                                                                 {"GROUP", p.b_format.group},
-                                                                 {"OUTPUT", to_string(p.output)},
-                                                                 {"ROWS", config.tile.m},
-                                                                 {"PANELS", setup.panels},
-                                                                 {"DEPTH", config.stages},
-                                                                 {"THREADS", setup.threads},
-                                                                 {"BLOCKS_PER_SM", setup.resident},
-                                                                 {"ALIGNED_A", setup.aligned_a},
-                                                                 {"USES_MMA", setup.uses_mma},
-                                                                 {"GATED", p.gated()},
-                                                                 {"BATCHED", p.batch > 1},
-                                                                 {"CLUSTERED", false}}),
-                        launch,
-                        concat("dot products with weights decoded in registers, by ",
-                               setup.uses_mma ? "tensor cores" : "FMA")});
+  plan.steps.push_back(
+      {instantiate("gemv/device/quantized.cu", {{"FORMAT", block_type(p.b_format)},
+                                                {"COMPACT", p.b_format.is_compact()},
+                                                {"OUTPUT", to_string(p.output)},
+                                                {"ROWS", config.tile.m},
+                                                {"PANELS", setup.panels},
+                                                {"DEPTH", config.stages},
+                                                {"THREADS", setup.threads},
+                                                {"BLOCKS_PER_SM", setup.resident},
+                                                {"ALIGNED_A", setup.aligned_a},
+                                                {"USES_MMA", setup.uses_mma},
+                                                {"GATED", p.gated()},
+                                                {"BATCHED", p.batch > 1},
+                                                {"CLUSTERED", false}}),
+       launch,
+       concat("dot products with weights decoded in registers, by ",
+              setup.uses_mma ? "tensor cores" : "FMA")});
   add_epilogue(p, plan.steps.back());
   if (two_passes) split_k.add_second_pass(partials, plan);
 }

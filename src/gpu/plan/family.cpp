@@ -22,9 +22,10 @@ int vector_length(const Operand& x, DType dtype, std::int64_t cols) {
 
 std::string block_type(const OperandFormat& format) {
   const std::string_view element = to_string(format.dtype);
-  if (!format.is_compact())
-    return concat("QuantizedBlock<", element, ", Codes::", codes_name(format), ", ", format.group,
-                  ">");
+  if (!format.is_compact()) {
+    const std::string_view codes = format.quantized() ? format.code_format().name : "none";
+    return concat("QuantizedBlock<", element, ", Codes::", codes, ", ", format.group, ">");
+  }
   constexpr std::array levels{"integers", "e2m1", "nf4", "e4m3"};
   constexpr std::array numbers{"none", "operand", "u8", "i8", "e8m0", "e4m3", "f16", "bf16", "f32"};
   const CodeFormat& row = format.code_format();

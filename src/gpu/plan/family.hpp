@@ -49,11 +49,6 @@ inline const char* name_of(Access access) {
   return access == Access::aligned ? "aligned" : access == Access::shifted ? "shifted" : "elements";
 }
 
-// A `Codes` of device/quantized_block.h.
-inline std::string_view codes_name(const OperandFormat& format) {
-  return format.quantized() ? format.code_format().name : "none";
-}
-
 // The `QuantizedBlock` or `CompactBlock` that decodes a format, as device source.
 std::string block_type(const OperandFormat& format);
 

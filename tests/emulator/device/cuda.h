@@ -19,7 +19,6 @@
 #define __syncwarp tilemul::emulator::host->warp_barrier
 #define threadIdx (uint3{tilemul::emulator::host->thread, 0, 0})
 #define blockIdx (uint3::of(tilemul::emulator::host->block))
-#define gridDim (uint3::of(tilemul::emulator::host->blocks))
 
 using uint2 = unsigned __attribute__((vector_size(8)));
 using uint4 = unsigned __attribute__((vector_size(16)));
@@ -44,6 +43,13 @@ template <class T>
 T __shfl_xor_sync(unsigned /*lanes*/, T value, int mask) {
   using tilemul::emulator::host;
   host->shuffle(&value, sizeof(T), host->thread % 32 ^ mask);
+  return value;
+}
+
+template <class T>
+T __shfl_sync(unsigned /*lanes*/, T value, unsigned source) {
+  using tilemul::emulator::host;
+  host->shuffle(&value, sizeof(T), source % 32);
   return value;
 }
 

@@ -11,11 +11,6 @@
 #define __builtin_amdgcn_workgroup_id_x() tilemul::emulator::host->block[0]
 #define __builtin_amdgcn_workgroup_id_y() tilemul::emulator::host->block[1]
 #define __builtin_amdgcn_workgroup_id_z() tilemul::emulator::host->block[2]
-#define __builtin_amdgcn_workgroup_size_x() tilemul::emulator::host->threads
-#define __builtin_amdgcn_grid_size_x() \
-  (tilemul::emulator::host->blocks[0] * tilemul::emulator::host->threads)
-#define __builtin_amdgcn_grid_size_y() tilemul::emulator::host->blocks[1]
-#define __builtin_amdgcn_grid_size_z() tilemul::emulator::host->blocks[2]
 #define __builtin_amdgcn_fence(order, scope)
 #define __builtin_amdgcn_s_barrier tilemul::emulator::host->barrier
 #define __builtin_amdgcn_wave_barrier tilemul::emulator::host->warp_barrier

@@ -117,10 +117,14 @@ inline float exp2(float x) { return __builtin_exp2f(x); }
 inline bool isnan(float x) { return x != x; }
 
 template <class T>
-T simd_shuffle_xor(T value, ushort mask) {
-  tilemul::emulator::host->shuffle(&value, sizeof(T),
-                                   tilemul::emulator::thread_index_in_simdgroup() ^ mask);
+T simd_shuffle(T value, ushort source) {
+  tilemul::emulator::host->shuffle(&value, sizeof(T), source);
   return value;
+}
+
+template <class T>
+T simd_shuffle_xor(T value, ushort mask) {
+  return simd_shuffle(value, tilemul::emulator::thread_index_in_simdgroup() ^ mask);
 }
 
 inline bool simd_any(bool x) {

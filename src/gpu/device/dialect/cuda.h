@@ -22,11 +22,8 @@
   extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm) name(__VA_ARGS__)
 #define TM_BUFFER(index, Type, name) Type* name
 #define TM_PARAMS(index, Type, name) const Type name
-#define TM_PLACE                                                                           \
-  {                                                                                        \
-    int(threadIdx.x), blockIdx.x, blockIdx.y, blockIdx.z, gridDim.x, gridDim.y, gridDim.z, \
-        tilemul_shared                                                                     \
-  }
+#define TM_PLACE \
+  { int(threadIdx.x), blockIdx.x, blockIdx.y, blockIdx.z, tilemul_shared }
 
 extern __shared__ __align__(128) unsigned char tilemul_shared[];
 
@@ -77,6 +74,19 @@ TM_FUNCTION bf16 round_to_bf16(f32 x) {
   bf16 rounded;
   asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded.bits) : "f"(x));
   return rounded;
+}
+
+// Rounds two values to nearest even in one instruction. `low` takes the lower address.
+TM_FUNCTION u32 narrow_pair(f16 /*type*/, f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+TM_FUNCTION u32 narrow_pair(bf16 /*type*/, f32 low, f32 high) {
+  u32 pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
 }
 
 // Adds the products of four i8 in each word.
@@ -148,11 +158,19 @@ TM_FUNCTION void barrier() { __syncthreads(); }
 TM_FUNCTION void warp_barrier() { __syncwarp(); }
 
 template <class T>
+TM_FUNCTION T shuffle(T value, u32 source) {
+  return __shfl_sync(0xffffffff, value, source);
+}
+
+template <class T>
 TM_FUNCTION T shuffle_xor(T value, int mask) {
   return __shfl_xor_sync(0xffffffff, value, mask);
 }
 
 TM_FUNCTION bool any_lane(bool x) { return __any_sync(0xffffffff, x) != 0; }
+
+// A branch on any other value would keep a loop's counters out of uniform registers.
+TM_FUNCTION u32 same_in_warp(u32 value) { return shuffle(value, 0); }
 
 // Hides what the optimiser knows of a value, where it would use that to spend registers.
 TM_FUNCTION int opaque(int value) {

@@ -25,13 +25,10 @@
 #define TM_BUFFER(index, Type, name) Type* name
 #define TM_PARAMS(index, Type, name) const Type name
 
-// The grid is measured in threads, and a block has them all along x.
 // clang-format off
 #define TM_PLACE                                                                                \
   {int(__builtin_amdgcn_workitem_id_x()), __builtin_amdgcn_workgroup_id_x(),                    \
    __builtin_amdgcn_workgroup_id_y(), __builtin_amdgcn_workgroup_id_z(),                        \
-   unsigned(__builtin_amdgcn_grid_size_x()) / __builtin_amdgcn_workgroup_size_x(),              \
-   unsigned(__builtin_amdgcn_grid_size_y()), unsigned(__builtin_amdgcn_grid_size_z()),          \
    tilemul_shared}
 // clang-format on
 
@@ -97,15 +94,19 @@ TM_FUNCTION void warp_barrier() {
 }
 
 template <class T>
-TM_FUNCTION T shuffle_xor(T value, int mask) {
+TM_FUNCTION T shuffle(T value, u32 source) {
   struct Parts {
     int at[sizeof(T) / 4];
   };
   Parts parts = bit_cast<Parts>(value);
-  const int source = __builtin_amdgcn_workitem_id_x() % lanes ^ mask;
   TM_UNROLL
-  for (int& part : parts.at) part = __builtin_amdgcn_ds_bpermute(4 * source, part);
+  for (int& part : parts.at) part = __builtin_amdgcn_ds_bpermute(4 * (source % lanes), part);
   return bit_cast<T>(parts);
+}
+
+template <class T>
+TM_FUNCTION T shuffle_xor(T value, int mask) {
+  return shuffle(value, __builtin_amdgcn_workitem_id_x() ^ mask);
 }
 
 TM_FUNCTION bool any_lane(bool x) {
@@ -113,6 +114,13 @@ TM_FUNCTION bool any_lane(bool x) {
   TM_UNROLL
   for (int apart = 1; apart < lanes; apart *= 2) found |= shuffle_xor(found, apart);
   return found != 0;
+}
+
+TM_FUNCTION u32 same_in_warp(u32 value) {
+#if defined(__AMDGCN__)
+  value = __builtin_amdgcn_readfirstlane(value);
+#endif
+  return value;
 }
 
 // Without this, Clang takes loaded words apart into bytes at once, and so waits for each load.

@@ -17,13 +17,12 @@
       __VA_ARGS__,                                                        \
       threadgroup uchar* tilemul_shared [[threadgroup(0)]],               \
       uint3 tilemul_thread [[thread_position_in_threadgroup]],            \
-      uint3 tilemul_block [[threadgroup_position_in_grid]],               \
-      uint3 tilemul_blocks [[threadgroups_per_grid]])
+      uint3 tilemul_block [[threadgroup_position_in_grid]])
 #define TM_BUFFER(index, Type, name) device Type* name [[buffer(index)]]
 #define TM_PARAMS(index, Type, name) constant const Type& name [[buffer(index)]]
 #define TM_PLACE                                                          \
   {int(tilemul_thread.x), tilemul_block.x, tilemul_block.y, tilemul_block.z, \
-   tilemul_blocks.x, tilemul_blocks.y, tilemul_blocks.z, tilemul_shared}
+   tilemul_shared}
 // clang-format on
 
 namespace tilemul::gpu {
@@ -63,10 +62,16 @@ TM_FUNCTION void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_th
 TM_FUNCTION void warp_barrier() { metal::simdgroup_barrier(metal::mem_flags::mem_threadgroup); }
 
 template <class T>
+TM_FUNCTION T shuffle(T value, u32 source) {
+  return metal::simd_shuffle(value, u16(source % lanes));
+}
+
+template <class T>
 TM_FUNCTION T shuffle_xor(T value, int mask) {
   return metal::simd_shuffle_xor(value, u16(mask));
 }
 
 TM_FUNCTION bool any_lane(bool x) { return metal::simd_any(x); }
+TM_FUNCTION u32 same_in_warp(u32 value) { return value; }
 
 }  // namespace tilemul::gpu

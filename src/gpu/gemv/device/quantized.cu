@@ -2,7 +2,8 @@
 //
 // A block takes PANELS x 8 outputs and a split-K slice, whose steps its subgroups take in turn, as
 // gemv/device/subgroup.h says. In each round a subgroup loads DEPTH steps before it decodes the
-// first. With a gate, the second half of the panels are the gate's, for the same outputs.
+// first; prefetching the next round to L2 gains nothing. With a gate, the second half of the panels
+// are the gate's, for the same outputs.
 //
 // Other constants: OUTPUT, THREADS, BLOCKS_PER_SM and GATED.
 #include "gpu/device/dialect.h"

@@ -1,67 +1,21 @@
 // What a subgroup of 32 threads does with a step: 128 of K, for PANELS quantised blocks of 8
-// columns. Lane 4g + t holds word t of each line of column g, so the subgroup reads a block's codes
-// as they lie.
+// columns.
 //
-//   INPUT, CODES, GROUP   the type of A and of the weights, and how those are stored
-//   ROWS                  of A, or more: then its last row is repeated
-//   ALIGNED_A             whether A's rows can be read four elements at a time
-//   USES_MMA              whether NVIDIA's tensor cores multiply, in place of FMA
+//   ROWS        of A, or more: then its last row is repeated
+//   ALIGNED_A   whether A's rows can be read four elements at a time
+//   USES_MMA    whether NVIDIA's tensor cores multiply, in place of FMA
 #pragma once
 
 #include "gpu/device/dialect.h"
-#include "gpu/device/quantized_block.h"
+#include "gpu/gemv/device/weights.h"
 #if USES_MMA
 #include "gpu/device/dialect/cuda_mma.h"
 #endif
 
 namespace tilemul::gpu::gemv {
 
-using Input = INPUT;
-using Word = Vector<u32, 4>;
-using Format = QuantizedBlock<Input, Codes::CODES, GROUP>;
-
 TM_CONSTANT int subgroup_size = 32;
 TM_CONSTANT int block_n = PANELS * Format::n;
-TM_CONSTANT int step_groups = Format::k / Format::group;
-
-// Left alone, AMD's compiler waits for some loads before it has issued all, and decodes a whole
-// round before it multiplies, for which it lacks the registers. These two keep the source's order.
-TM_FUNCTION void finish_issuing() {
-#if defined(__AMDGCN__)
-  __builtin_amdgcn_sched_barrier(0);
-#endif
-}
-
-template <class T>
-TM_FUNCTION T in_order(T value) {
-#if defined(__AMDGCN__)
-  asm volatile("" : "+v"(value));
-#endif
-  return value;
-}
-
-// A lane's weights of one quantised block. Its pair q is rows 8q + 2t and 8q + 2t + 1.
-struct Weights {
-  Word lines[Format::bits / 4];
-  Grid<Input> grids[step_groups];
-
-  TM_FUNCTION void read(TM_GLOBAL const u8* panel, u32 offset, u32 lane) {
-    TM_UNROLL
-    for (int i = 0; i < Format::bits / 4; ++i) {
-      const u32 byte = offset + Format::word_byte(i * 4 * Format::run, lane / 4, lane % 4);
-      lines[i] = load_global<4>(reinterpret_cast<TM_GLOBAL const u32*>(panel + byte));
-    }
-    TM_UNROLL
-    for (int i = 0; i < step_groups; ++i) {
-      const u32 byte = offset + Format::grid_byte(i * Format::group, lane / 4);
-      grids[i] = load_global<1>(reinterpret_cast<TM_GLOBAL const Grid<Input>*>(panel + byte)).at[0];
-    }
-  }
-
-  TM_FUNCTION TM_LOCAL u32& word_of_pair(int q) {
-    return lines[q / Format::pairs / 4].at[q / Format::pairs % 4];
-  }
-};
 
 using Pair = Vector<u32, sizeof(Input) / 2>;  // Of elements.
 
@@ -146,11 +100,7 @@ struct Multiplier {
       for (int part = 0; part < parts; ++part) {
         u32 fragment[4];
         TM_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          Weights& own = weights[2 * part + i % 2];
-          fragment[i] = PairDecoder<Format>(own.grids[8 * q / Format::group])
-                            .pair(own.word_of_pair(q), q % Format::pairs + i / 2);
-        }
+        for (int i = 0; i < 4; ++i) fragment[i] = weights[2 * part + i % 2].pair(q + i / 2, lane);
         mma(Input{}, accum[part], fragment, a.at + q % 4);
       }
     }
@@ -174,7 +124,7 @@ struct Multiplier {
 
   TM_FUNCTION void add(TM_LOCAL Weights* weights, StagedRows rows, u32 lane) {
     TM_UNROLL
-    for (int group = 0; group < step_groups; ++group) add_group(group, weights, rows, lane);
+    for (int q = 0; q < Format::k / 8; q += pairs) add_group(q, weights, rows, lane);
   }
 
   // Writes the subgroup's sums, as [row][column].
@@ -189,23 +139,22 @@ struct Multiplier {
   }
 
  private:
-  TM_FUNCTION void add_group(int group, TM_LOCAL Weights* weights, StagedRows rows, u32 lane) {
+  // Of a group, or of two that share a chunk.
+  TM_CONSTANT int pairs = greatest(Format::group / 8, StagedRows::chunk_pairs);
+
+  TM_FUNCTION void add_group(int start, TM_LOCAL Weights* weights, StagedRows rows, u32 lane) {
     using Chunk = Array<Input, 2 * StagedRows::chunk_pairs>;
-    constexpr int pairs = Format::group / 8;
     f32 dots[PANELS][ROWS] = {};
     TM_UNROLL
-    for (int first = group * pairs; first < (group + 1) * pairs; first += StagedRows::chunk_pairs) {
+    for (int first = start; first < start + pairs; first += StagedRows::chunk_pairs) {
       Chunk a[ROWS];
       TM_UNROLL
       for (int row = 0; row < ROWS; ++row) a[row] = bit_cast<Chunk>(rows.load(row, first, lane));
       TM_UNROLL
       for (int j = 0; j < PANELS; ++j) {
-        const WideDecoder<Format> decoder(weights[j].grids[group]);
         TM_UNROLL
         for (int i = 0; i < StagedRows::chunk_pairs; ++i) {
-          TM_LOCAL u32& word = weights[j].word_of_pair(first + i);
-          if ((first + i) % Format::pairs == 0) word = in_order(word);
-          const Array<f32, 2> pair = decoder.pair(word, (first + i) % Format::pairs);
+          const Array<f32, 2> pair = weights[j].wide_pair(first + i, lane);
           TM_UNROLL
           for (int row = 0; row < ROWS; ++row) {
             dots[j][row] = multiply_add(widen(a[row].at[2 * i]), pair.at[0], dots[j][row]);
@@ -219,7 +168,7 @@ struct Multiplier {
     }
     TM_UNROLL
     for (int j = 0; j < PANELS; ++j) {
-      const f32 unit = WideDecoder<Format>(weights[j].grids[group]).unit();
+      const f32 unit = weights[j].unit(start);
       TM_UNROLL
       for (int row = 0; row < ROWS; ++row)
         accum[row][j] = multiply_add(dots[j][row], unit, accum[row][j]);

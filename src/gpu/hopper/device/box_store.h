@@ -60,7 +60,7 @@ class BoxStore {
   }
 
  private:
-  static TM_FUNCTION u32 warp() { return uniform(thread_now() / lanes); }
+  static TM_FUNCTION u32 warp() { return same_in_warp(thread_now() / lanes); }
 
   // Lines of 128 bytes, or of 32 if C is transposed, with the swizzle of that width.
   TM_FUNCTION void store_box_through(const Params& p, const TensorMaps& maps, int box,

@@ -31,7 +31,7 @@ TM_FUNCTION bool add_up_in_cluster(const Params& p, int rows, Accumulators& accu
   cluster_wait();
 
   const u32 thread = thread_now();
-  const u32 warp_of_block = uniform(thread / lanes);
+  const u32 warp_of_block = same_in_warp(thread / lanes);
   const u32 warp = warp_slices == 1 ? warp_of_block : warp_of_block % slice_warps;
   if (int(warp) * warp_m >= rows) return false;
   const u32 part =

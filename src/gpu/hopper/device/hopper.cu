@@ -189,7 +189,7 @@ TM_KERNEL(tilemul_hopper, shape.threads(), shape.blocks_per_sm(), const Input* a
   constexpr bool moves_registers = shape.consumers() > 1 && shape.blocks_per_sm() == 1 && !realigns;
   const OperandA a{p, a_data, maps};
   const OperandB b{p, b_data, maps};
-  const int warp = uniform(threadIdx.x / lanes);
+  const int warp = same_in_warp(threadIdx.x / lanes);
   const int producer_warp = warp - consumer_threads / lanes;
   if (producer_warp < 0)
     take_head_start<consumer_threads>(a_data, b_data, p.head_start, blockIdx.x, threadIdx.x);

@@ -125,10 +125,7 @@ struct Shape {
   // Two blocks have 128 registers a thread with one consumer, and 80 with two.
   constexpr int blocks_per_sm() const {
     if (consumers() > 1)
-      return consumers() == 2 && !compact &&
-                     products() * b.rows <= (decodes() || promotes ? 16 : 32)
-                 ? 2
-                 : 1;
+      return consumers() == 2 && products() * b.rows <= (decodes() || promotes ? 16 : 32) ? 2 : 1;
     return accum_registers() + tile_registers() <= (realigns() ? 48 : 96) ? 2 : 1;
   }
 

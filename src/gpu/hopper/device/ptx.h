@@ -18,10 +18,6 @@ TM_FUNCTION bool elect_one() {
   return elected != 0;
 }
 
-// Tells the compiler that the whole warp has this value. A branch on any other would keep a loop's
-// counters out of uniform registers.
-TM_FUNCTION u32 uniform(u32 value) { return __shfl_sync(0xffffffff, value, 0); }
-
 // `threadIdx.x`, read anew. What depends on it cannot be hoisted out of a loop, where it would
 // hold registers that the accumulators need.
 TM_FUNCTION u32 thread_now() {
@@ -256,19 +252,6 @@ TM_FUNCTION void send_to_block(u32 to, T value, u32 barrier) {
   }
 #undef TM_SEND
 #endif
-}
-
-// Rounds two sums to nearest even in one instruction. `low` takes the lower address.
-TM_FUNCTION u32 narrow_pair(f16 /*type*/, f32 low, f32 high) {
-  u32 pair;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-
-TM_FUNCTION u32 narrow_pair(bf16 /*type*/, f32 low, f32 high) {
-  u32 pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
 }
 
 }  // namespace tilemul::gpu

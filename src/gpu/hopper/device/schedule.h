@@ -78,9 +78,11 @@ class Schedule {
   static constexpr u32 band_height = 2048 / along;
 
  public:
-  // It reads the offsets, so the previous kernel must have finished.
+  // It reads the offsets, so the previous kernel must have finished. All lanes must make it.
   TM_FUNCTION Schedule(const Params& p, const i32* offsets)
-      : p_(p), groups_(offsets, p.groups), work_tile_(blockIdx.x >> multicast_log2(p)) {
+      : p_(p),
+        work_tile_(blockIdx.x >> multicast_log2(p)),
+        groups_(offsets, p.groups, row_tile(), threadIdx.x % lanes) {
     find();
   }
 
@@ -110,13 +112,12 @@ class Schedule {
   }
 
  private:
-  TM_FUNCTION void find() {
-    tile_ = groups_.find(divide(work_tile_, p_.matrix_work_tiles).quotient);
-  }
+  TM_FUNCTION u32 row_tile() const { return divide(work_tile_, p_.matrix_work_tiles).quotient; }
+  TM_FUNCTION void find() { tile_ = groups_.find(row_tile()); }
 
   const Params& p_;
-  Groups<along> groups_;
   u32 work_tile_;
+  Groups<along> groups_;
   RowTile tile_;
 };
 

@@ -21,7 +21,8 @@ TM_FUNCTION Corner corner_of(u32 tile, TileParams params) {
 
 // `guide` has the offsets with TILE_GROUPED. With TILE_MARKED it has a byte for each tile, and
 // those with a zero are left alone. A job may have no rows.
-TM_FUNCTION Job find_job(Index matrix, u32 block, TM_GLOBAL const u8* guide, TileParams params) {
+TM_FUNCTION Job find_job(Index matrix, u32 block, TM_GLOBAL const u8* guide, TileParams params,
+                         int lane) {
   Division split = {0, block};
   if constexpr (TILE_SPLITS_K) split = divide(block, params.tiles);
   const u32 slice = split.quotient;
@@ -39,8 +40,9 @@ TM_FUNCTION Job find_job(Index matrix, u32 block, TM_GLOBAL const u8* guide, Til
     if (guide[tile_row * params.tiles_n + corner.col / block_n] == 0) job.end_row = 0;
   }
   if constexpr (TILE_GROUPED) {
-    Groups<block_m> groups(reinterpret_cast<TM_GLOBAL const i32*>(guide), params.groups);
-    const RowTile tile = groups.find(u32(corner.row / block_m));
+    TM_GLOBAL const i32* offsets = reinterpret_cast<TM_GLOBAL const i32*>(guide);
+    const u32 index = u32(corner.row / block_m);
+    const RowTile tile = Groups<block_m>(offsets, params.groups, index, lane).find(index);
     job.matrix_b = tile.group;
     job.corner.row = tile.first_row;
     job.end_row = tile.end_row;
@@ -75,7 +77,7 @@ TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const InputB* 
   const Index matrix = bundle * matrices_per_block + own_matrix;
   if (matrix >= p.batch) return;
 
-  const Job job = find_job(matrix, place.block_x, guide, params);
+  const Job job = find_job(matrix, place.block_x, guide, params, place.lane());
   const Corner corner = job.corner;
   const Index rows_left = job.end_row - corner.row;
   if ((TILE_MARKED || TILE_GROUPED) && rows_left <= 0) return;
