@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Races a model's special products against PyTorch's, on an NVIDIA GPU.
 
-    python benchmarks/model_products.py [fp8] [blocks] [int8] [int4] [epilogue] [gate] [grouped]
+    python benchmarks/model_products.py [fp8 blocks int8 int4 epilogue gate grouped mixture]
 
 Each result is checked against float64 first. Calls are replayed from CUDA graphs in interleaved
 rounds, and their inputs are rotated past the cache. The last column is a line's time over the
@@ -36,6 +36,8 @@ class Entry:
     """Those rows of the result, in float64."""
     bound: float = 2.0**-8
     """Of the relative error. One rounding to bf16 gives under half of this."""
+    share_read: float = 1.0
+    """Of the inputs' bytes, by one call."""
 
 
 Race = tuple[str, list[Entry]]
@@ -192,9 +194,15 @@ def gate() -> Iterator[Race]:
         )
 
 
-def grouped_race(experts: int, m: int, n: int, k: int, b: Tensor) -> Race:
-    choices = torch.randint(experts, (m,), device="cuda").sort().values
-    offsets = choices.bincount(minlength=experts).cumsum(0).int()
+def routed(experts: int, chosen: int, tokens: int) -> tuple[Tensor, Tensor]:
+    """Each row's expert and the groups' offsets, when every token picks some at random."""
+    choices = torch.rand(tokens, experts, device="cuda").topk(chosen).indices.flatten().sort()[0]
+    return choices, choices.bincount(minlength=experts).cumsum(0).int()
+
+
+def grouped_race(b: Tensor, chosen: int, tokens: int) -> Race:
+    (experts, k, n), m = b.shape, chosen * tokens
+    choices, offsets = routed(experts, chosen, tokens)
     inputs = a, _, _ = normal(m, k), b, offsets
 
     def expected(rows: Tensor) -> Tensor:
@@ -211,7 +219,50 @@ def grouped() -> Iterator[Race]:
     for experts, chosen, n, k in (8, 2, 14336, 4096), (64, 6, 1408, 2048):
         b = normal(experts, n, k).mT
         for tokens in 4096, 64:
-            yield grouped_race(experts, tokens * chosen, n, k, b)
+            yield grouped_race(b, chosen, tokens)
+
+
+def mixture_races(experts: int, chosen: int, hidden: int, inner: int) -> Iterator[Race]:
+    shapes = (inner, hidden), (inner, hidden), (hidden, inner)
+    packed = [tilemul.pack((normal(experts, n, k) / k**0.5).mT, bits=4) for n, k in shapes]
+    gates, ups, downs = (part.unpack().mT for part in packed)
+    plain = merged, down = torch.cat([gates, ups], 1).mT, downs.contiguous().mT
+
+    def swiglu(sums: Tensor) -> Tensor:
+        gates, values = sums.chunk(2, -1)
+        return torch.nn.functional.silu(gates) * values
+
+    def ours(x: Tensor, offsets: Tensor, gate: Any, up: Any, down: Any) -> Any:
+        x = tilemul.grouped_matmul(x, up, offsets, gate=gate, activation="silu")
+        return tilemul.grouped_matmul(x, down, offsets)
+
+    def theirs(x: Tensor, offsets: Tensor, merged: Tensor, down: Tensor) -> Tensor:
+        return torch._grouped_mm(swiglu(torch._grouped_mm(x, merged, offsets)), down, offsets)
+
+    def exact(x: Tensor, choices: Tensor) -> Callable[[Tensor], Tensor]:
+        def of_row(row: int) -> Tensor:
+            expert = choices[row]
+            return swiglu(x[row].double() @ merged[expert].double()) @ down[expert].double()
+
+        return lambda rows: torch.stack([of_row(row) for row in rows.tolist()])
+
+    for tokens in 1, 16, 64, 2048:
+        choices, offsets = routed(experts, chosen, tokens)
+        x = normal(chosen * tokens, hidden)
+        terms = exact(x, choices), 2.0**-7, len(choices.unique()) / experts
+        yield (
+            f"{chosen} of {experts} experts of {hidden}x{inner}, {tokens} tokens",
+            [
+                Entry("tilemul, 4 bits", ours, (x, offsets, *packed), *terms),
+                Entry("torch._grouped_mm in bf16", theirs, (x, offsets, *plain), *terms),
+            ],
+        )
+
+
+def mixture() -> Iterator[Race]:
+    """All three products of a layer of Mixtral 8x7B, and of Qwen3-30B-A3B."""
+    yield from mixture_races(8, 2, 4096, 14336)
+    yield from mixture_races(128, 8, 2048, 768)
 
 
 def error_of(entry: Entry) -> float:
@@ -230,7 +281,7 @@ def stage(entry: Entry, track: CudaTrack) -> Callable[[], float]:
             return tilemul.Packed(value.data.clone(), *layout)
         return value.clone() if isinstance(value, Tensor) else value
 
-    size = sum(getattr(value, "nbytes", 0) for value in entry.inputs)
+    size = entry.share_read * sum(getattr(value, "nbytes", 0) for value in entry.inputs)
     sets = [
         list(map(duplicate, entry.inputs)) for _ in range(math.ceil(4 * track.cache_bytes / size))
     ]
@@ -257,7 +308,8 @@ def run(title: str, entries: list[Entry], track: CudaTrack, rounds: int) -> bool
 
 
 def main() -> int:
-    suites = {suite.__name__: suite for suite in (fp8, blocks, int8, int4, epilogue, gate, grouped)}
+    known = fp8, blocks, int8, int4, epilogue, gate, grouped, mixture
+    suites = {suite.__name__: suite for suite in known}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
