@@ -297,3 +297,41 @@ def test_adapters_stay_whole_if_they_cannot_be_merged():
     with pytest.raises(ValueError, match=r"q_proj\.base_layer is quantised and offloaded"):
         model.merge_and_unload()
     assert list(model.state_dict()) == names
+
+
+@pytest.mark.filterwarnings("ignore:accelerate")
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [("llama", {"format": "q4_0"}), ("mixtral", {"format": "nf4", "group": 64})],
+)
+def test_a_named_format_is_quantised_saved_and_loaded(family, options, tmp_path):
+    stock = build(family)
+    model = accelerate(copy.deepcopy(stock), **options)
+    expected = tilemul.pack(stock.lm_head.weight.detach().T, **options)
+    assert torch.equal(model.lm_head.packed_weight, expected.data)
+    floats = accelerate(copy.deepcopy(stock))
+    floats.load_state_dict(model.state_dict())
+    close(logits(model), logits(floats), rtol=1e-4, atol=1e-4)
+
+    model.save_pretrained(tmp_path)
+    close(tilemul.torch.from_pretrained(tmp_path).state_dict(), model.state_dict(), rtol=0, atol=0)
+    for state in stock.state_dict(), model.state_dict():
+        empty = accelerate(copy.deepcopy(stock).to("meta"), **options)
+        empty.load_state_dict(state, assign=True)
+        close(empty.state_dict(), model.state_dict(), rtol=0, atol=0)
+    with pytest.raises(ValueError, match=f"already has bits=4 .* in {options['format']}"):
+        accelerate(model, 4, group=32)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"format": "q4_k"}, "floats cannot be quantised to 'q4_k'"),
+        ({"format": "q3"}, "pass one of"),
+        ({"format": "q4_0", "bits": 8}, "q4_0 has 4"),
+        ({"format": "q4_0", "group": 64}, "use 32"),
+    ],
+)
+def test_a_wrong_format_is_refused(options, message):
+    with pytest.raises(ValueError, match=f"accelerate: .*{message}"):
+        accelerate(torch.nn.Linear(8, 8), **options)

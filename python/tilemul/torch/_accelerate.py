@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch._subclasses import FakeTensor
 from torch.nn.utils.parametrize import is_parametrized
 
-from tilemul._packed import check_activations, check_quantization
+from tilemul._packed import check_activations
 from tilemul.torch._experts import (
     Experts,
     QuantizedExperts,
@@ -30,12 +30,11 @@ from tilemul.torch._layers import (
     align,
     bound_forwards,
     change_class,
-    packed_bytes,
     quantize,
-    stored_group,
 )
 from tilemul.torch._libraries import untie
 from tilemul.torch._operators import FLOATS, Layout
+from tilemul.torch._recipe import Recipe
 
 Model = TypeVar("Model", bound=nn.Module)
 Causes = dict[nn.Module, str]
@@ -111,29 +110,28 @@ def _adapters(model: nn.Module) -> set[nn.Module]:
     return found
 
 
-def _check_quantization(layer: nn.Module, name: str, bits: int, group: int) -> None:
+def _check_quantization(layer: nn.Module, name: str, recipe: Recipe) -> None:
     for part in layer.modules():
-        if isinstance(part, Quantized) and part.quantization() != (bits, group):
+        if isinstance(part, Quantized) and part.recipe() != recipe:
             raise ValueError(
-                "accelerate: {} already has bits={} and group={}; start from the original "
-                "model".format(name, *part.quantization())
+                f"accelerate: {name} already has {part.recipe()}; start from the original model"
             )
 
 
-def _pack(name: str, weight: Tensor, bits: int, group: int) -> Packing:
+def _pack(name: str, weight: Tensor, recipe: Recipe) -> Packing:
     if hasattr(weight, "placements"):
         raise TypeError(
             f"accelerate: {name}'s weight is a DTensor, which is not packed; use bits=None"
         )
     try:
-        data = packed_bytes(weight, bits, group)
+        data = recipe.pack(weight)
     except (TypeError, ValueError) as error:
         raise type(error)(f"accelerate: {name}: {error}") from None
-    return data, (weight.dtype, tuple(weight.shape[-2:]), bits, stored_group(group))
+    return data, recipe.layout(weight)
 
 
 def _pack_layers(
-    model: nn.Module, layers: dict[nn.Module, str], tables: list[nn.Module], bits: int, group: int
+    model: nn.Module, layers: dict[nn.Module, str], tables: list[nn.Module], recipe: Recipe
 ) -> tuple[dict[nn.Module, dict[str, Packing]], Causes]:
     """The packed parts of each module that can give up its weights. Tied ones share theirs."""
     owners = Counter(id(each) for module in model.modules() for each in module.parameters(False))
@@ -146,7 +144,7 @@ def _pack_layers(
     ties: dict[Tensor, list[nn.Module]] = {}
     for layer, name in layers.items():
         if isinstance(layer, (Quantized, QuantizedExperts)):
-            _check_quantization(layer, name, bits, group)
+            _check_quantization(layer, name, recipe)
         else:
             ties.setdefault(_weight_of(layer), []).append(layer)
     for table in tables:
@@ -166,7 +164,7 @@ def _pack_layers(
             cause = "Accelerate's hooks have offloaded it; quantise before offloading"
         else:
             parts = float_parts(first) if is_experts(first) else {"weight": _in_by_out(first)}
-            packings = {key: _pack(layers[first], each, bits, group) for key, each in parts.items()}
+            packings = {key: _pack(layers[first], each, recipe) for key, each in parts.items()}
             packed |= dict.fromkeys(tied, packings)
             continue
         causes |= dict.fromkeys(tied, cause)
@@ -207,7 +205,7 @@ def _quantize(layer: nn.Module, packings: dict[str, Packing], by_column: bool) -
         quantize(layer, *packings["weight"])
     for holder in layer.modules():
         if isinstance(holder, Quantized):
-            holder.by_column = by_column
+            holder.by_column, holder.from_floats = by_column, True
 
 
 def _leave_fast_paths(model: nn.Module) -> None:
@@ -223,6 +221,7 @@ def accelerate(
     batch_invariant: bool = False,
     *,
     group: int = 128,
+    format: str | None = None,
     activations: str | None = None,
     fuse: bool = True,
     skip: Iterable[str] = (),
@@ -240,6 +239,8 @@ def accelerate(
             another kind of module, such as an embedding, stays tied and is not quantised.
         batch_invariant: In these layers, a row's bits do not depend on the call's other rows.
         group: With `bits`, how many inputs share a scale: 32, 64, 128, or -1 for all.
+        format: In place of `bits`, a named format that `tilemul.pack` quantises floats to. "q4_0"
+            and "nf4" with `group=64` take 4.5 bits a weight, and lose less than `bits=4` does.
         activations: With "int8", quantised layers on a CPU quantise their inputs too, as
             `tilemul.pack` describes. They keep that in pickles, `state_dict`s and later calls.
         fuse: In inference, the blocks of Transformers' Llama, Mistral, Qwen and Gemma take fewer
@@ -259,7 +260,8 @@ def accelerate(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"accelerate: model is a {type(model).__name__}; pass a torch.nn.Module")
-    bits, group = check_quantization("accelerate", bits, group)
+    recipe = Recipe.checked(bits, group, format)
+    bits = recipe.bits
     check_activations("accelerate", activations)
     skipped = _skipped(model, skip)
     modules = {
@@ -292,7 +294,7 @@ def accelerate(
         adapters = _adapters(model)
         bases = {layer: name for layer, name in layers.items() if layer not in adapters}
         tables = [each for each in modules if quantize_tied and is_table(each)]
-        packed, more_causes = _pack_layers(model, bases, tables, bits, group)
+        packed, more_causes = _pack_layers(model, bases, tables, recipe)
         experts = {each for each in modules if isinstance(each, QuantizedExperts)}
         done = adapters | skipped | experts | set(packed)
         left = _floats_left(model, done, causes | more_causes)
@@ -301,7 +303,7 @@ def accelerate(
         warnings.warn(f"accelerate: {what}: {_list(left)}", stacklevel=2)
 
     for layer, packings in packed.items():
-        _quantize(layer, packings, group == -1)
+        _quantize(layer, packings, recipe.group == -1)
     if any(map(is_table, packed)):
         untie(model)
     for layer in layers:

@@ -119,7 +119,7 @@ class Safetensors(Tensors):
         single = f"{stem}{suffix}.safetensors"
         index = read_json(source, f"{stem}.safetensors.index{suffix}.json") or {}
         listed: dict[str, str] = index.get("weight_map", {})
-        # Saving one file deletes older shards, though not their index. Saving shards keeps the file.
+        # Saving one file deletes older shards, but not their index. Saving shards keeps the file.
         has_shards = isinstance(listed, dict) and any(
             Path(shard).name == shard and find(source, shard) for shard in listed.values()
         )

@@ -12,12 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from tilemul import _core
-from tilemul._packed import FORMAT, FORMATS, pack
+from tilemul._packed import FORMAT, FORMATS
 from tilemul.torch._eager import eager_linear, is_plain
 from tilemul.torch._libraries import wrap_libraries
 from tilemul.torch._operators import (
-    SHORT_NAMES,
     Layout,
     dispatched_linear,
     packed_linear,
@@ -25,6 +23,7 @@ from tilemul.torch._operators import (
     with_int8_activations,
     without_activations,
 )
+from tilemul.torch._recipe import Recipe
 from tilemul.torch._weight import LazyWeight, read_only_op, refuse_write, unpack
 
 COLUMN_STEP = 8
@@ -37,20 +36,6 @@ def align(layer: nn.Module) -> None:
         needed = 16 if tensor.dtype == torch.int8 else tensor.element_size()
         if type(tensor) in (Tensor, nn.Parameter) and tensor.data_ptr() % needed:
             tensor.data = tensor.data.clone()
-
-
-def packed_bytes(weight: Tensor, bits: int, group: int) -> Tensor:
-    """`weight` is `(in, out)`. Experts' `(experts, in, out)` give a row of bytes each."""
-    if weight.ndim == 3:
-        return torch.stack([packed_bytes(each, bits, group) for each in weight])
-    if not weight.is_meta:
-        return pack(weight, bits=bits, group=group).data
-    layout = SHORT_NAMES[weight.dtype], tuple(weight.shape), bits, stored_group(group)
-    return weight.new_empty(_core.PackedArray(None, *layout).nbytes, dtype=torch.int8)
-
-
-def stored_group(group: int) -> int:
-    return 128 if group == -1 else group
 
 
 def _format_of(layout: Layout) -> list[int]:
@@ -218,6 +203,7 @@ class Quantized(Layer):
     layout: Layout
     by_column = False
     """Whether a column has one scale for all its groups."""
+    from_floats = False
 
     def hold(self, data: Tensor, layout: Layout, order: Tensor | None = None) -> None:
         self.layout = layout
@@ -229,13 +215,18 @@ class Quantized(Layer):
             self.register_buffer("input_order", order)
         wrap_libraries()
 
+    @property
+    def keeps_values(self) -> bool:
+        """Whether the bytes are a checkpoint's, which `accelerate` could not have made."""
+        return "input_order" in self._buffers or (any(self.layout[4:5]) and not self.from_floats)
+
     def use_int8_activations(self) -> None:
         self.layout = with_int8_activations(self.layout)
         self.packed_format = self._format(self.packed_weight.device)
 
-    def quantization(self) -> tuple[int, int]:
-        """Return `accelerate`'s `bits` and `group`."""
-        return self.layout[2], -1 if self.by_column else self.layout[3]
+    def recipe(self) -> Recipe:
+        name = FORMATS[self.layout[4] - 1] if any(self.layout[4:5]) else None
+        return Recipe(self.layout[2], -1 if self.by_column else self.layout[3], name)
 
     def unpack(self) -> Tensor:
         """Return the values that are multiplied, in the shape of the original's weight."""
@@ -303,11 +294,11 @@ class Quantized(Layer):
                 raise ValueError(
                     f"packed_format is {stored.tolist()}, but the layer has {exact} "
                     "(version, type's bits, bfloat, in, out, bits, group); accelerate the model "
-                    "with the type, bits and group that it was saved with"
+                    "with the type, bits, group and format that it was saved with"
                 )
             state[f"{prefix}packed_format"] = self._format(stored.device)
         if stored is None and (weight := state.get(f"{prefix}weight")) is not None:
-            if "input_order" in self._buffers or any(self.layout[4:5]):
+            if self.keeps_values:
                 raise ValueError("weight is floats, but the layer keeps a checkpoint's format")
             expected = (
                 *self.packed_weight.shape[:-1],
@@ -316,15 +307,15 @@ class Quantized(Layer):
             if weight.shape != expected:
                 raise ValueError(f"weight has shape {tuple(weight.shape)}; it needs {expected}")
             weight = weight.T if self.transposed else weight
-            state[f"{prefix}packed_weight"] = packed_bytes(weight.to(dtype), *self.quantization())
+            state[f"{prefix}packed_weight"] = self.recipe().pack(weight.to(dtype))
             state[f"{prefix}packed_format"] = self._format(weight.device)
             del state[f"{prefix}weight"]
 
     def extra_repr(self) -> str:
         k, n, dtype = self.in_features, self.out_features, self.layout[0]
-        bits, group = self.quantization()
+        bits, group, name = self.recipe()
         text = f"in_features={k}, out_features={n}, dtype={dtype}, bits={bits}, group={group}"
-        text += f", format={FORMATS[self.layout[4] - 1]}" if any(self.layout[4:5]) else ""
+        text += f", format={name}" if name else ""
         return text + (", activations=int8" if any(self.layout[5:]) else "")
 
 
