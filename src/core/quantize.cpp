@@ -233,6 +233,10 @@ void adopt_fields(Column& column, int rows, const FieldViews& fields, Corner cor
         refuse(place_of(field_names[f], view, corner.batch, row, corner.col), " is ", value,
                "; those of ", format.code_format().name, " are ", describe(type));
       }
+      if (f == field::zero && value > 1 << format.bits()) {
+        refuse(place_of(field_names[f], view, corner.batch, row, corner.col), " is ", value,
+               "; those of ", format.code_format().name, " lie from 0 to ", 1 << format.bits());
+      }
       column.fields[f][g] = value;
     }
   }

@@ -95,7 +95,7 @@ void draw_compact(Column& column, const OperandFormat& operand, int rows, Values
   for (int g = 0; g * operand.group < rows; ++g) {
     const double sign = format.bias != 0 && mix(counter++) % 2 == 0 ? -1 : 1;
     fields[field::scale][g] = sign * draw(nested ? 31 : 1 / reach);
-    fields[field::zero][g] = static_cast<double>(mix(counter++) % (1U << format.bits));
+    fields[field::zero][g] = static_cast<double>(mix(counter++) % (format.bits == 4 ? 17 : 256));
     fields[field::offset][g] = draw(nested ? 63 : -0.5);
   }
   fields[field::super_scale][0] = whole ? 1 : draw(1 / reach / 64);

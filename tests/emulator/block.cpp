@@ -33,7 +33,6 @@ bool is_in_a_library(const void* address) {
 Host make_host(const Grid& grid, void* const* arguments) {
   Host host{};
   host.threads = grid.threads;
-  std::copy(grid.blocks.begin(), grid.blocks.end(), host.blocks);
   host.arguments = arguments;
   host.stacks = fibers::stacks().data();
   host.stacks_bytes = fibers::stacks().size();

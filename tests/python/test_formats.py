@@ -137,6 +137,11 @@ def test_a_dtype_chooses_the_format_that_keeps_the_scales(dtype, group, name):
         ("q4_0", {"dtype": None}, "q4_0 needs dtype"),
         ("q4_0", {"bits": 8}, "q4_0 has 4"),
         ("q4_0", {"group": 64}, "with q4_0, use 32"),
+        (
+            "uint4_f16",
+            {"zeros": np.full((3, N), 17, U8)},
+            "is 17; those of uint4_f16 lie from 0 to 16",
+        ),
         ("q4_0", {"zeros": np.zeros((10, N), F32)}, "q4_0 has no zeros"),
         ("q4_0", {"scales": np.full((10, N), 0.1, F32)}, r"scales\[0, 0\] is 0.1.*values of f16"),
         ("q4_0", {"scales": np.full((10, N), np.nan, F16)}, "finite values of f16"),

@@ -117,19 +117,15 @@ class Safetensors(Tensors):
     def __init__(self, source: str, variant: str | None, stem: str = "model") -> None:
         suffix = f".{variant}" if variant else ""
         single = f"{stem}{suffix}.safetensors"
-        index = read_json(source, f"{stem}.safetensors.index{suffix}.json") or {}
-        listed: dict[str, str] = index.get("weight_map", {})
-        # Saving one file deletes older shards, but not their index. Saving shards keeps the file.
-        has_shards = isinstance(listed, dict) and any(
-            Path(shard).name == shard and find(source, shard) for shard in listed.values()
-        )
-        if not has_shards and find(source, single):
-            listed = {}
-        elif not (listed and isinstance(listed, dict)):
-            refuse(
-                f"{source} has neither {single} nor an index of its shards; pickled weights, "
-                "such as pytorch_model.bin, are not read"
-            )
+        listed: dict[str, str] = {}
+        if find(source, single) is None:
+            index = read_json(source, f"{stem}.safetensors.index{suffix}.json")
+            if index is None or not isinstance(index.get("weight_map"), dict):
+                refuse(
+                    f"{source} has neither {single} nor an index of its shards; pickled weights, "
+                    "such as pytorch_model.bin, are not read"
+                )
+            listed = index["weight_map"]
         self._paths: dict[str, Path] = {}
         self._open_path: Path | None = None
         self._mapped_bytes = 0

@@ -110,7 +110,7 @@ COST(decode, 0.29)
 COST(decode_per_consumer, 0.174)
 // The time to decode 8 bits, over that for 4.
 COST(decode_8_over_4, 1.35)
-// The same for a compact format, by the count of its instructions. Not fitted.
+// The same for a compact format. Not fitted: they have 1.1 to 2.1 times the instructions.
 COST(decode_compact_over_4, 1.7)
 // Microseconds of `wgmma` on decoded weights, for each column of the tile and each 64 rows.
 COST(decoded_mma_per_column, 0.00216)

@@ -21,7 +21,6 @@ struct Host {
   unsigned thread;  // The one that is running.
   unsigned threads;
   unsigned block[3];
-  unsigned blocks[3];
   void* const* arguments;  // The address of each buffer, then of the parameters.
   const char* stacks;      // Accesses to the threads' own variables need no check.
   unsigned long stacks_bytes;

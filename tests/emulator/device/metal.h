@@ -48,9 +48,6 @@ inline Position thread_position_in_threadgroup() { return {host->thread, 0, 0}; 
 inline Position threadgroup_position_in_grid() {
   return {host->block[0], host->block[1], host->block[2]};
 }
-inline Position threadgroups_per_grid() {
-  return {host->blocks[0], host->blocks[1], host->blocks[2]};
-}
 inline Position thread_position_in_grid() {
   return {host->block[0] * host->threads + host->thread, host->block[1], host->block[2]};
 }
