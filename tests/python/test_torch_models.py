@@ -316,11 +316,14 @@ def test_a_named_format_is_quantised_saved_and_loaded(family, options, tmp_path)
     model.save_pretrained(tmp_path)
     close(tilemul.torch.from_pretrained(tmp_path).state_dict(), model.state_dict(), rtol=0, atol=0)
     for state in stock.state_dict(), model.state_dict():
-        empty = accelerate(copy.deepcopy(stock).to("meta"), **options)
+        empty = copy.deepcopy(stock).to("meta")
+        with torch.device("meta"):
+            accelerate(empty, **options)
         empty.load_state_dict(state, assign=True)
         close(empty.state_dict(), model.state_dict(), rtol=0, atol=0)
     with pytest.raises(ValueError, match=f"already has bits=4 .* in {options['format']}"):
-        accelerate(model, 4, group=32)
+        accelerate(model, format="uint4_f16", group=32)
+    accelerate(model, 4, group=expected.group)
 
 
 @pytest.mark.parametrize(
@@ -330,6 +333,7 @@ def test_a_named_format_is_quantised_saved_and_loaded(family, options, tmp_path)
         ({"format": "q3"}, "pass one of"),
         ({"format": "q4_0", "bits": 8}, "q4_0 has 4"),
         ({"format": "q4_0", "group": 64}, "use 32"),
+        ({"format": "q4_0", "group": -1}, "has groups of 32"),
     ],
 )
 def test_a_wrong_format_is_refused(options, message):

@@ -112,7 +112,7 @@ def _adapters(model: nn.Module) -> set[nn.Module]:
 
 def _check_quantization(layer: nn.Module, name: str, recipe: Recipe) -> None:
     for part in layer.modules():
-        if isinstance(part, Quantized) and part.recipe() != recipe:
+        if isinstance(part, Quantized) and not recipe.is_met_by(part.recipe()):
             raise ValueError(
                 f"accelerate: {name} already has {part.recipe()}; start from the original model"
             )
@@ -234,9 +234,9 @@ def accelerate(
 
     Args:
         model: It changes in place, and may itself be such a layer.
-        bits: With None, the parameters and the `state_dict` stay as they are. With 4 or 8, each
-            weight becomes a buffer of packed bytes, and gets no gradient. A weight that is tied to
-            another kind of module, such as an embedding, stays tied and is not quantised.
+        bits: With None and no `format`, the parameters and the `state_dict` stay as they are. With
+            4 or 8, each weight becomes a buffer of packed bytes, and gets no gradient. A weight
+            that is tied to another kind of module, such as an embedding, is not quantised.
         batch_invariant: In these layers, a row's bits do not depend on the call's other rows.
         group: With `bits`, how many inputs share a scale: 32, 64, 128, or -1 for all.
         format: In place of `bits`, a named format that `tilemul.pack` quantises floats to. "q4_0"

@@ -5,11 +5,13 @@ module that was accelerated, so the wrappers go on those libraries' classes. The
 model without such a layer.
 """
 
+import contextlib
 import functools
 import inspect
 import sys
 import warnings
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -82,9 +84,20 @@ def _save_packed(model: Any, save: Call) -> Any:
     call.arguments.update(state_dict=state, variant=METHOD)
     model.config.quantization_config = {"quant_method": METHOD, "tied": tied}
     try:
-        return save.func(*call.args, **call.kwargs | {"save_original_format": False})
+        result = save.func(*call.args, **call.kwargs | {"save_original_format": False})
     finally:
         del model.config.quantization_config
+    _drop_replaced_file(Path(call.arguments["save_directory"]))
+    return result
+
+
+def _drop_replaced_file(folder: Path) -> None:
+    """Transformers deletes an earlier save's shards, but not its one file, which loads first."""
+    single = folder / f"model.{METHOD}.safetensors"
+    index = folder / f"model.safetensors.index.{METHOD}.json"
+    with contextlib.suppress(FileNotFoundError):
+        if index.stat().st_mtime_ns > single.stat().st_mtime_ns:
+            single.unlink()
 
 
 def _computes_by_tie(kind: Any) -> bool:

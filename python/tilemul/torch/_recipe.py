@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -21,7 +22,7 @@ class Recipe(NamedTuple):
         if format is None:
             return Recipe(*check_quantization("accelerate", bits, group), None)
         try:
-            sample = pack(torch.zeros(1, 1), bits=bits, group=group, format=format)
+            sample = pack(np.zeros((1, 1), np.float32), bits=bits, group=group, format=format)
         except ValueError as error:
             raise ValueError(f"accelerate: {error}") from None
         except TypeError:
@@ -30,9 +31,13 @@ class Recipe(NamedTuple):
                 "'q8_0', 'nf4' or a 'uint' format"
             ) from None
         assert sample.bits and sample.group
-        return Recipe(
-            sample.bits, -1 if (group, sample.group) == (-1, 128) else sample.group, format
-        )
+        if group == -1 and sample.group != 128:
+            raise ValueError(f"accelerate: group is -1, but {format} has groups of {sample.group}")
+        return Recipe(sample.bits, -1 if group == -1 else sample.group, format)
+
+    def is_met_by(self, other: "Recipe") -> bool:
+        """Bits alone are met in any format, such as a checkpoint's."""
+        return other[:2] == self[:2] and self.format in (None, other.format)
 
     def layout(self, weight: Tensor) -> Layout:
         group = 128 if self.group == -1 else self.group
