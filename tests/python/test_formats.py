@@ -55,7 +55,8 @@ def draw(name):
         if dtype == "e8m0":
             fields[field] = np.ldexp(F32(1), random.integers(-20, 3, shape))
         elif dtype in (U8, np.int8):
-            fields[field] = random.integers(0, 256, shape).astype(dtype)
+            end = min(2**bits + 1, 256) if field == "zeros" else 256
+            fields[field] = random.integers(0, end, shape).astype(dtype)
         else:
             fields[field] = (random.standard_normal(shape) / 16).astype(dtype)
     return codes, {"format": name, "group": group, **fields}
