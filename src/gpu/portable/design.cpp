@@ -127,6 +127,22 @@ int fold_length(const Task& task, const Design& design) {
   return (truncates ? truncated : input == DType::f64 ? in_f64 : in_f32).at(size);
 }
 
+// `DecodingLoader` holds each word of a compact format with its high bits and its fields, in a
+// register each. It has an address for each of those, and two for each run of a tile.
+int compact_registers(const Design& design, int threads, const OperandFormat& format) {
+  if (!format.is_compact()) return 0;
+  const QuantizedBlock block{format};
+  const int word_codes = 32 / block.low_bits();
+  int each = block.high_bits() != 0 ? 2 : 1;
+  for (int f = 0; f < field::count; ++f) {
+    if (format.code_format().has(field::Index(f)))
+      each += f < field::super_scale ? std::max(1, 4 * word_codes / format.group) : 1;
+  }
+  const int words = ceil_div(design.tile.n * design.tile.k, word_codes * threads);
+  const int runs = design.tile.k / (4 * word_codes);
+  return each * (words + 2) + 4 * runs;
+}
+
 // Sums, two sets of fragments, and addresses. The compiler is held to this, so it errs upwards.
 int estimate_registers(const Design& design, const Description& device, const Problem& p) {
   const DType input = p.a_type();
@@ -142,7 +158,7 @@ int estimate_registers(const Design& design, const Description& device, const Pr
   };
   const int held_codes = design.b.fetch == Fetch::quantized
                              ? design.b.bytes / design.warps_n / 4 / device.lanes * 2 + 8
-                             : 0;
+                             : compact_registers(design, threads, p.b_format);
   const int widened = fp8_types.has(input) ? fragments : 0;
   const int terms = p.epilogue.is_fused() ? 8 : 0;
   // Totals in registers, and what a fold needs beside them.
