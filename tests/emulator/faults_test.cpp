@@ -36,7 +36,7 @@ TEST(Faults, EveryBarrierIsMissed) {
   expect_caught({{"sm_80", "tile_barrier();  // This stage is whole", "//", complaint},
                  {"metal", "tile_barrier();  // This stage is whole", "//", complaint},
                  {"gfx942", "tile_barrier();  // The only stage", "//", complaint, std::nullopt},
-                 {"sm_80", "tile_barrier();  // The last stage", "//", complaint},
+                 {"sm_80", "tile_barrier();  // The last stage, or", "//", complaint},
                  {"gfx1201", "tile_barrier();  // The slabs are whole", "//", complaint},
                  {"sm_80", "warp_barrier();  // The neighbours'", "//", complaint},
                  {"sm_80", "warp_barrier();  // Every chunk is read", "//", complaint},
