@@ -370,8 +370,8 @@ inline std::vector<verify::Case> block_scaled_cases() {
 // Without gates, whose products are plain ones, and with two kernels of block scales.
 inline std::vector<verify::Case> cases_of_every_kind() {
   std::vector<verify::Case> cases;
-  for (const auto& more :
-       {fused_cases(), byte_cases(), quantized_cases(), grouped_cases(), residual_cases()})
+  for (const auto& more : {fused_cases(), byte_cases(), quantized_cases(), named_format_cases(),
+                           grouped_cases(), residual_cases()})
     cases.insert(cases.end(), more.begin(), more.end());
   for (const int index : {0, 2}) cases.push_back(block_scaled_cases().at(index));
   return cases;

@@ -85,8 +85,14 @@ std::vector<Choice> choices_for(const Task& task, const Description& device) {
   const bool has_block_scales = task.problem.epilogue.has_block_scales();
   if (has_block_scales && !uses_mma(task, device)) return all(for_block_scales_by_fma);
   if (can_fetch_quantized(task, device)) return all(for_quantized);
-  if (task.problem.quantized() || (has_bytes && !uses_mma(task, device)))
-    return all(for_other_bytes);
+  if (task.problem.quantized() || (has_bytes && !uses_mma(task, device))) {
+    std::vector<Choice> choices = all(for_other_bytes);
+    // A thread holds a word and its fields for each run, and runs of 8 bits are half as long.
+    if (const OperandFormat& b = task.problem.b_format; b.is_compact() && b.bits() == 8) {
+      for (Choice& choice : choices) choice.tile.k = std::min(choice.tile.k, 64);
+    }
+    return choices;
+  }
   if (has_block_scales) return adapted(all(for_block_scales), task, device);
   if (input == DType::f64) return adapted(all(for_f64), task, device);
   if (input == DType::f32 || !uses_mma(task, device)) return adapted(all(for_f32), task, device);
