@@ -72,6 +72,13 @@ TEST_F(CudaDriver, ACapturedLaunchOverlapsOnlyAKernelThatTakesPart) {
     foreign.run({y.data()}, 1, stream);
     EXPECT_FALSE(overlaps(stream));
   });
+  // Each graph's first node may get the address of the last one's second.
+  for (int graph = 0; graph < 20; ++graph) {
+    driver().record([&](Stream stream) {
+      for (int i = 0; i <= graph % 3; ++i) foreign.run({y.data()}, 1, stream);
+      EXPECT_FALSE(overlaps(stream));
+    });
+  }
 }
 
 TEST_F(CudaDriver, AGraphsWorkspaceIsFreedAfterIt) {

@@ -7,8 +7,13 @@
 namespace tilemul::gpu::cuda {
 namespace {
 
-// The node of the last such launch that this thread had captured.
-thread_local Handle own_node = nullptr;
+// The last such launch that this thread had captured. A node's address may come again in a later
+// graph, but a capture's id never does.
+struct CapturedLaunch {
+  std::uint64_t capture = 0;
+  Handle node = nullptr;
+};
+thread_local CapturedLaunch last_own;
 
 bool is_wanted() {
   const std::string choice = environment("TILEMUL_PDL");
@@ -40,15 +45,16 @@ bool overlaps_its_previous(Handle node) {
 Overlap::Overlap(Handle stream) : stream_(stream) {
   static const bool wanted = is_wanted();
   if (!wanted) return;
-  is_captured_ = api().capture_of(stream).status != 0;
-  pays_ = !is_captured_;
-  if (!is_captured_ || api().node_dependencies == nullptr) return;
+  capture_ = api().capture_of(stream);
+  pays_ = capture_.status == 0;
+  if (pays_ || api().node_dependencies == nullptr) return;
   Handle previous = last_node(stream);
-  pays_ = previous != nullptr && (previous == own_node || overlaps_its_previous(previous));
+  const bool is_own = last_own.capture == capture_.id && last_own.node == previous;
+  pays_ = previous != nullptr && (is_own || overlaps_its_previous(previous));
 }
 
 void Overlap::remember() const {
-  if (is_captured_) own_node = last_node(stream_);
+  if (capture_.status != 0) last_own = {capture_.id, last_node(stream_)};
 }
 
 }  // namespace tilemul::gpu::cuda

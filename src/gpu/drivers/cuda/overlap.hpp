@@ -22,7 +22,7 @@ class Overlap {
 
  private:
   Handle stream_;
-  bool is_captured_ = false;
+  Capture capture_;
   bool pays_ = false;
 };
 
