@@ -44,8 +44,8 @@ class Int8Activations : public EachIsa {
 INSTANTIATE_TEST_SUITE_P(Cpu, Int8Activations, testing::ValuesIn(supported_instruction_sets()),
                          isa_name);
 
-// Integers whose groups each hold a 127 lose nothing. The first row and column are the largest
-// there are, which would overflow a partial sum that took too many steps.
+// Integers whose groups each hold a 127 lose nothing. The first row and two columns are the
+// extremes, which would overflow a partial sum that took too many steps.
 TEST_P(Int8Activations, AreExactWhereAIsInt8Already) {
   std::mt19937 random(1);
   for (Case test : integer_formats({.m = 7, .n = 13, .k = 171})) {
@@ -62,9 +62,11 @@ TEST_P(Int8Activations, AreExactWhereAIsInt8Already) {
         }
       }
       View b = trial.b().view();
-      Column column = read_column(b, {0, 0, 0});
-      column.codes.fill((1 << test.bits) - 1);
-      write_column(b, {0, 0, 0}, column);
+      for (const int col : {0, 1}) {
+        Column column = read_column(b, {0, 0, col});
+        column.codes.fill(col == 0 ? (1 << test.bits) - 1 : 0);
+        write_column(b, {0, 0, col}, column);
+      }
 
       b.quantization.activations = ActivationFormat::unchanged;
       for (const int64_t rows : {int64_t{1}, a.rows})

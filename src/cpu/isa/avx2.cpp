@@ -108,10 +108,11 @@ struct IntegerPairs : IntegerWords<Avx2, 2> {
   }
 };
 
-// A code of up to 7 bits keeps `vpmaddubsw` from saturating.
+// `vpmaddubsw` saturates, but int8/form.hpp keeps its products small enough.
 struct CodePairs {
   using Vector = Simd<Avx2, std::uint32_t>::Vector;
-  static constexpr int code_bits = 7;
+  static constexpr bool signed_codes = false;
+  static constexpr bool takes_sub_scales = true;
   static constexpr int partial_bits = 16;
 
   TILEMUL_INLINE static Vector multiply(Vector codes, Vector a) {
@@ -123,9 +124,12 @@ struct CodePairs {
     return Avx2::held(reinterpret_cast<Vector>(_mm256_add_epi16(
         reinterpret_cast<__m256i>(partial), reinterpret_cast<__m256i>(multiply(codes, a)))));
   }
+  TILEMUL_INLINE static Vector widen(Vector partial, Vector factors) {
+    return reinterpret_cast<Vector>(
+        _mm256_madd_epi16(reinterpret_cast<__m256i>(partial), reinterpret_cast<__m256i>(factors)));
+  }
   TILEMUL_INLINE static Vector widen(Vector partial, int shift) {
-    const __m256i factor = _mm256_set1_epi16(static_cast<std::int16_t>(1 << shift));
-    return reinterpret_cast<Vector>(_mm256_madd_epi16(reinterpret_cast<__m256i>(partial), factor));
+    return widen(partial, Vector{} + (0x00010001U << shift));
   }
 };
 

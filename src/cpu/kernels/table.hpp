@@ -219,7 +219,7 @@ class Table {
     for (auto& kernel : all.dot.by_rows) kernel = Format::dot;
     all.k_grain = QuantizedBlock::k;
     all.n_grain = QuantizedBlock::n;
-    all.quantized_a_bytes = sizeof(Int8Block);
+    all.quantized_a_bytes = Format::a_block_bytes;
     return all;
   }();
 

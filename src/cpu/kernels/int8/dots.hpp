@@ -1,11 +1,13 @@
 // Dot products of unsigned codes with signed bytes from -127 to 127, four to a 32-bit lane.
 //
 // Each way to make them has:
-//   code_bits                         the most that a code may have
+//   signed_codes                      whether the instruction takes a code's top bit for a sign
 //   partial_bits                      of each signed partial sum; a lane has one or two
 //   multiply(codes, a)                the first partial sums
 //   multiply_add(codes, a, partial)   the next ones
 //   widen(partial, shift)             each lane's sum, times 2^shift
+//   takes_sub_scales                  whether it also has:
+//   widen(partial, factors)           each lane's sum, of its two partial sums times 16-bit factors
 #pragma once
 
 #include "cpu/kernels/integers.hpp"
@@ -16,7 +18,8 @@ namespace tilemul::cpu {
 template <class Words>
 struct QuadDots {
   using Vector = typename Words::Vector;
-  static constexpr int code_bits = offsets_b<Words> ? 8 : 7;
+  static constexpr bool signed_codes = !offsets_b<Words>;
+  static constexpr bool takes_sub_scales = false;
   static constexpr int partial_bits = 32;
 
   TILEMUL_INLINE static Vector multiply(Vector codes, Vector a) {
@@ -32,7 +35,8 @@ struct QuadDots {
 template <class Isa>
 struct PairDots {
   using Vector = typename Simd<Isa, std::uint32_t>::Vector;
-  static constexpr int code_bits = 7;
+  static constexpr bool signed_codes = false;
+  static constexpr bool takes_sub_scales = false;
   static constexpr int partial_bits = 16;
 
   TILEMUL_INLINE static Vector multiply(Vector codes, Vector a) {
@@ -43,7 +47,7 @@ struct PairDots {
     const auto high = reinterpret_cast<Pairs>(a) >> 8;
     return reinterpret_cast<Vector>(reinterpret_cast<Pairs>(partial) +
                                     low * reinterpret_cast<Pairs>(codes & 0x00ff00ff) +
-                                    high * (reinterpret_cast<Pairs>(codes) >> 8));
+                                    high * reinterpret_cast<Pairs>(codes >> 8 & 0x00ff00ff));
   }
   TILEMUL_INLINE static Vector widen(Vector partial, int shift) {
     const Signed sums =

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/compact_fields.hpp"
-#include "cpu/kernels/int8/pack_a.hpp"
+#include "cpu/kernels/int8/form.hpp"
 #include "cpu/kernels/quantized.hpp"
 
 namespace tilemul::cpu {
@@ -11,7 +11,10 @@ namespace tilemul::cpu {
 struct alignas(cache_line_bytes) LaneFields {
   using Half = float[QuantizedBlock::n * Int8Block::groups];
   Half scales[2];
-  Half shifts[2];  // Offsets, or negated zeros.
+  union {
+    Half shifts[2];  // Offsets, or negated zeros.
+    std::int16_t sub_scales[QuantizedBlock::n * Int8Block::groups][2];  // Of a form that has them.
+  };
 };
 
 using FieldReader = void (*)(const std::byte* block, const Skinny& args, int blocks,
@@ -54,6 +57,29 @@ class LaneFieldReader {
           if (Fields::format.most_group < activation_group)
             store(to->shifts[1] + i, S::broadcast(-Fields::format.bias));
         }
+      }
+    }
+  }
+
+  // For a form with sub-scales. B stores them in the order of the lanes.
+  template <Codes codes>
+  static void read_sub_scales(const std::byte* block, const Skinny& args, int blocks,
+                              LaneFields* to) {
+    constexpr QuantizedBlock layout{{.codes = codes, .group = activation_group / 2}};
+    constexpr int sub_scales_at = layout.field_start(field::scale);
+    constexpr int scales_at = layout.field_start(field::super_scale);
+    static_assert(layout.format.code_format().fields[field::super_scale] == Number::f16);
+    static_assert(S::lanes == QuantizedBlock::n);
+    const int64_t stride = args.b.row_stride;
+    for (const LaneFields* end = to + blocks; to != end; ++to, block += stride) {
+      const Vector scales = S::template load<Float16>(block + scales_at);
+      TILEMUL_UNROLL for (int i = 0; i < count; i += S::lanes) {
+        store(to->scales[0] + i,
+              Isa::look_up(scales,
+                           (Simd<Isa, std::uint32_t>::lane_numbers() + i) / Int8Block::groups));
+        const auto wide =
+            Isa::template load_bytes<2 * S::lanes, 2>(block + sub_scales_at + 2 * i, 2 * S::lanes);
+        __builtin_memcpy(to->sub_scales[i], &wide, sizeof wide);
       }
     }
   }

@@ -2,7 +2,7 @@
 // rows, so it needs no packed B at any M. A row's sums are the same however many rows there are.
 #pragma once
 
-#include "cpu/kernels/int8/codes.hpp"
+#include "cpu/kernels/int8/pack_a.hpp"
 #include "cpu/kernels/int8/tile.hpp"
 
 namespace tilemul::cpu {
@@ -50,13 +50,9 @@ class QuadSums {
   }
 };
 
-template <class Isa, class Dots, int bits, int halves, bool has_offsets>
+template <class Isa, class Dots, int bits, Int8Form form>
 class Int8DotKernel {
  public:
-  static void pack_a(const Packing& p, PackKernel widen) {
-    Int8Packer<Isa>::template run<order, halves>(p, widen);
-  }
-
   [[gnu::noinline]] static void run(const Skinny& shared, FieldReader read_fields) {
     const Skinny args = shared;  // No store can alias a copy, so it stays in registers.
     const int64_t blocks = (args.k + QuantizedBlock::k - 1) / QuantizedBlock::k;
@@ -69,7 +65,8 @@ class Int8DotKernel {
       for (int64_t r = 0; r < blocks; ++r, block += args.b.row_stride) {
         const int64_t turn = r & (fields_at_once - 1);
         if (turn == 0) read_fields(block, shared, S::fit(blocks - r, fields_at_once), fields);
-        const Int8Operands x{args.a.data + r * sizeof(Int8Block), args.a.row_stride, &fields[turn]};
+        const Int8Operands x{args.a.data + r * sizeof(typename Tiles::Row), args.a.row_stride,
+                             &fields[turn]};
         add_block(acc, args, x, block, ahead.next());
       }
       QuadSums<Isa>::store(acc, shared, j);
@@ -78,43 +75,34 @@ class Int8DotKernel {
 
  private:
   static constexpr int fields_at_once = 4;  // The blocks that share the cost of a call.
-  static constexpr ByteOrder order = bits == 8     ? ByteOrder::bytes
-                                     : halves == 2 ? ByteOrder::split_nibbles
-                                                   : ByteOrder::nibbles;
-  static constexpr TileForm form = [] {
-    const int planes = bits > Dots::code_bits ? 2 : 1;
-    const int64_t products = Dots::partial_bits / 8;  // That a step adds to a partial sum.
-    const int64_t step = products * Int8Block::largest * ((1 << bits / planes) - 1);
-    int chain = Int8Block::steps / halves;
-    while (chain * step >= int64_t{1} << (Dots::partial_bits - 1)) chain /= 2;
-    return TileForm{planes, halves, chain, has_offsets};
-  }();
 
   using S = Simd<Isa, float>;
   using Tiles = Int8Tiles<Isa, Dots, form>;
+  using Decoder = ByteDecoder<Isa, bits, form>;
 
   TILEMUL_INLINE static void add_block(typename Tiles::Accumulators* acc, const Skinny& args,
                                        Int8Operands x, const std::byte* block,
                                        const std::byte* ahead) {
     // Each vector prefetches its share of a block, whose fields take about 2 bits a weight at most.
-    const auto decode = [&](int v, typename Tiles::Decoded& codes) __attribute__((always_inline)) {
-      constexpr int cols = QuantizedBlock::n / Tiles::vectors;
+    const auto decoder = [&](int v) __attribute__((always_inline)) {
       const std::byte* share = ahead + v * (args.b.row_stride / Tiles::vectors);
-      TILEMUL_UNROLL for (int at = 0; at < cols * (bits + 2) * QuantizedBlock::k / 8;
+      TILEMUL_UNROLL for (int at = 0; at < Decoder::cols * (bits + 2) * QuantizedBlock::k / 8;
                           at += cache_line_bytes) __builtin_prefetch(share + at);
-      ByteDecoder<Isa, bits, order>::decode(block, v * cols, codes);
+      return Decoder(block, v * Decoder::cols);
     };
     if (!is_fallback<Isa> && args.m == 1) {  // The codes need not leave the registers.
       for (int first = 0; first < Tiles::vectors; first += Tiles::width) {
-        typename Tiles::Decoded codes[Tiles::width];
-        TILEMUL_UNROLL for (int v = 0; v < Tiles::width; ++v) decode(first + v, codes[v]);
+        const Decoder decoders[Tiles::width]{decoder(first), decoder(first + 1)};
         S::advance(x.a, 0);  // The compiler would rather copy A to the stack than read it anew.
-        Tiles::template add_tile<1>(acc, x, first, codes);
+        Tiles::template add_tile<1>(acc, x, first, decoders);
       }
       return;
     }
     typename Tiles::Decoded codes[Tiles::vectors];
-    for (int v = 0; v < Tiles::vectors; ++v) decode(v, codes[v]);
+    for (int v = 0; v < Tiles::vectors; ++v) {
+      const Decoder steps = decoder(v);
+      TILEMUL_UNROLL for (int p = 0; p < Int8Block::steps / 2; ++p) codes[v][p] = steps[p];
+    }
     Tiles::add_block(acc, args.m, {x.a, x.a_row_stride, x.fields}, codes);
   }
 };
@@ -124,25 +112,33 @@ template <class Isa, class Dots, class Element, Codes codes>
 class Int8Kernels {
   static constexpr CodeFormat format = OperandFormat{.codes = codes}.code_format();
 
-  template <int group>
-  using ForGroup = Int8DotKernel<Isa, Dots, format.bits, (group < activation_group ? 2 : 1),
-                                 format.has(field::offset)>;
-  using Least = ForGroup<format.least_group>;
-  using Most = ForGroup<format.most_group>;
+  static constexpr Int8Form least = int8_form<Dots>(format, format.least_group);
+  static constexpr Int8Form most = int8_form<Dots>(format, format.most_group);
 
  public:
+  static constexpr int a_block_bytes = sizeof(PackedInt8Block<most.planes>);
+
   static void pack_a(const Packing& p) {
     constexpr PackKernel widen = Packer<Widened<Isa, Element>, true>::run;
-    p.group < activation_group ? Least::pack_a(p, widen) : Most::pack_a(p, widen);
+    p.group < activation_group ? Int8Packer<Isa>::template run<for_a(least)>(p, widen)
+                               : Int8Packer<Isa>::template run<for_a(most)>(p, widen);
   }
 
   static void dot(const Skinny& args) {
-    args.group < activation_group ? Least::run(args, reader) : Most::run(args, reader);
+    args.group < activation_group ? Int8DotKernel<Isa, Dots, format.bits, least>::run(args, reader)
+                                  : Int8DotKernel<Isa, Dots, format.bits, most>::run(args, reader);
   }
 
  private:
+  // Without what A's layout does not depend on, so that formats share their packers.
+  static consteval Int8Form for_a(Int8Form form) {
+    return form.has_sub_scales ? form : Int8Form{form.order, form.halves, form.planes};
+  }
+
   static constexpr FieldReader reader = [] {
-    if constexpr (format.is_compact()) {
+    if constexpr (least.has_sub_scales) {
+      return LaneFieldReader<Isa>::template read_sub_scales<codes>;
+    } else if constexpr (format.is_compact()) {
       return LaneFieldReader<Isa>::template read_compact<codes>;
     } else {
       return LaneFieldReader<Isa>::template read_pairs<Element, codes>;

@@ -1,48 +1,28 @@
 // Quantises rows of A to int8, in the order that codes.hpp decodes B in.
 #pragma once
 
-#include "core/quantized_block.hpp"
+#include "cpu/kernels/int8/form.hpp"
 #include "cpu/kernels/pack.hpp"
 
 namespace tilemul::cpu {
 
-// The part of a row that meets one quantised block of B: four groups of 32, each with its scale.
-// Every array is made of quads, with a word for each group.
-struct Int8Block {
-  static constexpr int groups = QuantizedBlock::k / activation_group;
-  static constexpr int steps = activation_group / 4;
-  static constexpr int largest = 127;
-
-  std::uint32_t codes[steps][groups];
-  float scales[groups];
-  float sums[2][groups];  // Of the codes. Only a B with groups of 16 has one for each half.
-};
-
-// Which four of a group's elements are the word of a step. B stores a group in four words of 4
-// bits, t = 0 to 3, or in as many of 8 bits for each half.
-enum class ByteOrder {
-  nibbles,        // Steps 2t and 2t + 1 are the even and the odd nibbles of word t.
-  split_nibbles,  // The same, once words t and t + 2 have exchanged bytes, to part the halves.
-  bytes,          // Step 4 * half + t is that word.
-};
-
 template <class Isa>
 class Int8Packer {
  public:
-  // As `Packer` for A, but a line is whole `Int8Block`s. `widen` packs A's type into f32.
-  template <ByteOrder order, int halves>
+  // As `Packer` for A, but a line is whole `PackedInt8Block`s. `widen` packs A's type into f32.
+  template <Int8Form form>
   [[gnu::noinline]] static void run(const Packing& p, PackKernel widen) {
     constexpr int stretch = 8 * QuantizedBlock::k;
     alignas(Vector) float values[stretch];
     for (int64_t row = 0; row < p.rows; ++row) {
-      auto* to = reinterpret_cast<Int8Block*>(p.to + row * p.line_stride);
+      auto* to = reinterpret_cast<PackedInt8Block<form.planes>*>(p.to + row * p.line_stride);
       for (int64_t k = 0; k < p.k; k += stretch) {
         const int count = S::fit(p.k - k, stretch);
         std::byte* from = p.from.data + row * p.from.row_stride + k * p.from.col_stride;
         widen({{from, 0, p.from.col_stride}, 1, count, reinterpret_cast<std::byte*>(values), 0});
         __builtin_memset(values + count, 0, (-count & (QuantizedBlock::k - 1)) * sizeof(float));
         for (int first = 0; first < count; first += QuantizedBlock::k)
-          quantize<order, halves>(values + first, *to++);
+          quantize<form>(values + first, *to++);
       }
     }
   }
@@ -61,8 +41,8 @@ class Int8Packer {
   static constexpr int quads = S::lanes / 4;
 
   // After a transpose each lane holds one group's elements, so nothing is reduced across lanes.
-  template <ByteOrder order, int halves>
-  TILEMUL_INLINE static void quantize(const float* values, Int8Block& to) {
+  template <Int8Form form>
+  TILEMUL_INLINE static void quantize(const float* values, PackedInt8Block<form.planes>& to) {
     Vector elements[vectors][4];
     Signed sizes{};  // As integers, so that a NaN is the largest.
     TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
@@ -82,37 +62,75 @@ class Int8Packer {
     const FloatQuad inverses = float{Int8Block::largest} / size;
     const Vector inverse = Isa::repeat_four(reinterpret_cast<const float*>(&inverses));
 
-    Quad codes[vectors][4][quads];
+    WordQuad codes[vectors][4][quads];
     TILEMUL_UNROLL for (int v = 0; v < vectors; ++v) {
       TILEMUL_UNROLL for (int e = 0; e < 4; ++e) {
         const Signed rounded = round(elements[v][e] * inverse);
         __builtin_memcpy(codes[v][e], &rounded, sizeof rounded);
       }
     }
+    store_codes<form>(codes, to);
+  }
+
+  template <Int8Form form>
+  TILEMUL_INLINE static void store_codes(const WordQuad (&codes)[vectors][4][quads],
+                                         PackedInt8Block<form.planes>& to) {
     WordQuad sums[2]{};  // A NaN's code is arbitrary, so these may wrap.
     TILEMUL_UNROLL for (int step = 0; step < Int8Block::steps; ++step) {
-      WordQuad word{};
+      WordQuad words[form.planes]{};
       TILEMUL_UNROLL for (int byte = 0; byte < 4; ++byte) {
-        const int k = element_of(order, step, byte);
-        const Quad code = codes[k / S::lanes][k % 4][k % S::lanes / 4];
-        sums[step / 4 % halves] += reinterpret_cast<WordQuad>(code);
-        word |= (reinterpret_cast<WordQuad>(code) & 255) << 8 * byte;
+        const int k = element_of(form.order, step, byte);
+        const WordQuad code = codes[k / S::lanes][k % 4][k % S::lanes / 4];
+        if constexpr (form.has_sub_scales) {
+          // A word has both halves' sums. An excess of 128 keeps one from borrowing from the other.
+          static_assert(2 * form.chain == Int8Block::steps);
+          sums[step / form.chain] += (code + 128) << 16 * (byte / 2);
+        } else {
+          sums[step / 4 % form.halves] += code;
+        }
+        if constexpr (form.planes == 2) {
+          const WordQuad high = (code + 8) >> 4;
+          words[0] |= ((code - (high << 4)) & 255) << 8 * byte;
+          words[1] |= (high & 255) << 8 * byte;
+        } else {
+          words[0] |= (code & 255) << 8 * byte;
+        }
       }
-      __builtin_memcpy(to.codes[step], &word, sizeof word);
+      TILEMUL_UNROLL for (int plane = 0; plane < form.planes; ++plane) {
+        __builtin_memcpy(to.codes[plane][step], &words[plane], sizeof(WordQuad));
+      }
     }
-    TILEMUL_UNROLL for (int half = 0; half < halves; ++half) {
-      const FloatQuad sum = __builtin_convertvector(reinterpret_cast<Quad>(sums[half]), FloatQuad);
-      __builtin_memcpy(to.sums[half], &sum, sizeof sum);
+    if constexpr (form.has_sub_scales) {
+      using Pairs = typename VectorOf<std::uint16_t, 2 * Int8Block::groups>::Type;
+      constexpr std::uint16_t excess = 2 * form.chain * 128;
+      constexpr std::uint16_t bias = form.bias;
+      TILEMUL_UNROLL for (int chain = 0; chain < 2; ++chain) {
+        const Pairs first = (excess - reinterpret_cast<Pairs>(sums[chain])) * bias;
+        __builtin_memcpy(to.first_partials[chain], &first, sizeof first);
+      }
+    } else {
+      TILEMUL_UNROLL for (int half = 0; half < form.halves; ++half) {
+        const FloatQuad sum =
+            __builtin_convertvector(reinterpret_cast<Quad>(sums[half]), FloatQuad);
+        __builtin_memcpy(to.sums[half], &sum, sizeof sum);
+      }
     }
   }
 
   TILEMUL_INLINE static constexpr int element_of(ByteOrder order, int step, int byte) {
-    if (order == ByteOrder::bytes)
-      return 16 * (step / 4) + 2 * (step % 4) + byte / 2 * 8 + byte % 2;
-    const bool split = order == ByteOrder::split_nibbles;
-    const int t = split ? step / 2 % 2 + 2 * (byte % 2) : step / 2;
-    const int half = split ? step / 4 : byte % 2;
-    return 16 * half + 8 * (step % 2) + 2 * t + byte / 2;
+    const auto at = [](int half, int i, int t, int h) { return 16 * half + 8 * i + 2 * t + h; };
+    switch (order) {
+      case ByteOrder::nibbles:
+        return at(byte % 2, step % 2, step / 2, byte / 2);
+      case ByteOrder::split_nibbles:
+        return at(step / 4, step % 2, step / 2 % 2 + 2 * (byte % 2), byte / 2);
+      case ByteOrder::paired_nibbles:
+        return at(byte / 2, step % 2, step / 2, byte % 2);
+      case ByteOrder::bytes:
+        return at(step % 2, byte / 2, step / 2, byte % 2);
+      default:
+        return at(step / 4, byte / 2, step % 4, byte % 2);
+    }
   }
 
   template <class Integers>

@@ -8,29 +8,22 @@
 // steps give each lane its group's exact sum, which is then scaled and added to an f32.
 #pragma once
 
+#include "cpu/kernels/int8/codes.hpp"
 #include "cpu/kernels/int8/dots.hpp"
 #include "cpu/kernels/int8/fields.hpp"
 
 namespace tilemul::cpu {
 
-inline constexpr int int8_tile_rows = 4;
+inline constexpr int int8_tile_rows = 4;  // Each plane of a row counts as one.
 
 // What a tile reads beside B's codes.
 struct Int8Operands {
-  const std::byte* a;  // The first row's `Int8Block`.
+  const std::byte* a;  // The first row's `PackedInt8Block`.
   int64_t a_row_stride;
   const LaneFields* fields;
 };
 
-// All that a tile knows of B's format.
-struct TileForm {
-  int planes;  // 2 if the codes are too wide for the instruction, and go a nibble at a time.
-  int halves;  // 2 for groups of 16.
-  int chain;   // The steps that partial sums can take without overflow.
-  bool has_offsets;
-};
-
-template <class Isa, class Dots, TileForm form>
+template <class Isa, class Dots, Int8Form form>
 class Int8Tiles {
   using S = Simd<Isa, float>;
   using Words = Simd<Isa, std::uint32_t>;
@@ -41,33 +34,35 @@ class Int8Tiles {
   static constexpr int vectors = QuantizedBlock::n * Int8Block::groups / S::lanes;  // In a block.
   static constexpr int width = 2;  // The vectors of a tile, which keeps 8 partial sums in flight.
   using Accumulators = Vector[vectors];
-  using Decoded = Bits[form.planes][Int8Block::steps];
+  using Decoded = StepPair<Isa>[Int8Block::steps / 2];
+  using Row = PackedInt8Block<form.planes>;
 
   // For m rows and the whole block.
   [[gnu::noinline]] static void add_block(Accumulators* acc, int64_t m, const Int8Operands& first,
                                           const Decoded* codes) {
     Int8Operands x{first.a, first.a_row_stride, first.fields};
     if constexpr (!is_fallback<Isa>) {
-      for (; m >= int8_tile_rows; m -= int8_tile_rows) add_rows<int8_tile_rows>(acc, x, codes);
+      constexpr int rows = int8_tile_rows / form.planes;
+      for (; m >= rows; m -= rows) add_rows<rows>(acc, x, codes);
     }
     for (; m > 0; --m) add_rows<1>(acc, x, codes);
   }
 
-  // For the vectors from `first` on, whose codes these are.
-  template <int rows>
+  // For the vectors from `first` on. Each has its `Decoded` or its `ByteDecoder` in `codes`.
+  template <int rows, class Source>
   TILEMUL_INLINE static void add_tile(Accumulators* acc, const Int8Operands& x, int first,
-                                      const Decoded* codes) {
+                                      const Source* codes) {
     constexpr int chains = Int8Block::steps / form.halves / form.chain;
     TILEMUL_UNROLL for (int half = 0; half < form.halves; ++half) {
       Bits sums[rows][width];
-      TILEMUL_UNROLL for (int turn = 0; turn < chains * form.planes; ++turn) {
-        const int plane = turn % form.planes;
-        Bits partial[rows][width];
-        multiply(partial, x, codes, plane, (half * chains + turn / form.planes) * form.chain);
-        TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-          TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
-            const Bits wide = Dots::widen(partial[i][v], 4 * plane);
-            sums[i][v] = turn == 0 ? wide : sums[i][v] + wide;
+      TILEMUL_UNROLL for (int chain = 0; chain < chains; ++chain) {
+        Bits partial[rows][form.planes][width];
+        multiply(partial, x, codes, half * chains + chain);
+        TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
+          TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+            Bits wide = widen(partial[i][0][v], x, first + v);
+            if constexpr (form.planes == 2) wide += Dots::widen(partial[i][1][v], 4);
+            sums[i][v] = chain == 0 ? wide : sums[i][v] + wide;
           }
         }
       }
@@ -76,13 +71,21 @@ class Int8Tiles {
   }
 
  private:
+  TILEMUL_INLINE static const Row& row_of(const Int8Operands& x, int i) {
+    return *reinterpret_cast<const Row*>(x.a + i * x.a_row_stride);
+  }
+
+  TILEMUL_INLINE static Bits repeat(const typename Row::Quad& quad) {
+    return reinterpret_cast<Bits>(Isa::repeat_four(reinterpret_cast<const float*>(quad)));
+  }
+
   // Moves on to the next rows.
   template <int rows>
   TILEMUL_INLINE static void add_rows(Accumulators*& acc, Int8Operands& x, const Decoded* codes) {
     // A pass has more rows than the processor has streams, so each fetches its next block.
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-      TILEMUL_UNROLL for (unsigned at = 0; at < sizeof(Int8Block); at += cache_line_bytes) {
-        __builtin_prefetch(x.a + i * x.a_row_stride + sizeof(Int8Block) + at);
+      TILEMUL_UNROLL for (unsigned at = 0; at < sizeof(Row); at += cache_line_bytes) {
+        __builtin_prefetch(x.a + i * x.a_row_stride + sizeof(Row) + at);
       }
     }
     for (int v = 0; v < vectors; v += width) {
@@ -94,27 +97,41 @@ class Int8Tiles {
     x.a += rows * x.a_row_stride;
   }
 
-  // One chain, from step `first` on.
-  template <int rows>
-  TILEMUL_INLINE static void multiply(Bits (&partial)[rows][width], const Int8Operands& x,
-                                      const Decoded* codes, int plane, int first) {
-    const std::byte* a = x.a;
-    // Each plane reads A anew: it does not fit in the registers.
-    if (form.planes > 1) asm volatile("" : "+r"(a));
-    TILEMUL_UNROLL for (int step = first; step < first + form.chain; ++step) {
-      Bits of_b[width];
-      TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
-        of_b[v] = Words::template held<rows>(codes[v][plane][step]);
-      }
-      TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-        const auto& row = *reinterpret_cast<const Int8Block*>(a + i * x.a_row_stride);
-        const auto of_a = reinterpret_cast<Bits>(
-            Isa::repeat_four(reinterpret_cast<const float*>(row.codes[step])));
-        TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
-          partial[i][v] = step == first ? Dots::multiply(of_b[v], of_a)
-                                        : Dots::multiply_add(of_b[v], of_a, partial[i][v]);
+  template <int rows, class Source>
+  TILEMUL_INLINE static void multiply(Bits (&partial)[rows][form.planes][width],
+                                      const Int8Operands& x, const Source* codes, int chain) {
+    static_assert(form.chain % 2 == 0);
+    const int first = chain * form.chain;
+    TILEMUL_UNROLL for (int p = first / 2; p < (first + form.chain) / 2; ++p) {
+      static_assert(width == 2);
+      const StepPair<Isa>& left = codes[0][p];
+      const StepPair<Isa>& right = codes[1][p];
+      TILEMUL_UNROLL for (int step = 2 * p; step < 2 * p + 2; ++step) {
+        const Bits of_b[width]{Words::template held<rows * form.planes>(left.codes[step % 2]),
+                               Words::template held<rows * form.planes>(right.codes[step % 2])};
+        TILEMUL_UNROLL for (int turn = 0; turn < rows * form.planes; ++turn) {
+          const Row& row = row_of(x, turn / form.planes);
+          const Bits of_a = repeat(row.codes[turn % form.planes][step]);
+          TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
+            Bits& sum = partial[turn / form.planes][turn % form.planes][v];
+            if (step == first && !form.has_sub_scales) {
+              sum = Dots::multiply(of_b[v], of_a);
+            } else {
+              sum = Dots::multiply_add(of_b[v], of_a,
+                                       step == first ? repeat(row.first_partials[chain]) : sum);
+            }
+          }
         }
       }
+    }
+  }
+
+  TILEMUL_INLINE static Bits widen(Bits partial, const Int8Operands& x, int vector) {
+    if constexpr (form.has_sub_scales) {
+      const auto* factors = x.fields->sub_scales[vector * S::lanes];
+      return Dots::widen(partial, Words::load(reinterpret_cast<const std::byte*>(factors)));
+    } else {
+      return Dots::widen(partial, 0);
     }
   }
 
@@ -127,17 +144,23 @@ class Int8Tiles {
     TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
       const int at = (first + v) * S::lanes;
       scales[v] = S::load(reinterpret_cast<const std::byte*>(x.fields->scales[half] + at));
-      shifts[v] = S::load(reinterpret_cast<const std::byte*>(x.fields->shifts[half] + at));
+      if constexpr (!form.has_sub_scales)
+        shifts[v] = S::load(reinterpret_cast<const std::byte*>(x.fields->shifts[half] + at));
     }
     TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-      const auto& row = *reinterpret_cast<const Int8Block*>(x.a + i * x.a_row_stride);
-      const Vector sum_of_a = Isa::repeat_four(row.sums[half]);
+      const Row& row = row_of(x, i);
       const Vector scale_of_a = Isa::repeat_four(row.scales);
       TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
-        const Vector sum = Words::to_real(sums[i][v]);
-        const Vector term = form.has_offsets
-                                ? S::multiply_add(shifts[v], sum_of_a, sum * scales[v])
-                                : S::multiply_add(shifts[v], sum_of_a, sum) * scales[v];
+        Vector term = Words::to_real(sums[i][v]);
+        if constexpr (form.has_sub_scales) {
+          term *= scales[v];
+        } else {
+          const Vector sum_of_a = Isa::repeat_four(row.sums[half]);
+          if constexpr (form.bias != 0)  // The shifts are for the codes as they are stored.
+            term = S::multiply_add(S::broadcast(form.bias), sum_of_a, term);
+          term = form.has_offsets ? S::multiply_add(shifts[v], sum_of_a, term * scales[v])
+                                  : S::multiply_add(shifts[v], sum_of_a, term) * scales[v];
+        }
         acc[i][first + v] = S::multiply_add(term, scale_of_a, acc[i][first + v]);
       }
     }
