@@ -68,6 +68,12 @@ T& required(const char* name, T* pointer) {
   return *pointer;
 }
 
+// Out of line, so that the way to a tiny product's kernel needs no stack frame.
+[[gnu::noinline]] int run_by_matmul(const tilemul_matmul_plan* plan, const void* a, const void* b,
+                                    void* c) noexcept {
+  return guarded([&] { required("plan", plan).run_matmul(a, b, c); });
+}
+
 // A later header's struct is longer, and its new fields are zero unless they ask for something new.
 // An earlier header's may be as short as `least_size`, and has no fields beyond its `struct_size`.
 template <class Struct>
@@ -262,9 +268,10 @@ tilemul_status tilemul_matmul_plan_create(const tilemul_view* a, const tilemul_v
   });
 }
 
-[[gnu::flatten]] tilemul_status tilemul_matmul_plan_run(const tilemul_matmul_plan* plan,
-                                                        const void* a, const void* b, void* c) {
-  return guarded([&] { required("plan", plan).run(a, b, c); });
+tilemul_status tilemul_matmul_plan_run(const tilemul_matmul_plan* plan, const void* a,
+                                       const void* b, void* c) {
+  const auto by_matmul = [&] { return run_by_matmul(plan, a, b, c); };
+  return static_cast<tilemul_status>(plan != nullptr ? plan->run(a, b, c, by_matmul) : by_matmul());
 }
 
 void tilemul_matmul_plan_free(tilemul_matmul_plan* plan) { delete plan; }

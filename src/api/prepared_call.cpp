@@ -66,6 +66,11 @@ MatmulPlan::MatmulPlan(const ConstView& a, const ConstView& b, const ConstView& 
   fail(ErrorCode::out_of_memory, "matmul: the host is out of memory; free some and call again");
 }
 
-void MatmulPlan::run(const void* a, const void* b, void* c) const { prepared_->run(a, b, c); }
+void MatmulPlan::run(const void* a, const void* b, void* c) const {
+  prepared_->run(a, b, c, [&] {
+    prepared_->run_matmul(a, b, c);
+    return 0;
+  });
+}
 
 }  // namespace tilemul

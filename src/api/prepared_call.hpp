@@ -16,15 +16,19 @@ class PreparedCall {
  public:
   explicit PreparedCall(const Call& call);
 
-  // Addresses that `matmul` might refuse, or might copy from, are left to it.
-  [[gnu::always_inline]] void run(const void* a, const void* b, void* c) const {
+  // Returns 0 for a tiny product. Others, and addresses that `matmul` might refuse or might copy
+  // from, are left to `otherwise`, which is to call `run_matmul`.
+  template <class Otherwise>
+  [[gnu::always_inline]] int run(const void* a, const void* b, void* c, Otherwise otherwise) const {
     if (((lowered(a) | lowered(b) | lowered(c)) & bad_bits_) != 0) [[unlikely]]
-      return run_matmul(a, b, c);
+      return otherwise();
     if (tiny_.is_one_tile()) [[likely]]
       return run_tiny(a, b, c);
-    if (with_a_.include(a, c) || with_b_.include(b, c)) return run_matmul(a, b, c);
-    run_tiny(a, b, c);
+    if (with_a_.include(a, c) || with_b_.include(b, c)) return otherwise();
+    return run_tiny(a, b, c);
   }
+
+  [[gnu::noinline]] void run_matmul(const void* a, const void* b, void* c) const;
 
  private:
   // The distances from an input's `data` to C's at which their extents meet.
@@ -45,14 +49,13 @@ class PreparedCall {
   // Keeps an address's alignment, and sets its top bit if it is null. So one test finds both.
   static std::uintptr_t lowered(const void* address) { return number_of(address) - sizeof(double); }
 
-  [[gnu::always_inline]] void run_tiny(const void* a, const void* b, void* c) const {
+  [[gnu::always_inline]] int run_tiny(const void* a, const void* b, void* c) const {
     const auto* first = static_cast<const std::byte*>(a);
     const auto* second = static_cast<const std::byte*>(b);
-    if (swapped_) return tiny_.run(second, first, static_cast<std::byte*>(c));
-    tiny_.run(first, second, static_cast<std::byte*>(c));
+    if (swapped_) [[unlikely]]
+      return tiny_.run(second, first, static_cast<std::byte*>(c));
+    return tiny_.run(first, second, static_cast<std::byte*>(c));
   }
-
-  [[gnu::noinline]] void run_matmul(const void* a, const void* b, void* c) const;
 
   // Unless the product is tiny these keep their defaults, with which all addresses collide.
   cpu::TinyBatch tiny_;  // First, so that its kernel gets this very address.

@@ -33,12 +33,12 @@ INSTANTIATE_TEST_SUITE_P(Cpu, SeriesTiles, testing::ValuesIn(supported_instructi
 
 TEST_P(SeriesTiles, GiveTheBitsOfTheMicrokernel) {
   RandomCases random(20);
-  for_each_shape([&](verify::Case test) {
+  const auto check = [&](verify::Case test) {
     test.batch = 1 + random.below(3);
     test.a = {.transposed = test.k > max_unrolled_side && random.below(2) == 0,
               .padding = random.below(2),
               .shared = random.below(8) == 0};
-    test.b = {.padding = random.below(2)};
+    test.b = {.transposed = test.b.transposed, .padding = random.below(2)};
     test.c = {.padding = random.below(2)};
     test.options = {.alpha = random.below(3) == 0 ? 0.3 : 1,
                     .beta = random.below(3) == 0 ? 0.7 : 0};
@@ -53,6 +53,11 @@ TEST_P(SeriesTiles, GiveTheBitsOfTheMicrokernel) {
     const verify::Trial usual(test);
     multiply({&isa, machine().l2_bytes, machine().profile}, usual);
     ASSERT_TRUE(bits_of(trial.c().view()) == bits_of(usual.c().view())) << describe(test);
+  };
+  for_each_shape([&](verify::Case test) {
+    check(test);
+    test.b.transposed = true;
+    if (random.below(3) == 0) check(test);
   });
 }
 
@@ -71,10 +76,11 @@ TEST_P(SeriesTiles, TouchNothingAroundTheOperands) {
         return row_major(test.input, data, rows, cols).batched(2);
       };
       const View c = ones(pages[2], test.m, test.n);
-      multiply(machine(), ones(pages[0], test.m, test.k), ones(pages[1], test.k, test.n), c,
-               {.beta = 1});
-      ASSERT_EQ(element(c, 0, 0, 0), test.k + 1) << describe(test);
-      ASSERT_EQ(element(c, 1, test.m - 1, test.n - 1), test.k + 1) << describe(test);
+      const View a = ones(pages[0], test.m, test.k);
+      multiply(machine(), a, ones(pages[1], test.k, test.n), c, {.beta = 1});
+      multiply(machine(), a, ones(pages[1], test.n, test.k).transposed(), c, {.beta = 1});
+      ASSERT_EQ(element(c, 0, 0, 0), 2 * test.k + 1) << describe(test);
+      ASSERT_EQ(element(c, 1, test.m - 1, test.n - 1), 2 * test.k + 1) << describe(test);
     }
   });
 }

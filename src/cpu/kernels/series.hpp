@@ -35,16 +35,19 @@ struct Series {
   Offsets step;   // From one tile to the next.
 };
 
-using SeriesKernel = void (*)(const Series&, const std::byte* a, const std::byte* b, std::byte* c,
-                              std::int64_t tiles);
+// Returns 0, the C interface's status of success. So that can jump to a kernel and need not call
+// it, which would add a tenth to the time of a 4 x 4 product.
+using SeriesKernel = int (*)(const Series&, const std::byte* a, const std::byte* b, std::byte* c,
+                             std::int64_t tiles) noexcept;
 
 struct SeriesKernels {
   struct Width {
-    int rows;                                  // In the tallest tile, or 0 if there is none.
-    SeriesKernel by_rows[max_tile_rows];       // By rows - 1.
-    SeriesKernel unrolled[max_unrolled_side];  // The same for a short n and K, if A has rows.
+    int rows;                             // In the tallest tile, or 0 if there is none.
+    SeriesKernel by_rows[max_tile_rows];  // By rows - 1.
   };
   Width by_cols[max_series_cols];  // By n - 1.
+  // By n - 1, k - 1 and rows - 1, for an A with contiguous rows.
+  SeriesKernel unrolled[max_unrolled_side][max_unrolled_side][max_unrolled_side];
 };
 
 }  // namespace tilemul::cpu

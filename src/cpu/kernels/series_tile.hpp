@@ -4,7 +4,7 @@
 // hold a row, and fills them by computing some columns twice:
 //
 //   n = 6, one vector of 8 lanes, from two halves    | 0 1 2 3   2 3 4 5 |
-//   n = 11, the last vector moved back               | 0 1 2 3   4 5 6 7 | 3 4 5 6   7 8 9 10 |
+//   n = 11, half a vector, moved back                | 0 1 2 3   4 5 6 7 | 7 8 9 10 |
 //
 // Every lane then holds one of the product's own sums, and raises no exception of its own.
 #pragma once
@@ -94,16 +94,18 @@ struct Overlapping {
   }
 };
 
-// `ragged` is false if n is known to fill the vectors. `unrolled` is for a K of up to
-// `max_unrolled_side`, along which A is contiguous.
-template <class S, int rows, int vectors, bool ragged, bool unrolled>
+// A row is `whole` vectors of `S` and then one of `Last`, which may be narrower: some processors
+// take twice as long for a wide vector. `known_n` and `unrolled_k` are 0 if only the series knows
+// them. A is contiguous along an unrolled K.
+template <class S, class Last, int rows, int whole, int known_n, int unrolled_k>
 class SeriesTile {
  public:
-  static void run(const Series& series, const std::byte* a, const std::byte* b, std::byte* c,
-                  int64_t tiles) {
+  static int run(const Series& series, const std::byte* a, const std::byte* b, std::byte* c,
+                 int64_t tiles) noexcept {
     while (true) {
       run_one(series, a, b, c);
-      if (--tiles == 0) return;
+      if (--tiles == 0) [[likely]]
+        return 0;
       a += series.step.a;
       b += series.step.b;
       c += series.step.c;
@@ -113,21 +115,37 @@ class SeriesTile {
  private:
   using Sum = typename S::Sum;
   using Vector = typename S::Vector;
-  using Accumulators = Vector[rows][vectors];
+  static constexpr int vectors = whole + 1;
+  static constexpr int whole_bytes = whole * sizeof(Vector);
+
+  struct Accumulators {
+    Vector first[rows][vectors > 1 ? vectors - 1 : 1];  // C++ has no empty arrays.
+    typename Last::Vector last[rows][1];
+  };
 
   TILEMUL_INLINE static void run_one(const Series& series, const std::byte* a, const std::byte* b,
                                      std::byte* c) {
-    const int last = ragged ? static_cast<int>(series.n) - (vectors - 1) * S::lanes : S::lanes;
+    const int last = (known_n != 0 ? known_n : static_cast<int>(series.n)) - whole * S::lanes;
     Accumulators tile;
-    S::clear(tile);
-    if constexpr (unrolled) {
-      TILEMUL_UNROLL for (int p = 0; p < max_unrolled_side; ++p) {
-        step(tile, a + p * sizeof(Sum), series.a_row_stride, b + p * series.b_row_stride, last);
-        if (series.k == p + 1) break;
+    S::clear(tile.first);
+    Last::clear(tile.last);
+    if constexpr (unrolled_k != 0) {
+      // With a pointer for each row, GCC needs no register that it would have to save.
+      const std::byte* row[rows]{a};
+      TILEMUL_UNROLL for (int i = 1; i < rows; ++i)
+          S::advance(row[i] = row[i - 1], series.a_row_stride);
+      TILEMUL_UNROLL for (int p = 0; p < unrolled_k; ++p) {
+        const auto of_a = [&](int i) __attribute__((always_inline)) {
+          return row[i] + p * sizeof(Sum);
+        };
+        step(tile, of_a, b + p * series.b_row_stride, last);
       }
     } else {
+      const auto of_a = [&](int i) __attribute__((always_inline)) {
+        return a + i * series.a_row_stride;
+      };
       const auto next_step = [&]() __attribute__((always_inline)) {
-        step(tile, a, series.a_row_stride, b, last);
+        step(tile, of_a, b, last);
         S::advance(a, series.a_col_stride);
         S::advance(b, series.b_row_stride);
       };
@@ -142,31 +160,45 @@ class SeriesTile {
       }
     }
     const int64_t row_stride = series.c_row_stride;
-    if (!series.unscaled) [[unlikely]]
-      apply_scalars<S, Sum>(tile, series.scalars, c, row_stride, last);
-    TILEMUL_UNROLL for (auto& row : tile) {
-      TILEMUL_UNROLL for (int v = 0; v < vectors; ++v)
-          S::store(c + v * sizeof(Vector), row[v], count(v, last));
+    if (!series.unscaled) [[unlikely]] {
+      if constexpr (whole > 0)
+        apply_scalars<S, Sum>(tile.first, series.scalars, c, row_stride, S::lanes);
+      apply_scalars<Last, Sum>(tile.last, series.scalars, c + whole_bytes, row_stride, last);
+    }
+    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+      TILEMUL_UNROLL for (int v = 0; v < whole; ++v)
+          S::store(c + v * sizeof(Vector), tile.first[i][v]);
+      Last::store(c + whole_bytes, tile.last[i][0], last);
       S::advance(c, row_stride);
     }
   }
 
-  TILEMUL_INLINE static int count(int vector, int last) {
-    return vector + 1 < vectors ? S::lanes : last;
-  }
-
   // Whichever are fewer, A's broadcasts or B's vectors, stay in registers while the others pass.
-  TILEMUL_INLINE static void step(Accumulators& tile, const std::byte* a, int64_t a_row_stride,
-                                  const std::byte* b, int last) {
+  // `a(i)` is the address of row i's element.
+  template <class RowOfA>
+  TILEMUL_INLINE static void step(Accumulators& tile, const RowOfA& a, const std::byte* b,
+                                  int last) {
     Vector of_a[rows];
     Vector of_b[vectors];
+    typename Last::Vector last_of_b;
     TILEMUL_UNROLL for (int turn = 0; turn < rows * vectors; ++turn) {
       const int i = rows < vectors ? turn % rows : turn / vectors;
       const int v = rows < vectors ? turn / rows : turn % vectors;
-      if (i == 0) of_b[v] = S::template held<rows>(S::load(b + v * sizeof(Vector), count(v, last)));
-      if (v == 0) of_a[i] = S::template held<vectors>(S::broadcast(a + i * a_row_stride));
-      tile[i][v] = S::multiply_add(of_a[i], of_b[v], tile[i][v]);
+      if (v == 0) of_a[i] = S::template held<vectors>(S::broadcast(a(i)));
+      if (v < whole) {
+        if (i == 0) of_b[v] = S::template held<rows>(S::load(b + v * sizeof(Vector)));
+        tile.first[i][v] = S::multiply_add(of_a[i], of_b[v], tile.first[i][v]);
+      } else {
+        if (i == 0) last_of_b = Last::template held<rows>(Last::load(b + whole_bytes, last));
+        tile.last[i][0] = Last::multiply_add(narrowed(of_a[i], typename Last::Lanes{}), last_of_b,
+                                             tile.last[i][0]);
+      }
     }
+  }
+
+  template <int... lane>
+  TILEMUL_INLINE static auto narrowed(Vector x, std::integer_sequence<int, lane...> /*all*/) {
+    return __builtin_shufflevector(x, x, lane...);
   }
 };
 
@@ -189,33 +221,48 @@ class SeriesTable {
     return rows < max_tile_rows ? rows : max_tile_rows;
   }
 
-  template <class S, int vectors, bool ragged, bool unrolled, int rows>
-  static constexpr void add_heights(SeriesKernel* by_rows) {
-    by_rows[rows - 1] = SeriesTile<S, rows, vectors, ragged, unrolled>::run;
-    if constexpr (rows > 1) add_heights<S, vectors, ragged, unrolled, rows - 1>(by_rows);
+  // Tiles of several vectors serve every n that fits them, since moving the last back costs
+  // nothing.
+  template <int n>
+  struct Row {
+    static constexpr int bytes = vector_bytes(n);
+    static constexpr int whole = (n * size - 1) / bytes;
+    static constexpr bool from_halves = n * size < bytes;
+    static constexpr int last_bytes = n * size - whole * bytes;
+    static constexpr bool ends_in_half =
+        whole > 0 && last_bytes <= bytes / 2 && bytes != least_bytes;
+    using S = Simd<Overlapping<Isa, bytes, from_halves>, T>;
+    using Last = std::conditional_t<ends_in_half, Simd<Overlapping<Isa, bytes / 2, false>, T>, S>;
+
+    template <int unrolled_k, int rows>
+    static constexpr void add_heights(SeriesKernel* by_rows) {
+      constexpr bool knows_n = unrolled_k != 0 || (whole == 0 && !from_halves);
+      by_rows[rows - 1] = SeriesTile < S, Last, rows, whole, knows_n ? n : 0, unrolled_k > ::run;
+      if constexpr (rows > 1) add_heights<unrolled_k, rows - 1>(by_rows);
+    }
+  };
+
+  template <int n, int k = max_unrolled_side>
+  static constexpr void add_unrolled(SeriesKernels& all) {
+    Row<n>::template add_heights<k, max_unrolled_side>(all.unrolled[n - 1][k - 1]);
+    if constexpr (k > 1) add_unrolled<n, k - 1>(all);
   }
 
-  // Tiles of several vectors serve every n of as many, since moving the last back costs nothing.
   template <int n>
-  static constexpr SeriesKernels::Width width() {
-    constexpr int bytes = vector_bytes(n);
-    constexpr int vectors = (n * size + bytes - 1) / bytes;
-    constexpr bool from_halves = n * size < bytes;
-    constexpr bool ragged = from_halves || vectors > 1;
-    using S = Simd<Overlapping<Isa, bytes, from_halves>, T>;
-    SeriesKernels::Width all{};
+  static constexpr void add_width(SeriesKernels& all) {
+    constexpr int vectors = Row<n>::whole + 1;
     if constexpr (n > 1 && vectors <= max_tile_vectors) {
-      all.rows = tallest(vectors);
-      add_heights<S, vectors, ragged, false, tallest(vectors)>(all.by_rows);
-      if constexpr (n <= max_unrolled_side)
-        add_heights<S, vectors, ragged, true, max_unrolled_side>(all.unrolled);
+      all.by_cols[n - 1].rows = tallest(vectors);
+      Row<n>::template add_heights<0, tallest(vectors)>(all.by_cols[n - 1].by_rows);
+      if constexpr (n <= max_unrolled_side) add_unrolled<n>(all);
     }
-    return all;
   }
 
   template <int... col>
   static constexpr SeriesKernels widths(std::integer_sequence<int, col...> /*all*/) {
-    return {{width<col + 1>()...}};
+    SeriesKernels all{};
+    (add_width<col + 1>(all), ...);
+    return all;
   }
 
  public:
