@@ -4,12 +4,32 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <filesystem>
+#include <set>
 
 #include "strings.hpp"
 #include "tools/devices.hpp"
 #include "tools/support.hpp"
 
 namespace tilemul::cli {
+namespace {
+
+// Of all the L3 caches that this process's threads could fill.
+std::int64_t last_level_cache_bytes() {
+  std::set<std::string> caches;  // Each by the cores that share it.
+  std::int64_t kib = 0;
+  for (const std::filesystem::path folder :
+       expand_pattern("/sys/devices/system/cpu/cpu*/cache/index3")) {
+    caches.insert(read_file(folder / "shared_cpu_list").value_or(""));
+    kib = std::max<std::int64_t>(
+        kib, std::strtoll(read_file(folder / "size").value_or("").c_str(), nullptr, 10));
+  }
+  constexpr std::int64_t if_unknown = 64 << 20;  // More than most laptops and Arm servers have.
+  if (kib == 0) return if_unknown;
+  return kib * 1024 * std::min<std::int64_t>(std::ssize(caches), default_threads());
+}
+
+}  // namespace
 
 std::shared_ptr<void> allocate_host_memory(std::int64_t bytes) {
   constexpr std::int64_t page = 4096;
@@ -40,6 +60,16 @@ std::int64_t available_host_memory() {
   limit_to("/sys/fs/cgroup/memory.max", "", 1);
   limit_to("/sys/fs/cgroup/memory/memory.limit_in_bytes", "", 1);
   return available;
+}
+
+std::int64_t weight_copies_on_host(std::int64_t bytes) {
+  constexpr std::int64_t least_layer_bytes = 1 << 20;
+  // Each routine in a race may have its own rotation, and together they must not fill the memory.
+  constexpr std::int64_t rotations_in_memory = 16;
+  static const std::int64_t rotation_bytes =
+      std::min(caches_per_rotation * last_level_cache_bytes(),
+               available_host_memory() / rotations_in_memory);
+  return bytes < least_layer_bytes ? 1 : std::max<std::int64_t>(1, ceil_div(rotation_bytes, bytes));
 }
 
 }  // namespace tilemul::cli

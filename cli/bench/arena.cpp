@@ -17,9 +17,6 @@ using std::int64_t;
 
 constexpr int nan_byte = 0xff;  // All ones is a NaN in every floating-point type.
 
-// A GPU's cache does not evict strictly by age, so operands rotate through several times its size.
-constexpr int64_t caches_per_rotation = 4;
-
 int64_t padded(double bytes) { return round_up(static_cast<int64_t>(bytes), operand_alignment); }
 
 // The equal slots of a buffer, which successive calls use in turn so that none finds its operands
@@ -57,13 +54,15 @@ void fill_in_parallel(void* data, DType dtype, int64_t bytes) {
   });
 }
 
-// Copies on a GPU, each at an aligned place. The CPU needs none.
+// Copies on the device, each at an aligned place. The CPU needs none in place of one.
 Buffer upload(const Buffer& host, Device device, int64_t copies) {
-  if (device.backend == Backend::cpu) return {};
+  const bool on_cpu = device.backend == Backend::cpu;
+  if (on_cpu && copies == 1) return {};
   const int64_t pitch_bytes = padded(static_cast<double>(host.size()));
   Buffer buffer(device, copies * pitch_bytes);
-  buffer.write(host.data(), host.size());
-  if (copies > 1) tools::repeat_bytes(buffer, 0, pitch_bytes, copies * pitch_bytes);
+  for (int64_t i = 0; i < (on_cpu ? copies : 1); ++i)
+    buffer.write(host.data(), host.size(), i * pitch_bytes);
+  if (!on_cpu && copies > 1) tools::repeat_bytes(buffer, 0, pitch_bytes, copies * pitch_bytes);
   return buffer;
 }
 
@@ -146,8 +145,10 @@ void Arena::load(const Case& product) {
   host_weights_.reset();  // The old and the new might not both fit.
   device_weights_ = {};
   Packed weights = weights_like(values, quantization);
-  device_weights_ =
-      upload(weights.buffer(), device_, Rotation(padded(product.b_bytes()), cache_bytes_).slots);
+  const int64_t bytes = padded(product.b_bytes());
+  device_weights_ = upload(weights.buffer(), device_,
+                           device_.backend == Backend::cpu ? weight_copies_on_host(bytes)
+                                                           : Rotation(bytes, cache_bytes_).slots);
   host_weights_ = std::make_shared<Packed>(std::move(weights));
 }
 
@@ -158,10 +159,11 @@ Call Arena::operands(const Case& product, int64_t call, Device where) const {
   x.a.byte_offset = input_rotation(product, cache_bytes_).offset(call);
   x.b.byte_offset = x.a.byte_offset + padded(product.a_bytes());
   if (product.variant.quantization.bits != 0) {
-    const Buffer& weights = on_host ? host_weights_->buffer() : device_weights_;
+    const bool rotates = where == device_ && device_weights_.size() != 0;
+    const Buffer& weights = rotates ? device_weights_ : host_weights_->buffer();
     const int64_t pitch_bytes = padded(static_cast<double>(host_weights_->buffer().size()));
     x.b = host_weights_->layout().view(weights.data(), where);
-    if (!on_host) x.b.byte_offset = call * pitch_bytes % static_cast<int64_t>(weights.size());
+    if (rotates) x.b.byte_offset = call * pitch_bytes % static_cast<int64_t>(weights.size());
     x.b.batch /= product.variant.products();
   }
   product.place_gate(x);

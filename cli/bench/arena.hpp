@@ -29,8 +29,7 @@ class Arena {
   void load(const Case& product);
 
   // The operands of call number `call` of a turn. On a GPU successive calls rotate through memory,
-  // and come back to a place only after it has left the cache. On a CPU every call has the same,
-  // warm ones.
+  // and come back to a place only after it has left the cache. On a CPU only packed weights do.
   Call operands(const Case& product, std::int64_t call) const {
     return operands(product, call, device_);
   }
@@ -58,7 +57,7 @@ class Arena {
   HostMemory host_outputs_;                     // Only on a CPU.
   std::shared_ptr<const Buffer> host_vectors_;  // The bias, scales and offsets.
   std::shared_ptr<const Packed> host_weights_;
-  Buffer device_inputs_;  // These four only on a GPU.
+  Buffer device_inputs_;  // These three only on a GPU.
   Buffer device_outputs_;
   Buffer device_vectors_;
   Buffer device_weights_;  // Copies of `host_weights_`, through which the calls rotate.

@@ -33,27 +33,51 @@ void wait_for_other_threads() {
   }
 }
 
+// The calls' operands, up to where they repeat. Each turn goes on where the last one stopped.
+class OperandCycle {
+ public:
+  explicit OperandCycle(const OperandSource& operands) : all_{operands(0)} {
+    for (Call x = operands(1); x.b.byte_offset != all_[0].b.byte_offset;
+         x = operands(std::ssize(all_)))
+      all_.push_back(x);
+  }
+
+  void run(const Job& call, int64_t calls) {
+    if (all_.size() == 1) {  // A tiny product would notice the stepping.
+      const Call& x = all_[0];
+      for (int64_t i = 0; i < calls; ++i) call(x, nullptr);
+      return;
+    }
+    for (int64_t i = 0; i < calls; ++i) call(all_[next_++ % all_.size()], nullptr);
+  }
+
+ private:
+  std::vector<Call> all_;
+  std::size_t next_ = 0;
+};
+
 Stopwatch cpu_stopwatch(bool lone) {
   const auto stage = [lone](const Job& call, const OperandSource& operands, int64_t calls) {
-    return [&call, x = operands(0), calls, lone, last = 0.0]() mutable {
+    return [&call, cycle = OperandCycle(operands), calls, lone, last = 0.0]() mutable {
       // A call of more than 20 ms gets no warm-up: waking threads and refilling caches is under 1 %
       // of it.
       constexpr double longest_warmed = 0.02;
       wait_for_other_threads();
       const int64_t warm_ups = lone || last > longest_warmed ? 0 : 1 + calls / 4;
-      for (int64_t i = 0; i < warm_ups; ++i) call(x, nullptr);
+      cycle.run(call, warm_ups);
       const Clock::time_point start = Clock::now();
-      for (int64_t i = 0; i < calls; ++i) call(x, nullptr);
+      cycle.run(call, calls);
       const std::chrono::duration<double> elapsed = Clock::now() - start;
       return last = elapsed.count() / static_cast<double>(calls);
     };
   };
+  const char* warmth = "; warm operands, but packed weights from 1 MiB rotate through memory";
   if (lone)
-    return {"one call by the wall clock, once all threads are at rest; warm operands", 1, stage};
-  return {
-      "back-to-back calls by the wall clock, after other libraries' threads have come "
-      "to rest and a warm-up; warm operands",
-      int64_t{1} << 24, stage};
+    return {concat("one call by the wall clock, once all threads are at rest", warmth), 1, stage};
+  return {concat("back-to-back calls by the wall clock, after other libraries' threads have come "
+                 "to rest and a warm-up",
+                 warmth),
+          int64_t{1} << 24, stage};
 }
 
 Stopwatch gpu_stopwatch(Device device, CallMode mode) {

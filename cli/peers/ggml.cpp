@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <map>
 
+#include "host_memory.hpp"
 #include "peers/blas_shape.hpp"
 #include "peers/ggml_formats.hpp"
 #include "peers/libraries.hpp"
@@ -101,13 +102,18 @@ class Ggml {
 // Standard normal weights, as ggml quantises them, in each type of buffer that it multiplies from.
 struct GgmlWeights {
   struct Copy {
-    std::string name;
     Owned context;
     Owned buffer;
     Handle tensor;
   };
 
-  std::vector<Copy> copies;
+  // The copies that calls rotate through, in one type of buffer.
+  struct Rotation {
+    std::string name;
+    std::vector<Copy> copies{};
+  };
+
+  std::vector<Rotation> rotations;
   Packed values;
 
   GgmlWeights(const Ggml& ggml, const GgmlFormat& format, int64_t k, int64_t n) {
@@ -124,16 +130,21 @@ struct GgmlWeights {
     });
     values = read_ggml_blocks(format, blocks.data(), k, n);
 
+    const int64_t copies = weight_copies_on_host(std::ssize(blocks));
     for (Handle type : ggml.buffer_types()) {
-      Owned context = ggml.context();
-      Handle tensor = ggml.call("new_tensor_2d", context.get(), format.type, k, n);
-      Owned buffer = ggml.own(ggml.call("backend_alloc_ctx_tensors_from_buft", context.get(), type),
-                              "backend_buffer_free");
-      if (!ggml.multiplies(tensor, k)) continue;
-      ggml.call<void>("backend_tensor_set", tensor, blocks.data(), size_t{0}, blocks.size());
-      const std::string name =
-          concat(to_string(format.format), " ", ggml.call<const char*>("backend_buft_name", type));
-      copies.push_back({lower_case(name), std::move(context), std::move(buffer), tensor});
+      Rotation rotation{lower_case(concat(to_string(format.format), " ",
+                                          ggml.call<const char*>("backend_buft_name", type)))};
+      for (int64_t i = 0; i < copies; ++i) {
+        Owned context = ggml.context();
+        Handle tensor = ggml.call("new_tensor_2d", context.get(), format.type, k, n);
+        Owned buffer =
+            ggml.own(ggml.call("backend_alloc_ctx_tensors_from_buft", context.get(), type),
+                     "backend_buffer_free");
+        if (!ggml.multiplies(tensor, k)) break;
+        ggml.call<void>("backend_tensor_set", tensor, blocks.data(), size_t{0}, blocks.size());
+        rotation.copies.push_back({std::move(context), std::move(buffer), tensor});
+      }
+      if (!rotation.copies.empty()) rotations.push_back(std::move(rotation));
     }
   }
 };
@@ -226,13 +237,17 @@ class GgmlPeer final : public Peer {
 
   void add_routines(std::vector<Routine>& all,
                     const std::shared_ptr<const GgmlWeights>& weights) const {
-    for (const GgmlWeights::Copy& copy : weights->copies) {
-      const auto multiply = [this, tensor = copy.tensor, graph = std::shared_ptr<GgmlGraph>()](
-                                const Call& x, Stream) mutable {
-        if (!graph || !graph->serves(x)) graph = std::make_shared<GgmlGraph>(ggml_, tensor, x);
-        ggml_.compute(graph->get());
+    for (const GgmlWeights::Rotation& rotation : weights->rotations) {
+      const auto multiply = [this, &rotation, graphs = std::vector<std::shared_ptr<GgmlGraph>>(),
+                             next = size_t{0}](const Call& x, Stream) mutable {
+        if (graphs.empty() || !graphs[0]->serves(x)) {
+          graphs.clear();
+          for (const GgmlWeights::Copy& copy : rotation.copies)
+            graphs.push_back(std::make_shared<GgmlGraph>(ggml_, copy.tensor, x));
+        }
+        ggml_.compute(graphs[next++ % graphs.size()]->get());
       };
-      all.push_back({copy.name, multiply, {weights, &weights->values}});
+      all.push_back({rotation.name, multiply, {weights, &weights->values}});
     }
   }
 

@@ -245,6 +245,12 @@ def test_installed_peers_do_the_same_job():
         assert [timing for timing in row["peers"].values() if "failure" in timing] == []
 
 
+def test_weights_that_rotate_through_memory_give_right_results():
+    # B and its gate take just over 1 MiB, from which a CPU's calls take copies in turn.
+    (row,) = bench("1x512x1024", "--bits", 8, "--gate", "--against", "none")["rows"]
+    assert 0 < row["error"] < 1e-5
+
+
 @pytest.fixture(scope="module")
 def against_ggml():
     if "ggml" not in [peer["name"] for peer in bench("1x1x1")["peers"]]:
