@@ -20,7 +20,7 @@ SHARED_WITH_FRONT_ENDS = {
     "support.hpp": {
         *("core/arithmetic.hpp", "core/join.hpp", "core/text.hpp"),
         *("runtime/environment.hpp", "runtime/files.hpp"),
-        *("runtime/openmp.hpp", "runtime/thread_pool.hpp"),
+        *("runtime/borrowed_threads.hpp", "runtime/thread_pool.hpp"),
     },
     "types.hpp": {"core/elements.hpp", "core/type_rules.hpp"},
 }

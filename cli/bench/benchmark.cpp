@@ -28,7 +28,8 @@ std::string utc_now() {
   return text.data();
 }
 
-Limits measure_limits(DeviceInfo info, int threads, std::set<DType> dtypes, Precision precision) {
+Limits measure_limits(DeviceInfo info, int threads, const std::set<DType>& dtypes,
+                      Precision precision) {
   constexpr double large_last_level_cache = 64 << 20;
   const bool on_cpu = info.device.backend == Backend::cpu;
   if (on_cpu) info.compute_units = threads;
@@ -39,13 +40,16 @@ Limits measure_limits(DeviceInfo info, int threads, std::set<DType> dtypes, Prec
     return tools::peak_operations_per_second(info, dtype, seconds) * 1e-9;
   };
   // A GPU may run f32 on its tensor cores: as tf32, which is not probed here, or as the six bf16
-  // products of the bf16×3 split.
-  constexpr double products_per_split = 6;
-  if (!on_cpu && precision == Precision::tf32) dtypes.erase(DType::f32);
+  // products of the bf16×3 split. It may run f64 as 16 products of int8, and c128 as 33 where plain
+  // arithmetic has four.
   for (const DType dtype : dtypes) {
-    const bool may_split = !on_cpu && dtype == DType::f32 && precision == Precision::full;
-    const double rate =
-        std::max(gflops(dtype), may_split ? gflops(DType::bf16) / products_per_split : 0);
+    const DType part = part_type(dtype);
+    if (!on_cpu && part == DType::f32 && precision == Precision::tf32) continue;
+    double rate = gflops(part);
+    if (!on_cpu && precision != Precision::fma && part == DType::f32)
+      rate = std::max(rate, gflops(DType::bf16) / 6);
+    if (!on_cpu && precision != Precision::fma && part == DType::f64)
+      rate = std::max(rate, gflops(DType::i8) / (is_complex(dtype) ? 33.0 / 4 : 16));
     if (rate > 0) limits.gflops[dtype] = rate;
   }
   return limits;

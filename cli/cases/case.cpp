@@ -109,7 +109,9 @@ Case Case::for_peers() const {
   return plain;
 }
 
-double Case::flops() const { return 2 * variant.products() * product(batch, m, n, k); }
+double Case::flops() const {
+  return (is_complex(dtype) ? 8 : 2) * variant.products() * product(batch, m, n, k);
+}
 double Case::a_bytes() const { return product(batch, m, k, size_of(dtype)); }
 double Case::c_bytes() const { return product(batch, m, n, size_of(out_dtype())); }
 

@@ -199,7 +199,7 @@ bool CaseChoice::list(const std::vector<Case>& cases) const {
 
 void OptionsChoice::declare(Command& command) {
   constexpr int most_threads = 4096;
-  command.add("--precision P", precision_, "For f32: full (the default), fma or tf32");
+  command.add("--precision P", precision_, "full (the default), fma, or for f32 tf32");
   command.add("--batch-invariant", batch_invariant_, "A row's bits do not depend on other rows");
   command.add("--tile TM,TN,TK,WARPS", tile_, "Force the portable GPU kernel with this tile");
   command.add("--kernel F", kernel_, "Force a family of GPU kernels, such as portable");

@@ -133,7 +133,7 @@ void add_mul(Command& program) {
   command.add_output("-o,--output", arguments.output, "The product; - is standard output")
       .required();
   command.add("--dtype T", arguments.dtype,
-              "Convert both inputs to f64, f32, f16, bf16, e4m3, e5m2 or i8 first");
+              "Convert both inputs to f64, f32, c128, c64, f16, bf16, e4m3, e5m2 or i8 first");
   command.add("--out-dtype T", arguments.out_dtype,
               "The product's type; default: the inputs', but f32 for fp8 and i32 for i8");
   command.add("--bias FILE", arguments.bias, "A vector to add to each row");

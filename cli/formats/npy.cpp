@@ -30,17 +30,20 @@ double load(const void* address) {
 }
 
 struct ElementType {
-  std::string_view code;  // `descr`, less the byte order. Its digit is the size.
+  std::string_view code;  // `descr`, less the byte order. Its digits are the size.
   std::optional<DType> dtype;
   double (*load_integer)(const void*) = nullptr;
 
-  int bytes() const { return code[1] - '0'; }
+  int bytes() const { return dtype ? size_of(*dtype) : code[1] - '0'; }
+  int parts() const { return dtype && is_complex(*dtype) ? 2 : 1; }
 };
 
 constexpr ElementType element_types[] = {
     {"f8", DType::f64},
     {"f4", DType::f32},
     {"f2", DType::f16},
+    {"c16", DType::c128},
+    {"c8", DType::c64},
     {"V2", DType::bf16},
     {"V1", DType::e4m3},
     {"V1", DType::e5m2},
@@ -78,7 +81,7 @@ const char* kind_in_words(std::string_view code) {
 const ElementType& element_type(const std::string& descr, const std::string& path,
                                 std::optional<DType> as, std::optional<DType> raw) {
   const std::string code = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
-  const char* cure = "save it as float16, float32 or float64";
+  const char* cure = "save it as float16, float32, float64, complex64 or complex128";
   for (const ElementType& type : element_types) {
     if (type.code != code) continue;
     const bool is_void = code.starts_with('V');
@@ -108,7 +111,9 @@ std::shared_ptr<void> allocate_elements(const std::vector<int64_t>& shape, int e
   return allocate_host_memory(static_cast<int64_t>(bytes));
 }
 
-std::shared_ptr<void> read_elements(InputFile& file, const NpyHeader& header, int element_bytes) {
+std::shared_ptr<void> read_elements(InputFile& file, const NpyHeader& header,
+                                    const ElementType& type) {
+  const int element_bytes = type.bytes();
   const double needed = count_elements(header.shape) * element_bytes;
   const auto require = [&](int64_t present) {
     if (static_cast<double>(present) >= needed) return;
@@ -127,8 +132,8 @@ std::shared_ptr<void> read_elements(InputFile& file, const NpyHeader& header, in
   const int64_t count = file.read(bytes, static_cast<int64_t>(needed));
   require(count);
   if (header.descr.starts_with('>')) {
-    for (int64_t i = 0; i < count; i += element_bytes)
-      std::reverse(bytes + i, bytes + i + element_bytes);
+    const int part_bytes = element_bytes / type.parts();
+    for (int64_t i = 0; i < count; i += part_bytes) std::reverse(bytes + i, bytes + i + part_bytes);
   }
   return data;
 }
@@ -144,15 +149,23 @@ bool stands_for(double stored, double value, DType dtype) {
 Array convert(const Array& from, const ElementType& type, DType dtype, const std::string& name) {
   if (type.dtype == dtype) return {dtype, from.shape, from.fortran_order, from.data};
   Array to = Array::allocate(dtype, from.shape, from.fortran_order);
-  const int64_t count = from.elements();
-  for (int64_t i = 0; i < count; ++i) {
-    const void* source = static_cast<const char*>(from.data.get()) + i * type.bytes();
-    const double value = type.dtype ? load_element(*type.dtype, source) : type.load_integer(source);
-    void* target = static_cast<char*>(to.data.get()) + i * size_of(dtype);
-    store_element(dtype, target, value);
-    if (!stands_for(load_element(dtype, target), value, dtype)) {
-      refuse(name, from.subscript(i), " is ", fmt::to_string(value), ", which ", to_string(dtype),
-             " cannot hold; use a wider --dtype");
+  const int parts = element_type(dtype).parts();
+  if (type.parts() > parts) {
+    fail(ErrorCode::unsupported_type, name, " holds complex numbers, which ", to_string(dtype),
+         " cannot; save their real parts, or use a complex type");
+  }
+  const DType part = part_type(dtype);
+  for (int64_t i = 0, count = from.elements() * parts; i < count; ++i) {
+    const void* source = static_cast<const char*>(from.data.get()) + i / parts * type.bytes() +
+                         i % type.parts() * type.bytes() / 2;
+    const double value = i % parts >= type.parts() ? 0
+                         : type.dtype              ? load_element(part_type(*type.dtype), source)
+                                                   : type.load_integer(source);
+    void* target = static_cast<char*>(to.data.get()) + i * size_of(part);
+    store_element(part, target, value);
+    if (!stands_for(load_element(part, target), value, part)) {
+      refuse(name, from.subscript(i / parts), " is ", fmt::to_string(value), ", which ",
+             to_string(dtype), " cannot hold; use a wider --dtype");
     }
   }
   return to;
@@ -187,8 +200,10 @@ std::string Array::subscript(int64_t position) const {
 
 std::optional<int64_t> Array::first_non_finite() const {
   const auto* bytes = static_cast<const char*>(data.get());
-  for (int64_t i = 0, count = data ? elements() : 0; i < count; ++i) {
-    if (!std::isfinite(load_element(dtype, bytes + i * size_of(dtype)))) return i;
+  const DType part = part_type(dtype);
+  const int parts = element_type(dtype).parts();
+  for (int64_t i = 0, count = data ? elements() * parts : 0; i < count; ++i) {
+    if (!std::isfinite(load_element(part, bytes + i * size_of(part)))) return i / parts;
   }
   return std::nullopt;
 }
@@ -199,7 +214,7 @@ Array read_npy(const std::string& path, std::optional<DType> as, std::optional<D
   const ElementType& type = element_type(header.descr, path, as, raw);
   const Array stored{.shape = header.shape,
                      .fortran_order = header.fortran_order,
-                     .data = read_elements(file, header, type.bytes())};
+                     .data = read_elements(file, header, type)};
   return convert(stored, type, as ? *as : *type.dtype, path);
 }
 

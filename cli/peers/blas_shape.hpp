@@ -2,10 +2,10 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <optional>
-#include <tuple>
 
 #include "cases/case.hpp"
 #include "tools/support.hpp"
@@ -18,13 +18,15 @@ inline const void* address_of(const ConstView& view) {
 
 inline void* result_of(const Call& x) { return const_cast<void*>(address_of(x.c)); }
 
-// alpha and beta for a routine that takes them by address, as f64, f32 or i32.
-inline constexpr double zero_in_any_type = 0;
+// alpha and beta for a routine that takes them by address, as i32 or with parts of f64 or f32.
+alignas(16) inline constexpr std::array<double, 2> zero_in_any_type{};
 inline const void* one_in(DType dtype) {
-  static constexpr std::tuple<double, float, std::int32_t> one{1, 1.0F, 1};
-  if (dtype == DType::f64) return &std::get<double>(one);
-  if (dtype == DType::f32) return &std::get<float>(one);
-  return &std::get<std::int32_t>(one);
+  alignas(16) static constexpr std::array<double, 2> in_f64{1, 0};
+  alignas(8) static constexpr std::array<float, 2> in_f32{1, 0};
+  static constexpr std::int32_t in_i32 = 1;
+  if (part_type(dtype) == DType::f64) return &in_f64;
+  if (part_type(dtype) == DType::f32) return &in_f32;
+  return &in_i32;
 }
 
 // A matrix as it is stored. Its leading dimension is `rows`.

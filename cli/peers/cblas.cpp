@@ -1,4 +1,6 @@
 // Any CBLAS library.
+#include <complex>
+
 #include "peers/blas_shape.hpp"
 #include "peers/libraries.hpp"
 #include "tools/support.hpp"
@@ -31,6 +33,10 @@ class Cblas final : public Peer {
     std::vector<Routine> all;
     if (product.dtype == DType::f32) all = typed_routines<float>(BlasShape(product), "cblas_s");
     if (product.dtype == DType::f64) all = typed_routines<double>(BlasShape(product), "cblas_d");
+    if (product.dtype == DType::c64)
+      all = typed_routines<std::complex<float>>(BlasShape(product), "cblas_c");
+    if (product.dtype == DType::c128)
+      all = typed_routines<std::complex<double>>(BlasShape(product), "cblas_z");
     if (all.empty()) fail(ErrorCode::unsupported_type, "no routine for ", to_string(product.dtype));
     return all;
   }
@@ -38,10 +44,12 @@ class Cblas final : public Peer {
  private:
   template <class T>
   std::vector<Routine> typed_routines(const BlasShape& s, const std::string& prefix) const {
-    using Gemm = void(int, int, int, int, int, int, T, const T*, int, const T*, int, T, T*, int);
-    using Gemv = void(int, int, int, int, T, const T*, int, const T*, int, T, T*, int);
-    using BatchedGemm = void(int, int, int, int, int, int, T, const T*, int, int, const T*, int,
-                             int, T, T*, int, int, int);
+    // Complex scalars go by address, as references do.
+    using S = std::conditional_t<is_complex(dtype_of<T>()), const T&, T>;
+    using Gemm = void(int, int, int, int, int, int, S, const T*, int, const T*, int, S, T*, int);
+    using Gemv = void(int, int, int, int, S, const T*, int, const T*, int, S, T*, int);
+    using BatchedGemm = void(int, int, int, int, int, int, S, const T*, int, int, const T*, int,
+                             int, S, T*, int, int, int);
     std::vector<Routine> all;
     if (auto* gemm = find_blas_symbol<Gemm>(library_, prefix + "gemm")) {
       const auto multiply = [=](const T* first, const T* second, T* result) {

@@ -67,10 +67,12 @@ class Cublas final : public Peer {
 
   // The 16-bit types have only the batched routine.
   Job gemv(const BlasGemv& g, int batch, DType dtype, const Types& t) const {
-    const std::string name = dtype == DType::f64   ? "cublasDgemv"
-                             : dtype == DType::f32 ? "cublasSgemv"
-                             : dtype == DType::f16 ? "cublasHSHgemv"
-                                                   : "cublasTSTgemv";
+    const std::string name = dtype == DType::f64    ? "cublasDgemv"
+                             : dtype == DType::f32  ? "cublasSgemv"
+                             : dtype == DType::c128 ? "cublasZgemv"
+                             : dtype == DType::c64  ? "cublasCgemv"
+                             : dtype == DType::f16  ? "cublasHSHgemv"
+                                                    : "cublasTSTgemv";
     Gemv* single = batch == 1 ? library_.find<Gemv>((name + "_v2").c_str()) : nullptr;
     BatchedGemv* batched = nullptr;
     library_.bind(batched, (name + "StridedBatched").c_str());

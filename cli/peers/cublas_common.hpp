@@ -36,7 +36,7 @@ struct Types {
 };
 
 inline int type_code(DType dtype) {
-  constexpr std::array codes{1, 0, 2, 14, 28, 29, 3, 10};  // In the order of `DType`.
+  constexpr std::array codes{1, 0, 2, 14, 28, 29, 3, 10, 4, 5};  // In the order of `DType`.
   return codes.at(static_cast<int>(dtype));
 }
 
@@ -46,10 +46,11 @@ inline Types types_of(const Case& product, Precision precision) {
     return Types{type_code(product.dtype), type_code(product.out_dtype()), type_code(scale),
                  compute, one_in(scale)};
   };
-  if (product.dtype == DType::f64) return with(DType::f64, compute_64f);
+  if (part_type(product.dtype) == DType::f64) return with(product.dtype, compute_64f);
   if (product.out_dtype() == DType::i32) return with(DType::i32, compute_32i);
-  const bool tf32 = product.dtype == DType::f32 && precision == Precision::tf32;
-  return with(DType::f32, tf32 ? compute_tf32 : compute_32f);
+  const bool tf32 = part_type(product.dtype) == DType::f32 && precision == Precision::tf32;
+  return with(is_complex(product.dtype) ? DType::c64 : DType::f32,
+              tf32 ? compute_tf32 : compute_32f);
 }
 
 inline int operation(const BlasMatrix& matrix) { return matrix.transposed ? 1 : 0; }

@@ -61,12 +61,16 @@ class Rocblas final : public Peer {
   };
 
   static Types types_of(DType dtype) {
-    enum : int { f16_r = 150, f32_r = 151, f64_r = 152, bf16_r = 168 };
+    enum : int { f16_r = 150, f32_r = 151, f64_r = 152, f32_c = 154, f64_c = 155, bf16_r = 168 };
     switch (dtype) {
       case DType::f64:
         return {f64_r, f64_r, "d", one_in(DType::f64)};
       case DType::f32:
         return {f32_r, f32_r, "s", one_in(DType::f32)};
+      case DType::c128:
+        return {f64_c, f64_c, "z", one_in(dtype)};
+      case DType::c64:
+        return {f32_c, f32_c, "c", one_in(dtype)};
       case DType::f16:
         return {f16_r, f32_r, "hsh", one_in(DType::f32)};
       case DType::bf16:

@@ -57,7 +57,7 @@ struct Sweep {
       ticks.push_back({concat(length), x});
       for (std::size_t i = 0; i < curves.size(); ++i) {
         const Timing* timing = i == 0 ? &row->ours : row->timing_of(results.peers[i - 1].name);
-        if (timing == nullptr) continue;
+        if (i != 0 && timing == nullptr) continue;
         curves[i].points.emplace_back(x, speed(*row, *timing));
         highest = std::max(highest, speed(*row, *timing));
       }

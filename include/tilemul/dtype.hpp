@@ -9,12 +9,16 @@
 
 namespace tilemul {
 
-enum class DType { f64, f32, f16, bf16, e4m3, e5m2, i8, i32 };
+/// `c64` and `c128` are complex: a real part and then an imaginary one, in f32 and in f64.
+enum class DType { f64, f32, f16, bf16, e4m3, e5m2, i8, i32, c64, c128 };
 
 /// Bytes per element.
 constexpr int size_of(DType dtype) {
   switch (dtype) {
+    case DType::c128:
+      return 16;
     case DType::f64:
+    case DType::c64:
       return 8;
     case DType::f32:
     case DType::i32:
@@ -25,6 +29,13 @@ constexpr int size_of(DType dtype) {
     default:
       return 1;
   }
+}
+
+constexpr bool is_complex(DType dtype) { return dtype == DType::c64 || dtype == DType::c128; }
+
+/// The type of a complex type's two parts. Any other type is its own.
+constexpr DType part_type(DType dtype) {
+  return dtype == DType::c64 ? DType::f32 : dtype == DType::c128 ? DType::f64 : dtype;
 }
 
 /// "f32", "bf16" and so on.
@@ -47,7 +58,7 @@ struct TILEMUL_API BFloat16 {
   explicit operator float() const;
 };
 
-/// The `DType` of a C++ type.
+/// The `DType` of a C++ type, which may be a `std::complex` of `float` or `double`.
 template <class T>
 constexpr DType dtype_of() {
   using U = std::remove_cv_t<T>;
@@ -61,6 +72,10 @@ constexpr DType dtype_of() {
     return DType::bf16;
   } else if constexpr (std::is_same_v<U, std::int8_t>) {
     return DType::i8;
+  } else if constexpr (requires(U z) { z.imag(); }) {
+    constexpr DType part = dtype_of<typename U::value_type>();
+    static_assert(part == DType::f32 || part == DType::f64, "use parts of float or double");
+    return part == DType::f32 ? DType::c64 : DType::c128;
   } else {
     static_assert(std::is_same_v<U, std::int32_t>, "pass a DType for this element type");
     return DType::i32;

@@ -11,11 +11,11 @@
 
 namespace tilemul {
 
-/// How f32 operands may be multiplied. Other types ignore it.
+/// How f32, f64 and complex operands may be multiplied. Other types ignore it.
 enum class Precision {
-  full,  ///< Any method that is as accurate as f32 arithmetic.
-  fma,   ///< Plain f32 arithmetic only.
-  tf32,  ///< Operands may lose all but 10 fraction bits, where that is faster.
+  full,  ///< Any method that is as accurate as their own arithmetic.
+  fma,   ///< Plain arithmetic only.
+  tf32,  ///< f32 and c64 may lose all but 10 fraction bits, where that is faster.
 };
 
 /// A family of GPU kernels.
@@ -69,8 +69,10 @@ inline constexpr int scale_block = 128;
 
 /// Set fields by name, as in `{.alpha = 2, .threads = 1}`: releases may add fields between these.
 struct Options {
-  double alpha = 1;                 ///< With 0, A and B are not read.
-  double beta = 0;                  ///< With 0, C is not read.
+  double alpha = 1;       ///< With 0, A and B are not read.
+  double alpha_imag = 0;  ///< Its imaginary part, for complex operands.
+  double beta = 0;        ///< With 0, C is not read.
+  double beta_imag = 0;
   std::optional<ConstView> bias{};  ///< 1 x n, of C's type or f32: added to each row.
   Activation activation = Activation::none;
   std::optional<ConstView> scale_a{};   ///< f32: 1 x 1, m x 1 for A's rows, or by blocks.

@@ -32,7 +32,9 @@ enum tilemul_dtype {
   TILEMUL_E4M3,
   TILEMUL_E5M2,
   TILEMUL_I8,
-  TILEMUL_I32
+  TILEMUL_I32,
+  TILEMUL_C64, /**< A real part and then an imaginary one, in f32. */
+  TILEMUL_C128 /**< The same in f64. */
 };
 enum tilemul_backend { TILEMUL_CPU, TILEMUL_CUDA, TILEMUL_HIP, TILEMUL_METAL };
 enum tilemul_precision { TILEMUL_PRECISION_FULL, TILEMUL_PRECISION_FMA, TILEMUL_PRECISION_TF32 };
@@ -94,6 +96,7 @@ typedef struct tilemul_view {
   int32_t group;       /**< The rows of such weights that share a scale. */
   int64_t format;      /**< Their `tilemul_weight_format`. */
   int64_t activations; /**< Their `tilemul_activation_format`, on which no byte depends. */
+  int64_t conjugate;   /**< If not 0, a complex input stands for its elements' conjugates. */
 } tilemul_view;
 
 typedef struct tilemul_tile {
@@ -109,7 +112,7 @@ typedef struct tilemul_options {
   int32_t threads;              /**< At most this many CPU threads; 0 is the library's setting. */
   double alpha;                 /**< With 0, A and B are not read. */
   double beta;                  /**< With 0, C is not read. */
-  int32_t precision;            /**< A `tilemul_precision`: how f32 may be multiplied. */
+  int32_t precision;            /**< A `tilemul_precision`: how f32 and f64 may be multiplied. */
   int32_t kernel;               /**< A `tilemul_kernel`: forces a family of GPU kernels. */
   int64_t batch_invariant;      /**< If not 0, a row's bits do not depend on the other rows. */
   const tilemul_tile* tile;     /**< If not null, forces the portable GPU kernel with this tile. */
@@ -128,6 +131,8 @@ typedef struct tilemul_options {
   /** If not null, a second B, of its shape, type and format: gives activation(a * gate) * (a * b).
    */
   const tilemul_view* gate;
+  double alpha_imag; /**< The imaginary parts of alpha and beta, for complex operands. */
+  double beta_imag;
 } tilemul_options;
 
 /** Start from `tilemul_default_pack_options()`. */
@@ -168,6 +173,7 @@ typedef struct tilemul_matmul_plan tilemul_matmul_plan;
  *
  *     a and b       c
  *     f64, f32      the same
+ *     c128, c64     the same, with nothing fused
  *     f16, bf16     the same, or f32
  *     e4m3, e5m2    f32, f16 or bf16; a and b may differ
  *     i8            f32, f16 or bf16; or i32, with alpha 1, beta 0 or 1 and nothing fused

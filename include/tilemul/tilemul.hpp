@@ -25,6 +25,7 @@ namespace tilemul {
 ///
 ///     a and b         c
 ///     f64, f32        the same
+///     c128, c64       the same, with nothing fused
 ///     f16, bf16       the same, or f32
 ///     e4m3, e5m2      f32, f16 or bf16; a and b may differ
 ///     i8              f32, f16 or bf16; or i32, with alpha 1, beta 0 or 1 and nothing fused

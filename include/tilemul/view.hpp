@@ -73,12 +73,20 @@ struct BasicView {
   std::int64_t batch = 1;  ///< An input with a batch of 1 serves every matrix of the output.
   std::int64_t batch_stride = 0;
   Quantization quantization{};
+  bool conjugate = false;  ///< A complex input stands for the conjugates of its elements.
 
   /// The same elements with rows and columns exchanged.
   constexpr BasicView transposed() const {
     BasicView view = *this;
     std::swap(view.rows, view.cols);
     std::swap(view.row_stride, view.col_stride);
+    return view;
+  }
+
+  /// The conjugates of the same elements. `transposed().conjugated()` is the adjoint.
+  constexpr BasicView conjugated() const {
+    BasicView view = *this;
+    view.conjugate = !conjugate;
     return view;
   }
 
@@ -104,8 +112,8 @@ struct BasicView {
   template <class Const,
             std::enable_if_t<std::is_same_v<Const, const void> && !std::is_const_v<Void>, int> = 0>
   constexpr operator BasicView<Const>() const {  // NOLINT(google-explicit-constructor)
-    return {dtype,      device,     data,  byte_offset,  rows,        cols,
-            row_stride, col_stride, batch, batch_stride, quantization};
+    return {dtype,      device,     data,  byte_offset,  rows,         cols,
+            row_stride, col_stride, batch, batch_stride, quantization, conjugate};
   }
 };
 

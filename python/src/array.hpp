@@ -112,7 +112,7 @@ auto on_behalf_of(const char* function, const Action& action) try {
 [[noreturn]] inline void refuse_type(const char* name, const std::string& type) {
   fail(ErrorCode::unsupported_type, "matmul: ", name, " is ", type,
        "; convert it to float64, float32, "
-       "float16, bfloat16, float8_e4m3fn, float8_e5m2 or int8");
+       "complex128, complex64, float16, bfloat16, float8_e4m3fn, float8_e5m2 or int8");
 }
 
 [[noreturn]] inline void refuse_read_only() {

@@ -36,12 +36,13 @@ constexpr nb::dlpack::dtype dlpack_type(DType dtype) {
   if (dtype == DType::e4m3) code = Code::Float8_E4M3FN;
   if (dtype == DType::e5m2) code = Code::Float8_E5M2;
   if (dtype == DType::i8 || dtype == DType::i32) code = Code::Int;
+  if (is_complex(dtype)) code = Code::Complex;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
 }
 
 DType dtype_of(nb::dlpack::dtype type, nb::handle object, const char* name) {
   using enum DType;
-  for (const DType dtype : {bf16, f16, f32, f64, i8, e4m3, e5m2, i32}) {
+  for (const DType dtype : {bf16, f16, f32, f64, i8, e4m3, e5m2, i32, c64, c128}) {
     if (type == dlpack_type(dtype)) return dtype;
   }
   refuse_type(name, nb::str(nb::getattr(object, "dtype", nb::str("of another type"))).c_str());
@@ -101,7 +102,7 @@ class DlpackLibrary final : public Library {
   Array input(nb::handle object, const char* name) const override {
     if (torch_) torch_->refuse_tracers();
     Array array = admitted(object, name, false);
-    if (!is_aligned(array, size_of(array.dtype))) array = copy(array, array.dtype);
+    if (!is_aligned(array, size_of(part_type(array.dtype)))) array = copy(array, array.dtype);
     return array;
   }
 
@@ -162,6 +163,8 @@ class DlpackLibrary final : public Library {
     Array array{{}, this, nb::borrow(object)};
     const nb::dlpack::dtype type = admit(array, name, writable);
     array.dtype = dtype_of(type, array.object, name);
+    if (torch_ && is_complex(array.dtype))
+      array.conjugate = nb::cast<bool>(array.object.attr("is_conj")());
     return array;
   }
 

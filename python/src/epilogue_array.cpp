@@ -40,13 +40,18 @@ EpilogueArray::EpilogueArray(const EpilogueTerm& term, nb::handle object, const 
                              const Array& b, const Array& c, bool is_grouped)
     : term_(&term), array_(library_of(object).input(object, term.name)) {
   check_together(a, term.name, array_);
+  if (is_complex(array_.dtype) && !is_complex(c.dtype)) {
+    fail(ErrorCode::unsupported_type, "matmul: ", term.name, " is ", to_string(array_.dtype),
+         " but the product is ", to_string(c.dtype), "; apply it to the result instead");
+  }
   if (term.per == Per::element) {
     take_as_matrix(a, b, c);
   } else {
     take_as_line_or_blocks(a, b, c, is_grouped);
   }
   const bool follows_c = !term.is_scale && c.dtype != DType::i32;
-  if (follows_c && array_.dtype == c.dtype) return;
+  if (is_complex(c.dtype) || (follows_c && array_.dtype == c.dtype))
+    return;  // The first is refused.
   const DType dtype = follows_c && c.dtype == DType::f64 ? DType::f64 : DType::f32;
   if (array_.dtype != dtype) array_ = converted(term.name, array_, dtype);
 }

@@ -1,4 +1,5 @@
 // The signatures of matmul and its relatives.
+#include <nanobind/stl/complex.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 
@@ -27,6 +28,18 @@ Tile tile_of(nb::handle tile) {
   return {sizes[0], sizes[1], sizes[2], sizes[3]};
 }
 
+// Converting a float by way of a complex number would take longer than a small product.
+void read_scalar(const char* name, nb::handle object, double& real, double& imaginary) {
+  if (is_number(object) && nb::try_cast(object, real)) return;
+  std::complex<double> value;
+  if (!nb::try_cast(object, value)) {
+    fail(ErrorCode::unsupported_type, "matmul: ", name, " is ", nb::repr(object).c_str(),
+         "; pass a number");
+  }
+  real = value.real();
+  imaginary = value.imag();
+}
+
 // Calls a function in tilemul/_adapters.py that names an object, and parses the name.
 template <auto parse>
 auto parsed(const char* namer, nb::handle object) {
@@ -52,13 +65,13 @@ nb::object product(nb::handle left, nb::handle right, const Arguments& arguments
 template <Action action>
 nb::object with_options(const char* name) {
   const auto function = [](nb::handle left, nb::handle right, nb::handle out, nb::handle out_dtype,
-                           double alpha, double beta, nb::handle bias, Word activation,
+                           nb::handle alpha, nb::handle beta, nb::handle bias, Word activation,
                            nb::handle scale_a, nb::handle scale_b, nb::handle gate,
                            nb::handle residual, std::string_view precision, bool batch_invariant,
                            nb::handle tile, Word kernel, nb::handle device) {
     Options options;  // Braces would clear all of its bytes.
-    options.alpha = alpha;
-    options.beta = beta;
+    read_scalar("alpha", alpha, options.alpha, options.alpha_imag);
+    read_scalar("beta", beta, options.beta, options.beta_imag);
     options.batch_invariant = batch_invariant;
     if (activation) options.activation = parse_activation(*activation);
     if (precision != "full") options.precision = parse_precision(precision);
@@ -104,15 +117,16 @@ is queued on the current stream of PyTorch or CuPy, and the call does not wait f
 is recorded.
 
 Args:
-    a, b: NumPy, PyTorch or other DLPack arrays of float64, float32, float16 or bfloat16, with
-        any strides; mixed types are promoted. Or both int8, or both float8 (e4m3fn or e5m2).
-        ``b`` may come from ``pack``.
+    a, b: NumPy, PyTorch or other DLPack arrays of float64, float32, float16, bfloat16, complex128
+        or complex64, with any strides; mixed types are promoted. Or both int8, or both float8
+        (e4m3fn or e5m2). ``b`` may come from ``pack``. A complex product takes no ``bias``,
+        ``activation``, ``gate``, ``residual`` or arrays of scales.
     out: Receives the result, and is returned. It may overlap ``a`` or ``b``.
     out_dtype: The result's type: the operands', or float32 for float16 and bfloat16.
         8-bit operands give float32, float16 or bfloat16. By default that is float32, but a plain
         product of int8 is exact, in int32.
-    alpha: With 0, ``a`` and ``b`` are not read.
-    beta: With 0, ``out`` is not read.
+    alpha: Complex if the product is. With 0, ``a`` and ``b`` are not read.
+    beta: Likewise. With 0, ``out`` is not read.
     bias: A value for each column, with shape ``(N,)`` or ``(..., 1, N)``.
     activation: "relu", "gelu", "gelu_tanh" or "silu".
     scale_a: A number, or an array with one value or with one for each row of ``a``: of shape
@@ -124,8 +138,9 @@ Args:
         ``activation(a @ gate) * (a @ b) + residual``, with ``alpha`` and the scales in both
         products. It takes no ``bias``, ``beta`` or block scales.
     residual: An array of the result's shape. It may be ``out``.
-    precision: How float32 is multiplied: "full" (any method as accurate as float32),
-        "fma" (plain float32 arithmetic) or "tf32" (10 fraction bits, where that is faster).
+    precision: How float32, float64 and complex types are multiplied: "full" (any method as
+        accurate as their own arithmetic), "fma" (only that) or "tf32" (float32 may keep 10
+        fraction bits, where that is faster).
     batch_invariant: A row's bits do not depend on the call's other rows.
     tile: ``(TM, TN, TK, warps)``, which forces the portable GPU kernel with that tile.
     kernel: Forces a family of GPU kernels, such as "portable".

@@ -29,11 +29,10 @@ nb::object checked(PyObject* result) {
 }
 
 // NumPy's own types, and their numbers there.
-constexpr std::pair<DType, int> own_types[] = {{DType::f32, NPY_FLOAT},
-                                               {DType::f64, NPY_DOUBLE},
-                                               {DType::f16, NPY_HALF},
-                                               {DType::i8, NPY_INT8},
-                                               {DType::i32, NPY_INT32}};
+constexpr std::pair<DType, int> own_types[] = {{DType::f32, NPY_FLOAT},   {DType::f64, NPY_DOUBLE},
+                                               {DType::f16, NPY_HALF},    {DType::i8, NPY_INT8},
+                                               {DType::i32, NPY_INT32},   {DType::c64, NPY_CFLOAT},
+                                               {DType::c128, NPY_CDOUBLE}};
 
 // The types that NumPy gets from ml_dtypes.
 struct AddedType {
@@ -95,13 +94,22 @@ nb::object view(nb::handle base, npy_intp first, int axes, const npy_intp* lengt
   return result;
 }
 
+// An aligned complex array may still have strides of half an element.
+bool has_whole_strides(PyArrayObject* array) {
+  const npy_intp* strides = PyArray_STRIDES(array);
+  return std::all_of(strides, strides + PyArray_NDIM(array),
+                     [&](npy_intp step) { return step % PyArray_ITEMSIZE(array) == 0; });
+}
+
 class NumPy final : public Library {
  public:
   Array input(nb::handle object, const char* name) const override {
     nb::object array =
         PyArray_CheckExact(object.ptr()) ? nb::borrow(object) : numpy_array(object, name);
     const DType dtype = dtype_of(as_array(array), name);
-    if (!PyArray_ISBEHAVED_RO(as_array(array))) return copy(described(array, dtype), dtype);
+    if (!PyArray_ISBEHAVED_RO(as_array(array)) ||
+        (is_complex(dtype) && !has_whole_strides(as_array(array))))
+      return copy(described(array, dtype), dtype);
     return described(std::move(array), dtype);
   }
 
@@ -124,9 +132,7 @@ class NumPy final : public Library {
     const int bytes = size_of(array.dtype);
     const auto [begin, end] = extent_of(array, bytes);
     const npy_intp span = (end - begin) / bytes;
-    const bool whole_strides = std::all_of(array.strides, array.strides + array.axes(),
-                                           [&](std::int64_t step) { return step % bytes == 0; });
-    if (span >= PyArray_SIZE(source) || !whole_strides)
+    if (span >= PyArray_SIZE(source) || !has_whole_strides(source))
       return described(converted(array.object, dtype), dtype);
 
     const npy_intp first = (reinterpret_cast<std::intptr_t>(array.data) - begin) / bytes;

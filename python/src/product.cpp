@@ -143,8 +143,10 @@ nb::object Product::tune() {
 }
 
 Array Product::new_result(Shape shape, const Arguments& arguments) const {
-  if (options_.beta != 0) {
-    refuse("matmul: beta is ", options_.beta, " but there is no out to scale; pass out, or beta=0");
+  if (reads_c(options_)) {
+    refuse("matmul: beta is ", options_.beta,
+           options_.beta_imag != 0 ? concat(" + ", options_.beta_imag, "j") : "",
+           " but there is no out to scale; pass out, or beta=0");
   }
   const Array& like = a_.library == &numpy_library() && !b_.packed ? b_ : a_;
   return like.library->empty(
@@ -172,11 +174,13 @@ void Product::add_term(const EpilogueTerm& term, nb::handle object, bool is_grou
   if (term.is_scale && is_number(object)) {
     const auto value = static_cast<double>(nb::float_(object));
     const bool was_finite = std::isfinite(options_.alpha) && std::isfinite(value);
-    const auto rounded = [&](double x) { return input_ == DType::f64 ? x : static_cast<float>(x); };
+    const bool is_double = part_type(input_) == DType::f64;
+    const auto rounded = [&](double x) { return is_double ? x : static_cast<float>(x); };
     options_.alpha *= rounded(value);
+    if (options_.alpha_imag != 0) options_.alpha_imag *= rounded(value);
     if (was_finite && !std::isfinite(rounded(options_.alpha))) {
       refuse("matmul: ", term.name, " is ", value, ", so alpha and the scales overflow ",
-             input_ == DType::f64 ? "f64" : "f32", "; scale an operand instead");
+             is_double ? "f64" : "f32", "; scale an operand instead");
     }
   } else {
     terms_.emplace_back(term, object, a_, b_, c_, is_grouped);

@@ -12,8 +12,8 @@
 namespace tilemul::python {
 namespace {
 
-using detail::OpenMpRuntime;
-using detail::use_openmp;
+using detail::BorrowedThreads;
+using detail::ForeignThreads;
 
 // Python functions that tell PyTorch's settings, or make an event of its profiler.
 struct Settings {
@@ -22,17 +22,12 @@ struct Settings {
 const Settings* settings = nullptr;  // Never freed, since Python ends first.
 
 // PyTorch's OpenMP runtime, if it has one and this is no forked child.
-OpenMpRuntime torch_threads;
+ForeignThreads torch_threads;
 
 void set_threads(std::uintptr_t parallel, std::uintptr_t thread_number) {
-  torch_threads = {reinterpret_cast<decltype(OpenMpRuntime::parallel)>(parallel),
-                   reinterpret_cast<decltype(OpenMpRuntime::thread_number)>(thread_number)};
+  torch_threads = {reinterpret_cast<decltype(ForeignThreads::parallel)>(parallel),
+                   reinterpret_cast<decltype(ForeignThreads::thread_number)>(thread_number)};
 }
-
-struct OnTorchThreads {
-  OnTorchThreads() { use_openmp(torch_threads.parallel != nullptr ? &torch_threads : nullptr); }
-  ~OnTorchThreads() { use_openmp(nullptr); }
-};
 
 Precision torch_precision(const Array& a) {
   const bool may_round = a.dtype == DType::f32 && a.device.backend != Backend::cpu;
@@ -44,7 +39,7 @@ Precision torch_precision(const Array& a) {
 nb::object run(const char* event_name, Product& product, const Array& a, const Array& b,
                Options& options) {
   options.precision = torch_precision(a);
-  const OnTorchThreads borrowing;
+  const BorrowedThreads borrowing(torch_threads);
   if (event_name == nullptr || !settings->is_profiling().is(Py_True)) return product.matmul();
   // If the product throws, the event ends as it is destroyed.
   const nb::object event = settings->new_event(event_name, nb::make_tuple(a.object, b.object));
@@ -97,9 +92,9 @@ nb::object linear(nb::handle x, nb::handle weight, nb::handle bias, int activati
              to_string(b.shape), "; pass (..., in) and ", b.packed ? "packed weights of " : "",
              transposed ? "(out, in)" : "(in, out)");
     }
-    if (a.dtype != b.dtype || eight_bit_types.has(a.dtype)) {
+    if (a.dtype != b.dtype || eight_bit_types.has(a.dtype) || is_complex(a.dtype)) {
       fail(ErrorCode::unsupported_type, "linear: x is ", to_string(a.dtype), " and weight is ",
-           to_string(b.dtype), "; give both one type of 16 bits or more");
+           to_string(b.dtype), "; give both one real type of 16 bits or more");
     }
     const Matrix in_by_out = rows_of(b).transposed();
     if (transposed) in_by_out.describe(b);
@@ -138,7 +133,7 @@ nb::object weight_gradient(nb::handle left, nb::handle right, bool into_f32) {
 nb::object grouped(nb::handle a, nb::handle b, nb::handle offsets, nb::handle gate, int activation,
                    bool batch_invariant) {
   const InTorchKernel in_kernel;
-  const OnTorchThreads borrowing;
+  const BorrowedThreads borrowing(torch_threads);
   Options options;
   options.activation = static_cast<Activation>(activation);
   options.batch_invariant = batch_invariant;

@@ -17,6 +17,8 @@ LONG_NAMES = {
     "e5m2": "float8_e5m2",
     "i8": "int8",
     "i32": "int32",
+    "c64": "complex64",
+    "c128": "complex128",
 }
 _DLPACK_CPU = 1
 _INT32_MAX = 2**31 - 1
@@ -186,6 +188,8 @@ class TorchAdapter(Adapter):
     def export(self, array: Any, is_out: bool) -> object:
         if array.dtype in (self.dtypes["e4m3"], self.dtypes["e5m2"]):  # Older releases refuse them.
             array = array.view(self.module.int8)
+        elif array.dtype in (self.dtypes["c64"], self.dtypes["c128"]) and array.is_conj():
+            array = array.conj()  # The stored values.
         return self.module.utils.dlpack.to_dlpack(array)
 
     def byte_type(self, array: Any) -> str:
@@ -342,7 +346,8 @@ def dtype_name(dtype: Any) -> str:
         if name in (short, long):
             return short
     raise TypeError(
-        f"matmul: out_dtype is {name}; use float64, float32, float16, bfloat16 or int32"
+        f"matmul: out_dtype is {name}; use float64, float32, float16, bfloat16, int32, "
+        "complex128 or complex64"
     )
 
 

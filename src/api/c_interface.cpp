@@ -26,7 +26,7 @@ namespace tilemul {
 namespace {
 
 // C's constants are the values of the C++ enumerators.
-static_assert(TILEMUL_I32 == static_cast<int>(DType::i32));
+static_assert(TILEMUL_C128 == static_cast<int>(DType::c128));
 static_assert(TILEMUL_FORMAT_FP8 == static_cast<int>(WeightFormat::fp8));
 static_assert(TILEMUL_ACTIVATIONS_INT8 == static_cast<int>(ActivationFormat::int8));
 static_assert(TILEMUL_METAL == static_cast<int>(Backend::metal));
@@ -127,7 +127,7 @@ View view_of(const char* name, const tilemul_view* pointer) {
   const tilemul_view& view = sized(name, pointer, "tilemul_row_major()", first_size);
   const bool has_activations = view.struct_size > offsetof(tilemul_view, activations);
   return {
-      .dtype = enumerator(name, "dtype", view.dtype, DType::i32, "tilemul_dtype"),
+      .dtype = enumerator(name, "dtype", view.dtype, DType::c128, "tilemul_dtype"),
       .device = device_of(name, view.device),
       .data = const_cast<void*>(view.data),
       .byte_offset = view.byte_offset,
@@ -139,7 +139,8 @@ View view_of(const char* name, const tilemul_view* pointer) {
       .batch_stride = view.batch_stride,
       .quantization = {small_count(name, "bits", view.bits), small_count(name, "group", view.group),
                        weight_format_of(name, view.struct_size > first_size ? view.format : 0),
-                       activations_of(name, has_activations ? view.activations : 0)}};
+                       activations_of(name, has_activations ? view.activations : 0)},
+      .conjugate = view.struct_size > offsetof(tilemul_view, conjugate) && view.conjugate != 0};
 }
 
 std::optional<ConstView> optional_view(const char* name, const tilemul_view* pointer) {
@@ -162,7 +163,8 @@ tilemul_view c_view_of(const ConstView& view) {
           view.quantization.bits,
           view.quantization.group,
           static_cast<std::int64_t>(view.quantization.format),
-          static_cast<std::int64_t>(view.quantization.activations)};
+          static_cast<std::int64_t>(view.quantization.activations),
+          view.conjugate ? 1 : 0};
 }
 
 std::optional<Tile> optional_tile(const tilemul_tile* tile) {
@@ -181,25 +183,29 @@ Options options_of(const tilemul_options* pointer) {
   constexpr std::size_t first_size = offsetof(tilemul_options, residual);
   const tilemul_options& given = sized("options", pointer, "tilemul_default_options()", first_size);
   const bool has_gate = given.struct_size > offsetof(tilemul_options, gate);
-  return {.alpha = given.alpha,
-          .beta = given.beta,
-          .bias = optional_view("options.bias", given.bias),
-          .activation = enumerator("options", "activation", given.activation, Activation::silu,
-                                   "tilemul_activation"),
-          .scale_a = optional_view("options.scale_a", given.scale_a),
-          .scale_b = optional_view("options.scale_b", given.scale_b),
-          .residual = optional_view("options.residual",
-                                    given.struct_size > first_size ? given.residual : nullptr),
-          .gate = optional_view("options.gate", has_gate ? given.gate : nullptr),
-          .precision = enumerator("options", "precision", given.precision, Precision::tf32,
-                                  "tilemul_precision"),
-          .batch_invariant = given.batch_invariant != 0,
-          .tile = optional_tile(given.tile),
-          .kernel = enumerator("options", "kernel", given.kernel, Kernel::hopper, "tilemul_kernel"),
-          .device = optional_device(given.device),
-          .stream = given.stream,
-          .workspace = {given.workspace, given.workspace_bytes},
-          .threads = given.threads};
+  return {
+      .alpha = given.alpha,
+      .alpha_imag =
+          given.struct_size > offsetof(tilemul_options, alpha_imag) ? given.alpha_imag : 0,
+      .beta = given.beta,
+      .beta_imag = given.struct_size > offsetof(tilemul_options, beta_imag) ? given.beta_imag : 0,
+      .bias = optional_view("options.bias", given.bias),
+      .activation = enumerator("options", "activation", given.activation, Activation::silu,
+                               "tilemul_activation"),
+      .scale_a = optional_view("options.scale_a", given.scale_a),
+      .scale_b = optional_view("options.scale_b", given.scale_b),
+      .residual = optional_view("options.residual",
+                                given.struct_size > first_size ? given.residual : nullptr),
+      .gate = optional_view("options.gate", has_gate ? given.gate : nullptr),
+      .precision =
+          enumerator("options", "precision", given.precision, Precision::tf32, "tilemul_precision"),
+      .batch_invariant = given.batch_invariant != 0,
+      .tile = optional_tile(given.tile),
+      .kernel = enumerator("options", "kernel", given.kernel, Kernel::hopper, "tilemul_kernel"),
+      .device = optional_device(given.device),
+      .stream = given.stream,
+      .workspace = {given.workspace, given.workspace_bytes},
+      .threads = given.threads};
 }
 
 PackOptions options_of(const tilemul_pack_options* pointer) {
@@ -210,7 +216,7 @@ PackOptions options_of(const tilemul_pack_options* pointer) {
   std::memcpy(&given, pointer, std::min<std::size_t>(pointer->struct_size, sizeof given));
   std::optional<DType> dtype;
   if (given.dtype != nullptr)
-    dtype = enumerator("options", "dtype", *given.dtype, DType::i32, "tilemul_dtype");
+    dtype = enumerator("options", "dtype", *given.dtype, DType::c128, "tilemul_dtype");
   return {.bits = given.bits,
           .group = small_count("options", "group", given.group),
           .scales = optional_view("options.scales", given.scales),

@@ -33,6 +33,18 @@ void add_plain_cases(DType dtype, std::vector<Case>& cases) {
   add({.m = 64, .n = 72, .k = 4000, .output = DType::f32, .values = Values::small_integers});
 }
 
+void add_complex_cases(DType dtype, std::vector<Case>& cases) {
+  const Options scalars{.alpha = 0.5, .alpha_imag = -2, .beta = 1, .beta_imag = 3};
+  const verify::Storage adjoint{.transposed = true, .conjugate = true};
+  const Case kinds[] = {{.m = 107, .n = 72, .k = 200},
+                        {.m = 64, .n = 65, .k = 311, .a = adjoint, .options = scalars},
+                        {.m = 1, .n = 515, .k = 300, .b = adjoint}};
+  for (Case test : kinds) {
+    test.input = dtype;
+    cases.push_back(test);
+  }
+}
+
 // With ragged edges, with aligned rows, and in a matrix-vector kernel.
 void add_in_three_shapes(Case test, std::vector<Case>& cases) {
   test.b.transposed = true;
@@ -133,6 +145,8 @@ std::vector<Case> conformance_cases(Device device) {
   for (const DType dtype : {DType::f64, DType::f32, DType::f16, DType::bf16}) {
     if (dtype != DType::f64 || device.backend != Backend::metal) add_plain_cases(dtype, cases);
   }
+  add_complex_cases(DType::c64, cases);
+  if (device.backend != Backend::metal) add_complex_cases(DType::c128, cases);
   add_layer_cases(cases);
   add_long_sums(cases);
   // RDNA 3's instruction for 16-bit floats is inexact even on small integers.

@@ -83,7 +83,14 @@ void copy_in_parallel(const ConstView& from, const View& to) {
   });
 }
 
+void refuse_complex(const char* name, DType dtype) {
+  if (!is_complex(dtype)) return;
+  fail(ErrorCode::unsupported_type, name, " is ", to_string(dtype),
+       "; only real weights are packed, so multiply by it as it is");
+}
+
 void validate_input(const char* name, const ConstView& view) {
+  refuse_complex(name, view.dtype);
   validate_sides(name, view);
   if (has_elements(view)) validate_address(name, view);
 }
@@ -277,6 +284,7 @@ Packed pack(const ConstView& b, const PackOptions& options) {
 }
 
 void start_unpack(const ConstView& packed, const View& values, Stream stream) {
+  refuse_complex("unpack: packed", packed.dtype);
   validate_weights("unpack: packed", packed);
   validate_sides("unpack: values", values);
   if (values.dtype != packed.dtype) {

@@ -96,7 +96,7 @@ Call Staging::staged(Call call, void* base, Visit visit) const {
   call.for_each_operand([&](ConstView& view) {
     if (view.device.backend != Backend::cpu) return;
     const bool is_c = &view == &call.c;
-    const bool is_unread = call.is_factor(view) && call.options.alpha == 0;
+    const bool is_unread = call.is_factor(view) && !has_product(call.options);
     if (!is_c && (device_.backend == Backend::cpu || is_unread)) {
       view.device = device_;
       return;
@@ -106,7 +106,7 @@ Call Staging::staged(Call call, void* base, Visit visit) const {
     View copy = dense_like(host, base).on(device_);
     copy.byte_offset = next;
     next += round_up(dense_bytes(host), alignment);
-    visit(host, copy, !is_c || call.options.beta != 0);
+    visit(host, copy, !is_c || reads_c(call.options));
     view = repeats ? copy.batched(view.batch, 0) : copy;
   });
   return call;

@@ -105,11 +105,12 @@ constinit std::atomic<bool> detail::may_trace{true};
 
 bool is_traced() { return !trace_path().empty(); }
 
-void append_trace(const Call& call) {
+void append_trace(const Call& call, const char* routine) {
   const std::string& path = trace_path();
   if (path.empty()) return detail::may_trace.store(false, std::memory_order_relaxed);
   const auto& [a, b, c, options, offsets] = call;
-  const Explanation plan = explain(call);
+  const Explanation plan =
+      routine != nullptr ? Explanation{call.c.device, routine, ""} : explain(call);
   std::string row =
       concat(c.rows, ',', c.cols, ',', a.cols, ',', to_string(a.dtype), ',', layout_name(a, b), ',',
              c.batch, ',', to_string(plan.device), ',', plan.kernel);

@@ -16,7 +16,8 @@ namespace detail {
 // Whether the environment asks for a trace.
 bool is_traced();
 
-// Records a valid call that is about to run. Throws if the file cannot be written.
-[[gnu::cold]] void append_trace(const Call& call);
+// Records a valid call that is about to run. Throws if the file cannot be written. A BLAS routine
+// that is no plain product gives its name, which stands in the kernel's place.
+[[gnu::cold]] void append_trace(const Call& call, const char* routine = nullptr);
 
 }  // namespace tilemul

@@ -61,6 +61,7 @@ gpu::Task tuning_task(const Call& call) {
     refuse("tune: the product has no terms; pass sides of 1 or more, and an alpha other than 0");
   gpu::Task task = gpu::make_task(problem, call.options);
   task.through_copy = false;
+  task.problem.symmetry = Symmetry::none;  // The random copies are apart.
   return task;
 }
 
@@ -90,7 +91,8 @@ class Tuner::Contest {
     make_room(tuner.results_, Device::cpu(), std::ssize(checks_) * bytes);
     // A C that is read would overflow as the calls repeat, and only whether it is read matters.
     on_host_.options.alpha = 1;
-    if (call.options.beta != 0 && call.c.dtype != DType::i32) on_host_.options.beta = 0.5;
+    if (reads_c(call.options) && call.c.dtype != DType::i32) on_host_.options.beta = 0.5;
+    on_host_.options.beta_imag = 0;
   }
 
   // Checks each plan's result, and times them all. Throws if a result is wrong.

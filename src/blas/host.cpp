@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <new>
 #include <span>
 #include <vector>
 
@@ -73,16 +74,25 @@ const Host& Symbol::find_host(const void* caller) {
   const std::vector<LoadedLibrary> libraries = loaded_libraries();
   const std::string name = affixes_.around(name_);
   const LoadedLibrary* calling = library_at(libraries, caller);
-  const LoadedLibrary* blas = find_blas(libraries, calling, name);
+  const LoadedLibrary* owner = find_blas(libraries, calling, name);
+  // A BLAS that lacks the routine still decides the width of integers, and the threads.
+  const LoadedLibrary* blas =
+      owner != nullptr ? owner : find_blas(libraries, calling, affixes_.around("dgemm_"));
   if (blas != nullptr) blas->keep();
   auto* host = new Host{calling != nullptr ? calling->range : page_of(caller),
                         hosts_.load(),
                         blas != nullptr && name == name_ && has_64_bit_integers(*blas),
-                        blas != nullptr ? blas->find(name) : nullptr,
+                        owner != nullptr ? owner->find(name) : nullptr,
                         loads,
-                        ThreadLimit(blas, affixes_)};
+                        HostThreads(blas, affixes_)};
   while (!hosts_.compare_exchange_weak(host->next, host)) continue;
   return *host;
+}
+
+const Host* latest_host(Symbol& symbol, const void* caller) try {
+  return &symbol.latest_host(caller);
+} catch (const std::bad_alloc&) {
+  return nullptr;
 }
 
 }  // namespace tilemul::blas

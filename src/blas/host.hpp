@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "blas/thread_limit.hpp"
+#include "blas/host_threads.hpp"
 #include "cpu/kernels/kernels.hpp"
 #include "runtime/loaded_libraries.hpp"
 
@@ -18,7 +18,7 @@ struct Host {
   bool ilp64;           // It has 64-bit integers, under a name that usually means 32.
   void* routine;        // Null if the process had no other BLAS,
   std::uint64_t loads;  // when `library_loads` was this.
-  ThreadLimit limit;
+  HostThreads threads;
   // Once tiny products may skip the planner, and unless `ilp64`.
   mutable std::atomic<const cpu::Kernels*> tiny_kernels{};
 };
@@ -37,15 +37,12 @@ class Symbol {
     return host;
   }
 
-  const Host& host(const void* caller) {
-    const Host* known = known_host(caller);
-    return known != nullptr ? *known : find_host(caller);
-  }
-
-  // The same, but it looks again for a missing BLAS if a library has been loaded since.
+  // It looks again for a missing BLAS if a library has been loaded since.
   const Host& latest_host(const void* caller) {
-    const Host& known = host(caller);
-    return known.routine != nullptr || known.loads == library_loads() ? known : find_host(caller);
+    const Host* known = known_host(caller);
+    const bool holds =
+        known != nullptr && (known->routine != nullptr || known->loads == library_loads());
+    return holds ? *known : find_host(caller);
   }
 
  private:
@@ -55,5 +52,8 @@ class Symbol {
   Affixes affixes_;
   const char* name_;
 };
+
+// Null if even the memory to look for it is lacking.
+const Host* latest_host(Symbol& symbol, const void* caller);
 
 }  // namespace tilemul::blas

@@ -159,7 +159,8 @@ void copy_elements(const ConstView& from, const View& to) {
                     : bytes == 1                                     ? copy_tiles<1>
                     : bytes == 2                                     ? copy_tiles<2>
                     : bytes == 4                                     ? copy_tiles<4>
-                                                                     : copy_tiles<8>;
+                    : bytes == 8                                     ? copy_tiles<8>
+                                                                     : copy_tiles<16>;
   if (!has_elements(target)) return;
   for (std::int64_t batch = 0; batch < target.batch; ++batch) copy(source, target, batch);
 }

@@ -8,7 +8,7 @@
 
 namespace tilemul {
 
-// The element at `address`, which may be unaligned.
+// The element at `address`, which may be unaligned. These two take real types.
 double load_element(DType dtype, const void* address);
 
 // Rounds once, to nearest even. Integers saturate; e4m3, which has no infinity, overflows to NaN.
@@ -28,7 +28,19 @@ inline double element(const ConstView& view, std::int64_t batch, std::int64_t ro
   return load_element(view.dtype, element_address(view, batch, row, col));
 }
 
-// Copies between host views of one shape and type.
+// The real parts of a complex view's stored elements, or with 1 the imaginary ones.
+template <class Void>
+BasicView<Void> part_of(BasicView<Void> view, int part) {
+  view.dtype = part_type(view.dtype);
+  view.byte_offset += part * size_of(view.dtype);
+  view.row_stride *= 2;
+  view.col_stride *= 2;
+  view.batch_stride *= 2;
+  view.conjugate = false;
+  return view;
+}
+
+// Copies the stored elements between host views of one shape and type.
 void copy_elements(const ConstView& from, const View& to);
 
 }  // namespace tilemul

@@ -23,6 +23,7 @@
 
 #include "core/arithmetic.hpp"
 #include "core/operand.hpp"
+#include "core/triangle.hpp"
 #include "tilemul/options.hpp"
 
 namespace tilemul {
@@ -150,8 +151,18 @@ struct Epilogue {
   double beta = 0;
   Activation activation = Activation::none;
   std::array<EpilogueOperand, term::count> operands{};
+  double alpha_imag = 0;
+  double beta_imag = 0;
 
-  bool reads_c() const { return beta != 0; }
+  // Only this part of C is wanted. The CPU neither reads nor writes the rest. A GPU may write it.
+  Triangle triangle{};
+
+  // The scales of an i8 product hold a modulus for each matrix, and C gets residues. See
+  // gpu/residues/residues.hpp.
+  bool modular = false;
+
+  bool reads_c() const { return beta != 0 || beta_imag != 0; }
+  bool has_imaginary_scalars() const { return alpha_imag != 0 || beta_imag != 0; }
 
   // Whether C may hold what the epilogue needs, as it does if it is the residual.
   bool may_read_c() const { return reads_c() || operands[term::residual].exists(); }
@@ -177,12 +188,13 @@ struct Epilogue {
       const EpilogueOperand& x = operands[other];
       result.operands[i] = {x.transposed(), x.dtype, tilemul::transposed(x.belongs_to)};
     }
+    result.triangle = triangle.transposed();
     return result;
   }
 
   // For a K of 0. An infinite alpha or scale times an empty sum is still nothing.
   void drop_product() {
-    alpha = 0;
+    alpha = alpha_imag = 0;
     for (int i = 0; i < term::count; ++i) {
       if (epilogue_terms[i].is_scale) operands[i] = {};
     }
@@ -191,6 +203,12 @@ struct Epilogue {
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   friend auto operator<=>(const Epilogue&, const Epilogue&) = default;
 };
+
+// Whether A and B are read, and whether C is.
+inline bool has_product(const Options& options) {
+  return options.alpha != 0 || options.alpha_imag != 0;
+}
+inline bool reads_c(const Options& options) { return options.beta != 0 || options.beta_imag != 0; }
 
 // Whether the options ask for more than alpha and beta.
 inline bool is_fused(const Options& options) {

@@ -115,6 +115,8 @@ struct OperandFormat {
   Codes codes = Codes::none;      // With codes, the operand is made of `QuantizedBlock`s.
   std::int16_t group = 0;         // The values along K that share a scale.
   bool int8_activations = false;  // The other operand is quantised, and integers are multiplied.
+  bool conjugate = false;
+  bool complex_parts = false;  // The values are those of core/real_form.hpp's `with_complex_parts`.
 
   constexpr bool quantized() const { return codes != Codes::none; }
   constexpr const CodeFormat& code_format() const { return code_formats[static_cast<int>(codes)]; }
@@ -142,7 +144,9 @@ constexpr OperandFormat format_of(DType dtype, Quantization quantization) {
 }
 
 constexpr OperandFormat format_of(const ConstView& view) {
-  return format_of(view.dtype, view.quantization);
+  OperandFormat format = format_of(view.dtype, view.quantization);
+  format.conjugate = view.conjugate && is_complex(view.dtype);
+  return format;
 }
 
 }  // namespace tilemul

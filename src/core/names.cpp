@@ -18,9 +18,10 @@ template <std::size_t count>
 using Names = std::array<std::string_view, count>;
 
 // Each list is in the order of its enumeration.
-constexpr Names<8> dtype_names{"f64", "f32", "f16", "bf16", "e4m3", "e5m2", "i8", "i32"};
-constexpr Names<8> numpy_names{"float64",       "float32",     "float16", "bfloat16",
-                               "float8_e4m3fn", "float8_e5m2", "int8",    "int32"};
+constexpr Names<10> dtype_names{"f64",  "f32", "f16", "bf16", "e4m3",
+                                "e5m2", "i8",  "i32", "c64",  "c128"};
+constexpr Names<10> numpy_names{"float64",     "float32", "float16", "bfloat16",  "float8_e4m3fn",
+                                "float8_e5m2", "int8",    "int32",   "complex64", "complex128"};
 constexpr Names<4> backend_names{"cpu", "cuda", "hip", "metal"};
 constexpr Names<3> precision_names{"full", "fma", "tf32"};
 constexpr Names<4> kernel_names{"auto", "portable", "gemv", "hopper"};

@@ -17,6 +17,13 @@ struct Operand {
   // Element (0, 0) of the first matrix, on a device that has addresses.
   void* address() const { return static_cast<char*>(data) + byte_offset; }
 
+  // From that element on.
+  Operand from(std::int64_t batch, std::int64_t row, std::int64_t col,
+               std::int64_t element_bytes) const {
+    const std::int64_t skipped = batch * batch_stride + row * row_stride + col * col_stride;
+    return {data, byte_offset + skipped * element_bytes, row_stride, col_stride, batch_stride};
+  }
+
   Operand transposed() const { return {data, byte_offset, col_stride, row_stride, batch_stride}; }
 
   // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison

@@ -48,9 +48,10 @@ Runs runs_of(const Operand& x, int64_t rows, int64_t cols) {
   };
   if (p.batch != 1 || p.a_type() != p.output || period <= 0 || !fits(input) || !fits(output))
     return false;
-  const int64_t apart = (reinterpret_cast<std::intptr_t>(x.address()) -
-                         reinterpret_cast<std::intptr_t>(p.c.address())) /
-                        size_of(p.output);
+  const int64_t bytes_apart =
+      reinterpret_cast<std::intptr_t>(x.address()) - reinterpret_cast<std::intptr_t>(p.c.address());
+  if (bytes_apart % size_of(p.output) != 0) return false;  // Half a complex element.
+  const int64_t apart = bytes_apart / size_of(p.output);
   const int64_t first = (apart % period + period) % period;
   return first >= output.length && first + input.length <= period;
 }

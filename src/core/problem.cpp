@@ -120,6 +120,10 @@ void validate_gate(const Options& options, const ConstView& b, const ConstView& 
     refuse("matmul: activation is ", static_cast<int>(options.activation),
            "; use none, relu, gelu, gelu_tanh or silu");
   }
+  if (is_complex(c.dtype)) {
+    fail(ErrorCode::unsupported_type, "matmul: ", name_of_fused_option(options),
+         " is given but the product is ", to_string(c.dtype), ", which takes only alpha and beta");
+  }
   epilogue.activation = options.activation;
   for (int i = 0; i < term::count; ++i) {
     if (const auto& view = options.*epilogue_terms[i].option)
@@ -149,6 +153,12 @@ void validate_gate(const Options& options, const ConstView& b, const ConstView& 
             .output = c.dtype,
             .has_handles = c.device.backend == Backend::metal,
             .epilogue = {options.alpha, options.beta}};
+  if (is_complex(c.dtype)) [[unlikely]] {
+    p.a_format.conjugate = a.conjugate;
+    p.b_format.conjugate = b.conjugate;
+    p.epilogue.alpha_imag = options.alpha_imag;
+    p.epilogue.beta_imag = options.beta_imag;
+  }
   if (is_fused(options)) add_terms(options, b, c, is_grouped, p);
   if (p.empty()) return p;
   if (p.k == 0) {
@@ -216,20 +226,22 @@ bool fold_batch_into_rows(Problem& p) {
   return true;
 }
 
-void canonicalise(Problem& p) {
-  if (p.batch > 1 && !fold_batch_into_rows(p) && !p.quantized()) {
-    Problem transposed = p.transposed();
-    if (fold_batch_into_rows(transposed)) p = transposed;
-  }
-  if (p.m != 1 && (p.n == 1 || std::abs(p.c.row_stride) < std::abs(p.c.col_stride)) &&
-      !p.quantized()) {
-    p = p.transposed();
-  }
-  settle_strides(p);
+Symmetry symmetry_of(const Problem& p) {
+  if (p.m != p.n || p.a != p.b.transposed()) [[likely]]
+    return Symmetry::none;
+  if (p.k == 0 || p.m == 1 || p.a_type() != p.b_type() || p.quantized() || p.gated() ||
+      p.epilogue.is_fused() || p.epilogue.reads_c() || p.output == DType::i32)
+    return Symmetry::none;
+  if (p.a_format.conjugate == p.b_format.conjugate) return Symmetry::symmetric;
+  return p.epilogue.alpha_imag == 0 ? Symmetry::hermitian : Symmetry::none;
 }
 
 void validate_groups(const ConstView& a, const ConstView& b, const ConstView& offsets,
                      const ConstView& c) {
+  if (is_complex(a.dtype)) {
+    fail(ErrorCode::unsupported_type, "grouped_matmul: a is ", to_string(a.dtype),
+         "; multiply complex groups one by one");
+  }
   if (a.batch != 1 || c.batch != 1) {
     refuse("grouped_matmul: a is ", shape_of(a), " and c is ", shape_of(c),
            "; each must be one matrix, with the rows of all groups");
@@ -249,11 +261,25 @@ void validate_groups(const ConstView& a, const ConstView& b, const ConstView& of
 
 }  // namespace
 
+void canonicalise(Problem& p) {
+  if (p.batch > 1 && !fold_batch_into_rows(p) && !p.quantized()) {
+    Problem transposed = p.transposed();
+    if (fold_batch_into_rows(transposed)) p = transposed;
+  }
+  if (p.m != 1 && (p.n == 1 || std::abs(p.c.row_stride) < std::abs(p.c.col_stride)) &&
+      !p.quantized()) {
+    p = p.transposed();
+  }
+  settle_strides(p);
+}
+
 [[gnu::flatten]] Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
                                       const Options& options) {
   validate_matmul(a, b, c, options);
-  Problem problem = state_problem(a, b, c, options, options.alpha != 0, false);
-  if (!problem.empty()) canonicalise(problem);
+  Problem problem = state_problem(a, b, c, options, has_product(options), false);
+  if (problem.empty()) return problem;
+  canonicalise(problem);
+  if (!options.batch_invariant) problem.symmetry = symmetry_of(problem);
   return problem;
 }
 
@@ -275,6 +301,23 @@ Problem make_grouped_problem(const ConstView& a, const ConstView& b, const Const
   if (b.batch == 1) problem.offsets.col_stride = 1;
   settle_strides(problem);
   return problem;
+}
+
+Problem block_of(Problem p, int64_t batch, int64_t row, int64_t col, int64_t m, int64_t n) {
+  const auto move = [&](Operand& x, int64_t rows, int64_t cols, DType dtype) {
+    x = x.from(batch, rows, cols, size_of(dtype));
+    x.batch_stride = 0;
+  };
+  move(p.a, row, 0, p.a_type());
+  move(p.b, 0, col, p.b_type());
+  move(p.c, row, col, p.output);
+  for (EpilogueOperand& x : p.epilogue.operands) move(x, row, col, x.dtype);
+  p.epilogue.triangle = p.epilogue.triangle.from(row, col);
+  p.symmetry = Symmetry::none;
+  p.m = std::min(m, p.m - row);
+  p.n = std::min(n, p.n - col);
+  p.batch = 1;
+  return p;
 }
 
 void check_workspace(const Workspace& workspace, std::size_t needed) {

@@ -11,8 +11,11 @@
 
 namespace tilemul {
 
+// What is known of C where B is A's transpose, or its adjoint.
+enum class Symmetry : std::int8_t { none, symmetric, hermitian };
+
 // C (m x n) = epilogue(A (m x k) * B (k x n)), `batch` times. In canonical form:
-// - every element is aligned to its size, and C does not overlap itself;
+// - every element is aligned to the size of its parts, and C does not overlap itself;
 // - C's columns are closer together than its rows, and a matrix-vector product has m = 1;
 // - alpha = 0 has become k = 0, and with k = 0 neither A nor B may be touched;
 // - a side of length 1 has the stride that a dense matrix would have, and a batch of 1 has 0;
@@ -31,6 +34,7 @@ struct Problem {
   DType output = DType::f32;
   bool swapped = false;      // This is the transpose of the caller's product: C' = B' A'.
   bool has_handles = false;  // Each `data` names a buffer, and is no address.
+  Symmetry symmetry = Symmetry::none;
   Epilogue epilogue{};
 
   // If not null, `batch` i32, `col_stride` apart, at which the groups' rows end. A and C then have
@@ -65,6 +69,7 @@ struct Problem {
             .output = output,
             .swapped = !swapped,
             .has_handles = has_handles,
+            .symmetry = symmetry,
             .epilogue = epilogue.transposed(),
             .offsets = offsets,
             .gate = gate.transposed()};
@@ -78,9 +83,28 @@ struct Problem {
 TILEMUL_API Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
                                  const Options& options);
 
-// The same for `grouped_matmul`.
+// For a valid product that is not empty, and not grouped.
+void canonicalise(Problem& problem);
+
+// `make_problem` for `grouped_matmul`.
 Problem make_grouped_problem(const ConstView& a, const ConstView& b, const ConstView& offsets,
                              const ConstView& c, const Options& options);
+
+// The m x n of one matrix of C from that element on, or as much of that as it has. The product has
+// no groups, gate, quantised weights or block scales.
+Problem block_of(Problem problem, std::int64_t batch, std::int64_t row, std::int64_t col,
+                 std::int64_t m, std::int64_t n);
+
+// The two ways to compute a symmetric or Hermitian product. The second needs mirroring.
+inline Problem without_symmetry(Problem p) {
+  p.symmetry = Symmetry::none;
+  return p;
+}
+inline Problem lower_triangle_of(const Problem& whole) {
+  Problem p = without_symmetry(whole);
+  p.epilogue.triangle.side = Triangle::lower;
+  return p;
+}
 
 // The addresses from a view's lowest element to the end of its highest.
 struct Extent {

@@ -44,6 +44,8 @@ ProblemKey key_of(const Problem& problem, const Options& options) {
   }
   p.epilogue.alpha = 1;  // Each launch takes the call's own alpha and beta.
   p.epilogue.beta = p.epilogue.reads_c() ? 1 : 0;
+  p.epilogue.alpha_imag = p.epilogue.has_imaginary_scalars() ? 1 : 0;
+  p.epilogue.beta_imag = 0;
   return key;
 }
 

@@ -33,7 +33,9 @@ constexpr auto operator<=>(const Tile& x, const Tile& y) {
 }
 
 struct ProblemKey {
-  Problem problem;  // Its operands are in slots, its alpha is 1, and its beta is 0 or 1.
+  // Its operands are in slots, and its beta is 0 or 1. Its alpha is 1, or 1 + i if the call's alpha
+  // or beta has an imaginary part.
+  Problem problem;
   Precision precision = Precision::full;
   bool batch_invariant = false;
   std::optional<Tile> tile{};

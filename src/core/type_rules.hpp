@@ -38,13 +38,15 @@ struct TypeRule {
   bool may_be_quantized;  // Whether B may be codes that stand for values of its type.
 };
 
-inline constexpr std::array<TypeRule, 6> type_rules{{
+inline constexpr std::array<TypeRule, 8> type_rules{{
     {{DType::f32}, DType::f32, {DType::f32}, true},
     {{DType::f64}, DType::f64, {DType::f64}, false},
     {{DType::f16}, DType::f32, {DType::f16, DType::f32}, true},
     {{DType::bf16}, DType::f32, {DType::bf16, DType::f32}, true},
     {fp8_types, DType::f32, {DType::f32, DType::f16, DType::bf16}, false},
     {{DType::i8}, DType::i32, {DType::i32, DType::f32, DType::f16, DType::bf16}, false},
+    {{DType::c64}, DType::c64, {DType::c64}, false},
+    {{DType::c128}, DType::c128, {DType::c128}, false},
 }};
 
 // Null if the two do not multiply.
@@ -65,6 +67,8 @@ inline constexpr std::int64_t overflowing_k = std::int64_t{1} << 17;
 // The type to convert operands to if they do not multiply as they are: the wider one, as in NumPy.
 // Two types of one width, of which neither holds the other's values, make f32.
 constexpr DType promoted(DType a, DType b) {
+  if (is_complex(a) || is_complex(b))
+    return promoted(part_type(a), part_type(b)) == DType::f64 ? DType::c128 : DType::c64;
   if (a != b && size_of(a) == size_of(b)) return DType::f32;
   return size_of(a) >= size_of(b) ? a : b;
 }

@@ -4,6 +4,7 @@
 // since converting it would take as long as checking it.
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -39,9 +40,9 @@ inline void validate_shapes(const ConstView& a, const ConstView& b, const auto& 
          ", which overflows f32; scale an operand instead, or use f64");
 }
 
-// The epilogue of every type but f64 is in f32.
+// The epilogue of every type but f64 and c128 is in f32.
 inline void validate_scalar(const char* name, double value, DType c) {
-  if (c == DType::f64 || std::abs(value) <= std::numeric_limits<float>::max()) [[likely]]
+  if (part_type(c) == DType::f64 || std::abs(value) <= std::numeric_limits<float>::max()) [[likely]]
     return;
   if (std::isfinite(value)) refuse_scalar(name, value);
 }
@@ -55,17 +56,41 @@ inline void validate_options(const Options& options) {
   }
 }
 
+// Of options that are `is_fused`.
+inline const char* name_of_fused_option(const Options& options) {
+  const char* name = options.gate ? "gate" : "activation";
+  for (const EpilogueTerm& term : epilogue_terms) {
+    if (options.*term.option) name = term.name;
+  }
+  return name;
+}
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_imaginary(const Options& options,
+                                                                    DType c) {
+  refuse("matmul: ", options.alpha_imag != 0 ? "alpha" : "beta",
+         " has an imaginary part, but c is ", to_string(c), "; make the operands complex");
+}
+
+inline void validate_complex(const auto& c, const Options& options) {
+  if (!is_complex(c.dtype)) [[likely]] {
+    const auto bits = [](double x) { return std::bit_cast<std::uint64_t>(x); };
+    if ((bits(options.alpha_imag) | bits(options.beta_imag)) << 1 != 0)
+      refuse_imaginary(options, c.dtype);
+    return;
+  }
+  validate_scalar("alpha's imaginary part", options.alpha_imag, c.dtype);
+  validate_scalar("beta's imaginary part", options.beta_imag, c.dtype);
+  if (c.conjugate) refuse("matmul: c is conjugated; conjugate a, b, alpha and beta instead");
+}
+
 inline void validate_exact(const Options& options) {
   if (options.alpha != 1 || (options.beta != 0 && options.beta != 1)) {
     refuse("matmul: c is i32, with alpha ", options.alpha, " and beta ", options.beta,
            "; use alpha 1 and beta 0 or 1, or make c f32, f16 or bf16");
   }
   if (!is_fused(options)) return;
-  const char* name = options.gate ? "gate" : "activation";
-  for (const EpilogueTerm& term : epilogue_terms) {
-    if (options.*term.option) name = term.name;
-  }
-  refuse("matmul: c is i32, which takes no ", name, "; make c f32, f16 or bf16");
+  refuse("matmul: c is i32, which takes no ", name_of_fused_option(options),
+         "; make c f32, f16 or bf16");
 }
 
 // All that does not depend on what the batch means.
@@ -79,6 +104,7 @@ inline void validate_call(const ConstView& a, const ConstView& b, const auto& c,
   validate_options(options);
   validate_scalar("alpha", options.alpha, c.dtype);
   validate_scalar("beta", options.beta, c.dtype);
+  validate_complex(c, options);
   if (c.dtype == DType::i32) validate_exact(options);
   if (a.device != c.device || b.device != c.device) {
     refuse("matmul: a, b and c are on ", to_string(a.device), ", ", to_string(b.device), " and ",
@@ -105,7 +131,7 @@ inline void validate_matmul(const ConstView& a, const ConstView& b, const auto& 
     refuse("matmul: the batches of a, b and c are ", a.batch, ", ", b.batch, " and ", c.batch,
            "; an input's batch must be c's, or 1");
   }
-  validate_addresses(a, b, c, options.alpha != 0);
+  validate_addresses(a, b, c, has_product(options));
 }
 
 }  // namespace tilemul

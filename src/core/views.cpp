@@ -79,9 +79,10 @@ View dense_like(const ConstView& view, void* data) {
   if (is_quantized(view))
     return quantized_view(view.dtype, data, view.batch, view.rows, view.cols, view.quantization);
   const bool by_columns = std::abs(view.row_stride) < std::abs(view.col_stride);
-  return (by_columns ? col_major(view.dtype, data, view.rows, view.cols)
-                     : row_major(view.dtype, data, view.rows, view.cols))
-      .batched(view.batch);
+  View dense = by_columns ? col_major(view.dtype, data, view.rows, view.cols)
+                          : row_major(view.dtype, data, view.rows, view.cols);
+  dense.conjugate = view.conjugate;
+  return dense.batched(view.batch);
 }
 
 int64_t dense_bytes(const ConstView& view) {

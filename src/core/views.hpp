@@ -18,10 +18,10 @@ inline bool has_elements(const ConstView& view) {
 inline bool is_quantized(const ConstView& view) { return view.quantization.bits != 0; }
 
 inline View writable(const ConstView& view) {
-  return {view.dtype,        view.device,      const_cast<void*>(view.data),
-          view.byte_offset,  view.rows,        view.cols,
-          view.row_stride,   view.col_stride,  view.batch,
-          view.batch_stride, view.quantization};
+  return {view.dtype,        view.device,       const_cast<void*>(view.data),
+          view.byte_offset,  view.rows,         view.cols,
+          view.row_stride,   view.col_stride,   view.batch,
+          view.batch_stride, view.quantization, view.conjugate};
 }
 
 // Quantised matrices at `data`, one after the other. Their strides only reveal a transposition.
@@ -62,7 +62,7 @@ inline constexpr int block_alignment = 16;
 
 // These two are for a view that has elements.
 inline void validate_address(const char* name, const auto& view) {
-  const int alignment = is_quantized(view) ? block_alignment : size_of(view.dtype);
+  const int alignment = is_quantized(view) ? block_alignment : size_of(part_type(view.dtype));
   const auto address = reinterpret_cast<std::uintptr_t>(view.data) + view.byte_offset;
   if (view.data == nullptr || (address & (alignment - 1U)) != 0)
     refuse_address(name, view, alignment, address);

@@ -4,8 +4,11 @@ target_sources(tilemul_objects PRIVATE
   kernels/amx.cpp
   plan/blocking.cpp plan/describe.cpp plan/plan.cpp
   profiles/machine.cpp profiles/profiles.cpp
-  run/block_scales.cpp run/epilogue.cpp run/gate.cpp run/groups.cpp run/long_k.cpp run/nest.cpp
-  run/run.cpp run/scratch.cpp run/subnormals.cpp run/tiny.cpp run/tiny_batch.cpp)
+  run/block_scales.cpp run/complex.cpp run/epilogue.cpp run/gate.cpp run/groups.cpp run/long_k.cpp
+  run/nest.cpp run/run.cpp run/scratch.cpp run/subnormals.cpp run/symmetric.cpp run/tiny.cpp
+  run/tiny_batch.cpp
+  structured/rank_update.cpp structured/stored_triangle.cpp structured/symmetric_factor.cpp
+  structured/triangular_factor.cpp)
 
 # Each instruction set's flags apply to its own file alone. On other processors that file is empty.
 include(CheckCXXSymbolExists)

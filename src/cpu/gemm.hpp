@@ -1,13 +1,36 @@
 // Views of the kernels' arguments. The kernels' own header may define no function.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <cstring>
 
 #include "core/problem.hpp"
 #include "core/quantized_block.hpp"
 #include "cpu/kernels/kernels.hpp"
 
 namespace tilemul::cpu {
+
+// Of rows, columns or terms.
+struct Range {
+  std::int64_t begin;
+  std::int64_t size;
+
+  std::int64_t end() const { return begin + size; }
+  std::int64_t blocks(std::int64_t block) const {
+    return size <= block ? 1 : ceil_div(size, block);
+  }
+  Range block(std::int64_t index, std::int64_t block) const {
+    return {begin + index * block, std::min(block, size - index * block)};
+  }
+};
+
+template <class Body>
+void for_blocks(Range range, std::int64_t block, const Body& body) {
+  for (std::int64_t begin = range.begin; begin < range.end(); begin += block) {
+    body(Range{begin, std::min(block, range.end() - begin)});
+  }
+}
 
 // The matrix from this row and column on.
 [[gnu::always_inline]] inline Matrix from(const Matrix& x, std::int64_t row, std::int64_t col) {
@@ -56,8 +79,20 @@ inline constexpr Scalars unscaled{1, 0};
 
 inline bool is_unscaled(const Scalars& scalars) { return scalars.alpha == 1 && scalars.beta == 0; }
 
-// Whether the sums go through the epilogue kernel, which also turns integers into floats.
+// Calls `body` with a float or a double, for that type or the parts of a complex one.
+template <class Body>
+auto with_part_type(DType dtype, const Body& body) {
+  return part_type(dtype) == DType::f64 ? body(0.0) : body(0.0F);
+}
+
+inline void clear_imaginary_part(DType dtype, std::byte* element) {
+  with_part_type(dtype, [&](auto zero) { std::memcpy(element + sizeof zero, &zero, sizeof zero); });
+}
+
+// Whether the sums go through the epilogue kernel, which also turns integers into floats, or
+// through the complex finisher.
 inline bool needs_epilogue(const Problem& p) {
+  if (p.b_format.complex_parts) return p.epilogue.has_imaginary_scalars() || p.c.col_stride != 1;
   return p.epilogue.is_fused() || p.gated() || (p.a_type() == DType::i8 && p.output != DType::i32);
 }
 

@@ -1,4 +1,6 @@
 target_sources(tilemul_objects PRIVATE
+  complex/complex.cpp
+
   copy/copy.cpp
 
   drivers/backends.cpp
@@ -28,10 +30,13 @@ target_sources(tilemul_objects PRIVATE
   hopper/setup.cpp
   hopper/variants.cpp
 
+  mirror/mirror.cpp
+
   plan/config.cpp
   plan/family.cpp
   plan/head_start.cpp
   plan/kernel_set.cpp
+  plan/kernels.cpp
   plan/plan.cpp
   plan/tuning.cpp
 
@@ -43,6 +48,9 @@ target_sources(tilemul_objects PRIVATE
   profiles/description.cpp
   profiles/profile.cpp
   profiles/profile_file.cpp
+
+  residues/moduli.cpp
+  residues/residues.cpp
 
   run/compile_ahead.cpp
   run/run.cpp

@@ -63,7 +63,7 @@ void store(void* to, std::int64_t stride) {
 // column, which holds neighbours in k.
 template <DType input, int sums, int a, int b>
 void multiply_add() {
-  if constexpr (input == DType::bf16) {
+  if constexpr (input == DType::bf16) {  // NOLINT(bugprone-branch-clone): the instructions differ
     asm volatile("tdpbf16ps %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(a), "i"(b));
   } else {
     asm volatile("tdpbssd %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(a), "i"(b));

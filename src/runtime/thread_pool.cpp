@@ -10,11 +10,12 @@
 #include <charconv>
 #include <chrono>
 #include <thread>
+#include <utility>
 
 #include "core/text.hpp"
+#include "runtime/borrowed_threads.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/float_status.hpp"
-#include "runtime/openmp.hpp"
 #include "runtime/processor.hpp"
 #include "runtime/topology.hpp"
 #include "runtime/worker_masks.hpp"
@@ -211,25 +212,51 @@ constinit Pool pool;
   for (int i = 0; i < size; ++i) pool.workers[i].stop();
 }
 
-constinit thread_local const detail::OpenMpRuntime* borrowed = nullptr;
+constinit thread_local const detail::ForeignThreads* borrowed = nullptr;
 
-// The whole team enters, since libgomp ends and restarts threads when a team's size changes.
+// A loop on another library's threads, which get their floating-point state back.
+struct GuestLoop {
+  Loop& loop;
+  int threads;
+  int (*thread_number)();
+  std::atomic<int> raised{};
+
+  void work(int thread) {
+    if (thread >= threads) return;
+    const FloatMode mode = float_mode();
+    const int flags = float_flags();
+    set_float_mode(loop.mode());
+    set_float_flags(0);
+    loop.work(thread);
+    if (const int own = float_flags(); own != 0) raised |= own;
+    set_float_mode(mode);
+    set_float_flags(flags);
+  }
+};
+
 void run_on_borrowed(Loop& loop, int threads) {
-  struct Job {
-    Loop& loop;
-    int threads;
-    int (*thread_number)();
-  } job{loop, threads, borrowed->thread_number};
-  const auto body = [](void* context) {
-    const Job& shared = *static_cast<Job*>(context);
-    const int thread = shared.thread_number();
-    if (thread >= shared.threads) return;
-    const FloatMode own = float_mode();
-    set_float_mode(shared.loop.mode());
-    shared.loop.work(thread);
-    set_float_mode(own);
-  };
-  borrowed->parallel(body, &job, 0, 0);
+  GuestLoop guest{loop, threads, borrowed->thread_number};
+  if (borrowed->call_each != nullptr) {
+    struct Seat {
+      GuestLoop* guest;
+      int thread;
+    };
+    std::array<Seat, max_threads> seats;
+    for (int i = 0; i < threads; ++i) seats[i] = {&guest, i};
+    const auto body = [](void* argument) {
+      const Seat& seat = *static_cast<Seat*>(argument);
+      seat.guest->work(seat.thread);
+    };
+    borrowed->call_each(threads, body, seats.data(), sizeof(Seat));
+  } else {
+    // The whole team enters, since libgomp ends and restarts threads when a team's size changes.
+    const auto body = [](void* context) {
+      GuestLoop& shared = *static_cast<GuestLoop*>(context);
+      shared.work(shared.thread_number());
+    };
+    borrowed->parallel(body, &guest, 0, 0);
+  }
+  set_float_flags(float_flags() | guest.raised);
 }
 
 int detect_threads() {
@@ -255,17 +282,20 @@ void set_default_threads(int threads) {
   pool.detected_threads = 0;
 }
 
-void detail::use_openmp(const OpenMpRuntime* runtime) { borrowed = runtime; }
+const detail::ForeignThreads* detail::borrow_threads(const ForeignThreads* threads) {
+  return std::exchange(borrowed, threads);
+}
 
-void start_threads(int threads) {
+void start_threads(int threads) try {
   const int wanted = std::min(threads, max_threads) - 1;
   if (pool.size >= wanted || Clock::now() < pool.next_attempt.load()) return;
-  const auto binding = openmp_binding();
+  const WorkerMasks masks(openmp_binding());
   if (pool.resizing.exchange(true)) return;
-  const WorkerMasks masks(binding);
   while (pool.size < wanted && pool.workers[pool.size].start()) ++pool.size;
   if (pool.size < wanted) pool.next_attempt = Clock::now() + std::chrono::seconds(1);
   pool.resizing = false;
+} catch (const std::bad_alloc&) {
+  // A product may be half done by now, so it goes on with the workers that there are.
 }
 
 void run_tasks(int64_t tasks, Team team, TaskFunction function, const void* context) {

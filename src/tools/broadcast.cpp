@@ -31,7 +31,8 @@ View matrix_of(const Tensor& x, bool has_rows, bool has_cols) {
             .byte_offset = x.byte_offset,
             .rows = 1,
             .cols = 1,
-            .quantization = x.quantization};
+            .quantization = x.quantization,
+            .conjugate = x.conjugate};
   int axis = x.axes();
   if (has_cols) {
     view.cols = x.shape[--axis];

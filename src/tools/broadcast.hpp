@@ -24,6 +24,7 @@ struct Tensor {
   int stride_shift = 0;  // 0 if `strides` counts elements, log2 of their size if it counts bytes.
   std::int64_t byte_offset = 0;
   Quantization quantization{};  // With bits, the batch stride counts bytes.
+  bool conjugate = false;
 
   int axes() const { return static_cast<int>(shape.size()); }
   std::int64_t stride(int axis) const { return strides[axis] >> stride_shift; }
@@ -63,7 +64,7 @@ class Calls {
 
   // Calls `function(a, b, c)` with the views of call `index`.
   template <class Function>
-  auto with(std::int64_t index, Function function) const {
+  auto with(std::int64_t index, const Function& function) const {
     if (index == 0) return function(a_, b_, c_);
     return function(moved(a_, 0, index), moved(b_, 1, index), moved(c_, 2, index));
   }

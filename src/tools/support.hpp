@@ -5,7 +5,7 @@
 #include "core/arithmetic.hpp"
 #include "core/join.hpp"
 #include "core/text.hpp"
+#include "runtime/borrowed_threads.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/files.hpp"
-#include "runtime/openmp.hpp"
 #include "runtime/thread_pool.hpp"

@@ -1,6 +1,7 @@
 #include "verify/accuracy.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -25,7 +26,7 @@ struct Format {
 };
 
 Format format_of(DType dtype) {
-  switch (dtype) {
+  switch (part_type(dtype)) {
     case DType::f64:
       return {0x1p-53, 0x1p-1074, std::numeric_limits<double>::max()};
     case DType::f16:
@@ -67,7 +68,7 @@ Dot reference_dot(const double* x, const double* y, int64_t k) {
 // stretch's largest sum and has its term's sign, so the cuts too are a random walk, which ends
 // within a few times 2^-13 of the scale whatever k is.
 double sum_tolerance(const Call& call, int64_t k, Summation summation) {
-  const DType input = call.a.dtype;
+  const DType input = part_type(call.a.dtype);
   if (input == DType::i8) return 0;
   const double unit = format_of(input == DType::f64 ? DType::f64 : DType::f32).unit;
   const bool tf32 = input == DType::f32 && call.options.precision == Precision::tf32;
@@ -125,6 +126,15 @@ std::vector<double> gather(const ConstView& view, int64_t batch, const std::vect
     }
   }
   return values;
+}
+
+// The same for a complex matrix's real and imaginary parts.
+std::array<std::vector<double>, 2> gather_parts(const ConstView& view, int64_t batch,
+                                                const std::vector<int64_t>& rows, int64_t k) {
+  std::array parts{gather(part_of(view, 0), batch, rows, k),
+                   gather(part_of(view, 1), batch, rows, k)};
+  for (double& imaginary : parts[1]) imaginary = view.conjugate ? -imaginary : imaginary;
+  return parts;
 }
 
 // The same for the chosen columns of B.
@@ -193,6 +203,10 @@ bool row_has_nan(const ConstView& c, int64_t batch, int64_t row) {
 }
 
 std::string find_nan(const ConstView& c) {
+  if (is_complex(c.dtype)) {
+    const std::string in_real_parts = find_nan(part_of(c, 0));
+    return in_real_parts.empty() ? find_nan(part_of(c, 1)) : in_real_parts;
+  }
   const bool by_columns = std::abs(c.row_stride) < std::abs(c.col_stride);
   const ConstView lines = by_columns ? c.transposed() : c;
   for (int64_t batch = 0; batch < c.batch; ++batch) {
@@ -254,7 +268,7 @@ struct Part {
 
 class Parts {
  public:
-  explicit Parts(const Call& call) : c_(call.c), k_(call.options.alpha == 0 ? 0 : call.a.cols) {
+  explicit Parts(const Call& call) : c_(call.c), k_(has_product(call.options) ? call.a.cols : 0) {
     if (!call.offsets) return;
     int64_t first = 0;
     for (int64_t g = 0; g < call.b.batch; ++g) {
@@ -292,16 +306,15 @@ class Judge {
         c_before_(c_before),
         summation_(summation),
         output_(format_of(call.c.dtype)),
-        sums_(format_of(call.a.dtype == DType::f64 ? DType::f64 : DType::f32)) {
+        sums_(format_of(part_type(call.a.dtype) == DType::f64 ? DType::f64 : DType::f32)) {
     if (scale_of(call, term::scale_a) == Scale::block) blocks_a_.swap(call_.options.scale_a);
     if (scale_of(call, term::scale_b) == Scale::block) blocks_b_.swap(call_.options.scale_b);
   }
 
   // Where those rows and columns cross.
   void add(const Part& part, const std::vector<int64_t>& rows, const std::vector<int64_t>& cols) {
+    if (is_complex(call_.c.dtype)) return add_complex(part, rows, cols);
     const int64_t k = part.k;
-    const auto dot =
-        call_.a.dtype == DType::f64 ? reference_dot<long double> : reference_dot<double>;
     std::vector<double> a = gather(call_.a, part.batch, rows, k);
     std::vector<double> b = gather_columns(call_.b, part.b_batch, cols, k);
     if (blocks_a_) apply_block_scales(a, *blocks_a_, part.batch, rows, k, 1);
@@ -323,7 +336,7 @@ class Judge {
           if (rounds_a) bound += 3 * dot(steps.data() + i * k, weights.data() + j * k, k).scale;
           return scaled(place, {exact.sum, bound}, k != 0);
         };
-        hold(place,
+        hold(call_.c, place,
              concluded(place, call_.options.gate ? times(activated(product(gate)), product(b))
                                                  : activated(product(b))));
       }
@@ -348,6 +361,52 @@ class Judge {
     double bound;
   };
 
+  Dot dot(const double* x, const double* y, int64_t k) const {
+    return part_type(call_.a.dtype) == DType::f64 ? reference_dot<long double>(x, y, k)
+                                                  : reference_dot<double>(x, y, k);
+  }
+
+  // Each part is a real sum of 2k terms. A method may also add up the products by A's real and
+  // imaginary parts apart, so their partial sums count too.
+  void add_complex(const Part& part, const std::vector<int64_t>& rows,
+                   const std::vector<int64_t>& cols) {
+    const int64_t k = part.k;
+    const auto a = gather_parts(call_.a, part.batch, rows, k);
+    const auto b = gather_parts(call_.b.transposed(), part.b_batch, cols, k);
+    const double tolerance = sum_tolerance(call_, 2 * k, summation_);
+    const Options& o = call_.options;
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      for (std::size_t j = 0; j < cols.size(); ++j) {
+        const auto sum = [&](int of_b, double sign) {
+          const Dot x = dot(a[0].data() + i * k, b.at(of_b).data() + j * k, k);
+          const Dot y = dot(a[1].data() + i * k, b.at(1 - of_b).data() + j * k, k);
+          return Range{x.sum + sign * y.sum, (x.scale + y.scale) * tolerance +
+                                                 sums_.smallest * static_cast<double>(2 * k)};
+        };
+        const Place place{part.batch, rows[i], cols[j]};
+        const std::array sums{sum(0, -1), sum(1, 1)};
+        std::array<Range, 2> old{};
+        for (int e = 0; e < 2 && reads_c(o); ++e)
+          old.at(e).value = at(part_of(c_before_.value(), e), place, 0);
+        for (const int e : {0, 1}) {
+          const double turn = e == 0 ? -1 : 1;
+          Range total{};
+          if (k != 0) add_multiple(total, o.alpha, sums.at(e));
+          if (k != 0) add_multiple(total, turn * o.alpha_imag, sums.at(1 - e));
+          add_multiple(total, o.beta, old.at(e));
+          add_multiple(total, turn * o.beta_imag, old.at(1 - e));
+          hold(part_of(call_.c, e), place, concluded(place, total));
+        }
+      }
+    }
+  }
+
+  void add_multiple(Range& total, double factor, Range x) const {
+    if (factor == 0) return;
+    total.value += factor * x.value;
+    total.bound += std::abs(factor) * (x.bound + 5 * sums_.unit * std::abs(x.value));
+  }
+
   static double at(const std::optional<ConstView>& view, Place place, double if_absent) {
     if (!view) return if_absent;
     return element(*view, place.batch, view->rows == 1 ? 0 : place.row,
@@ -357,7 +416,7 @@ class Judge {
   // A sum with the scales, alpha, beta and the bias.
   Range scaled(Place place, Range sum, bool has_terms) const {
     const Options& o = call_.options;
-    const double old = o.beta == 0 ? 0 : o.beta * at(c_before_.value(), place, 0);
+    const double old = o.beta == 0 ? 0 : o.beta * at(c_before_, place, 0);
     if (call_.c.dtype == DType::i32) return {sum.value + old, 0};
 
     const double factor =
@@ -395,9 +454,9 @@ class Judge {
     return {value, bound + output_.unit * (std::abs(value) + bound) + output_.smallest};
   }
 
-  void hold(Place place, Range range) {
+  void hold(const ConstView& c, Place place, Range range) {
     const auto [expected, bound] = range;
-    const double value = element(call_.c, place.batch, place.row, place.col);
+    const double value = element(c, place.batch, place.row, place.col);
     if (accuracy_.passed() && !acceptable(value, expected, bound, output_)) {
       accuracy_.failure = concat("c[", place.batch, "][", place.row, "][", place.col, "] is ",
                                  value, " but should be ", expected, " within ", bound);

@@ -141,6 +141,10 @@ void fill_quantized(const View& view, std::uint64_t seed, Values values) {
 void fill_random(const View& view, std::uint64_t seed, Values values) {
   if (!has_elements(view)) return;
   if (is_quantized(view)) return fill_quantized(view, seed, values);
+  if (is_complex(view.dtype)) {
+    fill_random(part_of(view, 0), seed, values);
+    return fill_random(part_of(view, 1), mix(~seed), values);
+  }
   const int bytes = size_of(view.dtype);
   if (bytes == 1) return fill<std::uint8_t>(view, seed, values);
   if (bytes == 2) return fill<std::uint16_t>(view, seed, values);

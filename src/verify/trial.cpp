@@ -20,10 +20,11 @@ constexpr int64_t guard_bytes = 256;
 constexpr int nan_byte = 0xff;  // All ones is a NaN in every floating-point type.
 
 std::string describe(const char* name, const Storage& s) {
-  const std::string traits = concat(
-      s.padding != 0 ? concat(",pad", s.padding) : "",
-      s.offset != 0 ? concat(",offset", s.offset) : "", s.step != 1 ? concat(",step", s.step) : "",
-      s.reversed ? ",reversed" : "", s.broadcast ? ",broadcast" : "", s.shared ? ",shared" : "");
+  const std::string traits = concat(s.padding != 0 ? concat(",pad", s.padding) : "",
+                                    s.offset != 0 ? concat(",offset", s.offset) : "",
+                                    s.step != 1 ? concat(",step", s.step) : "",
+                                    s.reversed ? ",reversed" : "", s.broadcast ? ",broadcast" : "",
+                                    s.shared ? ",shared" : "", s.conjugate ? ",conjugate" : "");
   return traits.empty() ? "" : concat(" ", name, ":", traits.substr(1));
 }
 
@@ -56,6 +57,7 @@ std::string describe_extras(const Case& t) {
                 t.residual ? concat(" residual=", t.in_place ? "c" : to_string(*t.residual)) : "",
                 t.residual_storage.transposed ? " residual:transposed" : "",
                 describe("residual", t.residual_storage), t.gate ? " gate" : "",
+                t.b_is_a_transposed ? " b=a'" : "",
                 t.gate_storage ? (t.gate_storage->transposed ? " gate:T" : " gate:N") +
                                      describe("gate", *t.gate_storage)
                                : "",
@@ -146,6 +148,8 @@ std::string describe(const Case& t) {
       t.batch != 1 ? concat(" batch=", t.batch) : "", describe_extras(t), describe("a", t.a),
       describe("b", t.b), t.c.transposed ? " c:transposed" : "", describe("c", t.c),
       o.alpha != 1 ? concat(" alpha=", o.alpha) : "", o.beta != 0 ? concat(" beta=", o.beta) : "",
+      o.alpha_imag != 0 ? concat(" alpha_imag=", o.alpha_imag) : "",
+      o.beta_imag != 0 ? concat(" beta_imag=", o.beta_imag) : "",
       o.precision != Precision::full ? concat(" ", to_string(o.precision)) : "",
       o.batch_invariant ? " batch_invariant" : "",
       o.kernel != Kernel::automatic ? concat(" ", to_string(o.kernel)) : "",
@@ -188,7 +192,8 @@ GuardedMatrix::GuardedMatrix(DType dtype, int64_t batch, int64_t rows, int64_t c
            .row_stride = sign * row_stride,
            .col_stride = int64_t{sign} * storage.step,
            .batch = batch,
-           .batch_stride = sign * batch_stride};
+           .batch_stride = sign * batch_stride,
+           .conjugate = storage.conjugate};
   if (storage.transposed) view_ = view_.transposed();
 }
 
@@ -204,12 +209,12 @@ Trial::Trial(const Case& test)
       c_(test.output_type(), test.batch, test.m, test.n, test.c),
       c_before_(c_) {
   if (test.gate) gate_.emplace(make_weights(test, test.gate_storage.value_or(test.b)));
-  if (test.options.alpha != 0) {
+  if (has_product(test.options)) {
     if (gate_) fill_term(test, gate_->view(), 4);
     fill_random(a_.view(), test.seed * 3, test.values);
     fill_random(b_.view(), test.seed * 3 + 1, test.values);
   }
-  if (test.options.beta != 0 || test.in_place) {
+  if (reads_c(test.options) || test.in_place) {
     fill_random(c_.view(), test.seed * 3 + 2, test.values);
     copy_elements(c_.view(), c_before_.view());
   }
@@ -232,6 +237,10 @@ Call Trial::call() const {
 
 Call Trial::call(const std::function<View(const GuardedMatrix&)>& place) const {
   Call call{place(a_), place(b_), place(c_), test_.options};
+  if (test_.b_is_a_transposed) {
+    call.b = call.a.transposed();
+    call.b.conjugate = test_.b.conjugate;
+  }
   if (bias_) call.options.bias = place(*bias_);
   if (scale_a_) call.options.scale_a = place(*scale_a_);
   if (scale_b_) call.options.scale_b = place(*scale_b_);

@@ -23,6 +23,7 @@ struct Storage {
   bool reversed = false;   // Every stride is negative.
   bool broadcast = false;  // Inputs only: one line stands for all.
   bool shared = false;     // Inputs only: one matrix serves the whole batch.
+  bool conjugate = false;  // Complex inputs only.
 };
 
 // Where the groups of a grouped product end. With three or more, one is empty.
@@ -55,6 +56,7 @@ struct Case {
   std::optional<DType> residual{};  // Its type.
   bool in_place = false;            // The residual, which has C's type, is C itself.
   bool gate = false;
+  bool b_is_a_transposed = false;  // Of B's storage, only `conjugate` then counts.
   Storage a{};
   Storage b{};
   Storage c{};

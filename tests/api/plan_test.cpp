@@ -127,6 +127,7 @@ TEST(MatmulPlans, RunOnSeveralThreadsAtOnce) {
 
     std::array<bool, 3> right{true, true, true};
     std::vector<std::thread> threads;
+    threads.reserve(right.size());
     for (std::size_t t = 0; t < right.size(); ++t) {
       threads.emplace_back([&, t] {
         const std::vector<float> b(a.size(), static_cast<float>(t));

@@ -1,9 +1,10 @@
 """The overlay under programs that know nothing of it."""
 
 import importlib.util
+import sys
 
 import pytest
-from workbench import need, need_overlay, run, run_python, traced_products
+from workbench import FULL, need, need_overlay, read_trace, run, run_python, traced_products
 
 OVERLAY = need_overlay()
 SCHEMES = [("", "", "c_int32"), ("", "64_", "c_int64")]
@@ -34,6 +35,19 @@ for dtype in (np.float32, np.float64):
     ]
 
 
+def test_a_tuned_host_keeps_small_structured_calls(tmp_path):
+    code = """
+import os
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+import numpy as np
+for n in 20, 400:
+    a = np.ones((n, n))
+    assert (a.T @ a == n).all()
+"""
+    sides = {product.split("x")[0] for product in run_preloaded(code, tmp_path)}
+    assert "400" in sides and "20" not in sides
+
+
 def test_scipy(tmp_path):
     need(importlib.util.find_spec("scipy"), "SciPy")
     code = """
@@ -45,6 +59,24 @@ assert (blas.dgemm(2, a, b) == 2 * (a[:, :, None] * b).sum(axis=1)).all()
 assert (blas.sgemv(1, a, np.ones(3)) == a.sum(axis=1)).all()
 """
     assert run_preloaded(code, tmp_path)[-2:] == ["2x4x3 f64 TT", "2x1x3 f32 TN"]
+
+
+@pytest.mark.skipif(not FULL, reason="takes minutes")
+@pytest.mark.parametrize(
+    "module",
+    [
+        "numpy.linalg.tests.test_linalg",
+        "scipy.linalg.tests.test_blas",
+        "scipy.linalg.tests.test_basic",
+        "scipy.linalg.tests.test_decomp_cholesky",
+    ],
+)
+def test_their_own_tests_pass(module, tmp_path):
+    need(importlib.util.find_spec("scipy"), "SciPy")
+    environment = {"LD_PRELOAD": OVERLAY, "TILEMUL_TRACE": tmp_path / "trace.csv"}
+    command = "-m", "pytest", "-q", "-m", "not slow and not xslow", "--pyargs", module
+    run(sys.executable, *command, env=environment, cwd=tmp_path, timeout=1800)
+    assert {"f64", "c128"} <= {row["dtype"] for row in read_trace(tmp_path / "trace.csv")}
 
 
 def test_nan_overlap_and_offsets_beyond_32_bits():
@@ -71,13 +103,17 @@ assert (gemm(1, far[:, :3], far[:, :3], 0, far[:, 3:]) == np.diag([1, 4, 9])).al
     run_python(code)
 
 
-def test_it_exports_the_four_routines_its_thread_limit_and_nothing_else():
+def test_it_exports_its_routines_its_thread_limit_and_nothing_else():
     listed = run("nm", "-D", "--defined-only", OVERLAY).stdout.splitlines()
+    of_all = "gemm gemmt gemmtr gemv symv symm syrk syr2k trmm trsm"
+    routines = [letter + name for letter in "sdcz" for name in of_all.split()]
+    routines += [letter + name for letter in "cz" for name in ("hemv", "hemm", "herk", "her2k")]
+    batches = [f"{letter}gemm_batch" for letter in "sdcz"]
     assert {line.split()[-1] for line in listed} == {
         name
         for prefix, suffix, _ in SCHEMES
-        for routine in ("sgemm", "dgemm", "sgemv", "dgemv")
-        for name in (f"{prefix}{routine}_{suffix}", f"{prefix}cblas_{routine}{suffix}")
+        for name in [f"{prefix}{routine}_{suffix}" for routine in routines]
+        + [f"{prefix}cblas_{routine}{suffix}" for routine in routines + batches]
     } | {"tilemul_blas_get_num_threads", "tilemul_blas_set_num_threads"}
 
 

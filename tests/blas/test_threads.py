@@ -93,10 +93,35 @@ print(threaded())
 """
 
 
+# As OpenBLAS does, it lends its threads.
+LENDER = """int count = 2, jobs;
+void cblas_dgemm(void) {}
+int openblas_get_num_threads(void) { return count; }
+int openblas_get_parallel(void) { return 1; }
+int gotoblas_pthread(int threads, void (*body)(char*), char* arguments, int stride) {
+  while (threads--) ++jobs, body(arguments + threads * stride);
+  return 0;
+}"""
+
+
+def test_a_blas_that_lends_its_threads_gets_no_others_beside_them(tmp_path):
+    code = f"""
+jobs = c_int.in_dll(CDLL("{compile_library(tmp_path, "lender", LENDER)}"), "jobs")
+print(threaded(), jobs.value > 0, set(gemm(200, 200, 200, ones, 200, ones, 200, ones, 200)))
+"""
+    assert answers(None, code) == ["False", "True", "{200.0}"]
+
+
 def test_threadpoolctl_under_numpy():
-    code = (
-        "import numpy\na = numpy.ones((300, 300))\nthreaded = lambda: bool(workers(lambda: a @ a))"
-    )
+    code = """
+import numpy, time
+a = numpy.ones((900, 900))
+def threaded():  # On the overlay's threads or on OpenBLAS's, which are asleep by then.
+    time.sleep(0.5)
+    before = time.process_time() - time.thread_time()
+    started = workers(lambda: a @ a)
+    return bool(started) or time.process_time() - time.thread_time() - before > 0.001
+"""
     assert answers(None, code + LIMITED) == ["False", "True"]
 
 

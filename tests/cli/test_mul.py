@@ -268,7 +268,7 @@ BAD_FILES = {
     "control character": with_header("{'\x1b[2J\n': 1}"),
     "Python objects": npy(np.array([[None]])),
     "structured": npy(np.zeros((2, 2), "f4,f4")),
-    "complex numbers": npy(SQUARE.astype("c8")),
+    "complex numbers": npy(SQUARE.astype(np.clongdouble)),
     "--dtype f64": npy(SQUARE.astype("i8")),
     "text": npy(SQUARE.astype("U4")),
     "unsupported type": with_header(header("''")),
@@ -320,3 +320,11 @@ def test_missing_paths(tmp_path):
     assert "cannot read" in refusal("mul", tmp_path, tmp_path, "-o", tmp_path / "c.npy")
     assert "folder does not exist" in refusal("mul", a, a, "-o", tmp_path / "no" / "c.npy")
     assert "is a folder" in refusal("mul", a, a, "-o", tmp_path)
+
+
+def test_complex_files(mul, refused):
+    a = (integers((3, 4)) + 1j * integers((3, 4), seed=1)).astype(">c8")
+    b = integers((4, 2), "f8")
+    assert "complex numbers, which f32 cannot" in refused(a, b, "--dtype", "f32")
+    result = mul(a, b)
+    assert result.dtype == np.complex128 and (result == a @ b).all()

@@ -21,7 +21,7 @@ TILEMUL_EMULATOR_CACHE_DIR=\"${CMAKE_CURRENT_BINARY_DIR}/cache\"")
 tilemul_add_test(emulator faults_test.cpp gemv_test.cpp self_check_test.cpp tile_test.cpp)
 target_sources(emulator_test PRIVATE long_sums_test.cpp offsets_test.cpp tile_kinds_test.cpp)
 target_sources(emulator_test PRIVATE foreign_kernel_test.cpp unpack_test.cpp)
-target_sources(emulator_test PRIVATE instructions_test.cpp)
+target_sources(emulator_test PRIVATE instructions_test.cpp methods_test.cpp)
 target_link_libraries(emulator_test PRIVATE tilemul_emulator)
 
 # One launch is emulated at a time, so several processes share the tests.

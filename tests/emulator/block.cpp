@@ -167,8 +167,12 @@ void Block::fault(const std::string& what) {
 
 const char* Block::objection_to(const void* address, std::size_t bytes, std::size_t alignment,
                                 bool writes, Accessor who) {
-  if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0) return "is misaligned";
-  if (shared_.holds(address, bytes)) return shared_.access(address, bytes, writes, who);
+  const bool is_shared = shared_.holds(address, bytes);
+  // GCC reports the copy of a parameter of 16 bytes as it would a vector's.
+  if (reinterpret_cast<std::uintptr_t>(address) % alignment != 0 &&
+      (is_shared || !is_in_a_library(address)))
+    return "is misaligned";
+  if (is_shared) return shared_.access(address, bytes, writes, who);
   const auto shared_offset = static_cast<const unsigned char*>(address) - dynamic_shared_;
   if (shared_offset >= 0 && shared_offset < most_shared_bytes) {
     return "is out of bounds: it lies beyond the block's shared memory";

@@ -102,9 +102,10 @@ std::string emulate(const verify::Trial& trial, std::string_view arch, const Edi
   if (problem.empty()) return trial.judge();
 
   EmulatedGpu device(arch, edit);
-  const int input_rights = options.alpha == 0 ? no_rights : may_read;
-  const int output_rights =
-      options.beta == 0 && !trial.test().in_place ? may_write : may_read | may_write;
+  const int input_rights = has_product(options) ? may_read : no_rights;
+  const bool may_read_c =
+      reads_c(options) || trial.test().in_place || trial.test().b_is_a_transposed;
+  const int output_rights = may_read_c ? may_read | may_write : may_write;
   trial.call([&](const verify::GuardedMatrix& matrix) {
     const int rights = &matrix == &trial.a() || &matrix == &trial.b() ? input_rights : may_read;
     map_elements(device.memory(), matrix, &matrix == &trial.c() ? output_rights : rights);

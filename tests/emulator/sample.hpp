@@ -25,6 +25,7 @@ std::vector<T> sample(const std::vector<T>& all, std::size_t count) {
     start = start * 31 + letter;
   }
   std::vector<T> some;
+  some.reserve(count);
   for (std::size_t i = 0; i < count; ++i)
     some.push_back(all[(start % all.size() + i * all.size() / count + i) % all.size()]);
   return some;

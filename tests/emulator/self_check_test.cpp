@@ -17,6 +17,7 @@ Problem problem_of(const Trial& trial) { return make_problem(trial.call()); }
 
 std::vector<std::string> kernels_of(const gpu::Plan& plan) {
   std::vector<std::string> texts;
+  texts.reserve(plan.steps.size());
   for (const gpu::Step& step : plan.steps) texts.push_back(step.kernel.text);
   return texts;
 }
@@ -27,7 +28,7 @@ void expect_same_kernels_in_miniature(const gpu::Task& task) {
     const gpu::Plan plan = make_plan(task, device);
     const Case small = miniature(task, plan);
     const gpu::Task small_task = gpu::make_task(problem_of(Trial(small)), small.options);
-    EXPECT_EQ(kernels_of(make_plan(small_task, device, plan.config, plan.gate_config)),
+    EXPECT_EQ(kernels_of(make_plan(small_task, device, plan.config, plan.inner_config)),
               kernels_of(plan))
         << arch;
   }

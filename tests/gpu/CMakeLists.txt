@@ -2,7 +2,7 @@ tilemul_add_test(gpu on_gpu.cpp gemv_test.cpp hopper_test.cpp bf16x3_test.cpp pr
 target_sources(gpu_test PRIVATE amd_compiler_test.cpp kinds_test.cpp portable_plan_test.cpp
                portable_test.cpp)
 target_sources(gpu_test PRIVATE long_sums_test.cpp other_compilers_test.cpp overflow_test.cpp
-               streams_test.cpp cuda_driver_test.cpp)
+               streams_test.cpp cuda_driver_test.cpp methods_test.cpp)
 set_source_files_properties(other_compilers_test.cpp PROPERTIES COMPILE_DEFINITIONS
   TILEMUL_METAL_CHECK="${CMAKE_CURRENT_SOURCE_DIR}/metal_check/check.py")
 tilemul_add_test(gpu_planning compile_ahead_test.cpp compile_test.cpp files_test.cpp plan_test.cpp)

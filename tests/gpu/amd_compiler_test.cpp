@@ -152,6 +152,11 @@ std::vector<const char*> amd_architectures() {
   return archs;
 }
 
+TEST_P(AmdCompiler, TakesComplexProductsTrianglesAndResidues) {
+  for (const gpu::KernelSource& kernel : emulator::sample(kernels_of_methods(device), 1))
+    listing_of(kernel);
+}
+
 INSTANTIATE_TEST_SUITE_P(For, AmdCompiler, testing::ValuesIn(amd_architectures()),
                          emulator::arch_name);
 

@@ -11,6 +11,7 @@
 #include "emulator/sample.hpp"
 #include "gpu/drivers/compiler.hpp"
 #include "gpu/instruction_cases.hpp"
+#include "gpu/method_cases.hpp"
 #include "gpu/plan/dense_task.hpp"
 #include "gpu/run/run.hpp"
 #include "gpu/unpack_cases.hpp"
@@ -59,6 +60,16 @@ std::vector<Task> typical_tasks(bool all) {
       if (all || random() % 16 == 0)
         tasks.push_back(dense_task(DType::bf16, "NT", m, 14336, 4096, {}, 1, weights));
     }
+  }
+  for (const DType dtype : {DType::c64, DType::c128}) {
+    for (const char* layout : layouts) {
+      if (all || random() % 8 == 0) tasks.push_back(dense_task(dtype, layout, 4096, 4096, 4096));
+    }
+  }
+  for (const DType dtype : {DType::f16, DType::f32, DType::f64, DType::c64}) {
+    if (!all && random() % 4 != 0) continue;
+    tasks.push_back(dense_task(dtype, "NT", 4096, 4096, 4096));
+    tasks.back().problem.symmetry = is_complex(dtype) ? Symmetry::hermitian : Symmetry::symmetric;
   }
   for (const int side : {8, 32, 64})
     tasks.push_back(dense_task(DType::f16, "NN", side, side, side, {}, 16384));
@@ -140,6 +151,11 @@ TEST_P(Compile, DefaultKernelsHaveNoSpills) {
 
 TEST_P(Compile, UnpackingHasNoSpills) {
   for (const KernelSource& kernel : emulator::sample(unpack_kernels(target), 1))
+    compile_without_spills(kernel);
+}
+
+TEST_P(Compile, ComplexProductsTrianglesAndResiduesHaveNoSpills) {
+  for (const KernelSource& kernel : emulator::sample(kernels_of_methods(target), 1))
     compile_without_spills(kernel);
 }
 

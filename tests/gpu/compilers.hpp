@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "emulator/sample.hpp"
 #include "gpu/kind_cases.hpp"
+#include "gpu/method_cases.hpp"
 #include "gpu/on_gpu.hpp"
 #include "gpu/unpack_cases.hpp"
 #include "runtime/files.hpp"

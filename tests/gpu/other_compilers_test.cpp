@@ -13,6 +13,7 @@ TEST_P(MetalCheck, FindsNoFaultInTheKernels) {
   std::vector<gpu::KernelSource> kernels = sampled_kernels(device, 3);
   for (const verify::Case& test : emulator::sample(quantized_gemv_cases(), 1))
     kernels.push_back(kernel_for(test, device));
+  std::ranges::copy(emulator::sample(kernels_of_methods(device), 2), std::back_inserter(kernels));
   for (const gpu::KernelSource& kernel : kernels) {
     EXPECT_EQ(output_of(flatten(kernel), "python3 '" TILEMUL_METAL_CHECK "' kernel.cpp"), "")
         << kernel.text;

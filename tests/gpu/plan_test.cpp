@@ -39,6 +39,16 @@ TEST(Plan, EachFamilyGetsItsKindOfProduct) {
             Kernel::portable);
 }
 
+// A swapped tile would fit most of these best, and give other residues.
+TEST(Plan, ResiduesKeepEachModulusApartFromItsReciprocal) {
+  for (int m = 2064; m < 2200; m += 16) {
+    const Plan plan = make_plan(dense_task(DType::c128, "NN", m, 4096, 8192), h100());
+    ASSERT_NE(plan.config.moduli, 0) << m;
+    EXPECT_FALSE(plan.inner_config->swapped) << m;
+    EXPECT_EQ(256 % plan.config.tile.m + 256 % plan.config.tile.n, 0) << "the guard's marks";
+  }
+}
+
 TEST(Plan, ForcedFamilyIsRefusedWithTheReason) {
   const auto forced = [](Kernel kernel) {
     return dense_task(DType::f16, "NN", 64, 64, 64, {.kernel = kernel});

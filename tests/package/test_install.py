@@ -117,7 +117,7 @@ def symbols(library, *flags):
 def test_only_what_the_headers_declare_is_exported(prefix):
     headers = "".join(path.read_text() for path in (prefix / "include/tilemul").iterdir())
     declared = set(re.findall(r"(?<!define )TILEMUL_API[^(;{]*?(\w+)(?:\(| \{| :)", headers))
-    for_python = {"refuse_types", "start_unpack", "use_openmp"}
+    for_python = {"refuse_types", "start_unpack", "borrow_threads"}
     for_mma = {"default_threads", "run_tasks", "driver_for", "instantiate"}
     for_mma |= {"make_problem", "output_overlaps_input"}
     exported = symbols(next(prefix.glob("**/libtilemul.so")), "-D")

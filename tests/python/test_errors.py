@@ -28,7 +28,7 @@ B = np.ones((3, 4), np.float32)
         (ValueError, "'tpu'", {"device": "tpu"}),
         (RuntimeError, "cuda:63", {"device": "cuda:63"}),
         (TypeError, "a is int32", {"a": A.astype(np.int32)}),
-        (TypeError, "b is complex64", {"b": B.astype(np.complex64)}),
+        (TypeError, "b is bool", {"b": B.astype(bool)}),
         (TypeError, "b is object", {"b": None}),
         (TypeError, "out is a list", {"out": [[0.0] * 4] * 2}),
         (TypeError, "out is f32 but the product is f64", {"a": A.astype(np.float64)}),

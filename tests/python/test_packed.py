@@ -144,7 +144,7 @@ def test_the_kind_of_array_is_kept():
             {"b": np.full((1, 1), 2**32), "scales": WEIGHTS[:1, :1]},
         ),
         (ValueError, "is 4294967295", {"b": np.uint32([[2**32 - 1]]), "scales": WEIGHTS[:1, :1]}),
-        (TypeError, "pack: b is complex64", {"b": WEIGHTS.astype(np.complex64)}),
+        (TypeError, "pack: b is c64", {"b": WEIGHTS.astype(np.complex64)}),
     ],
 )
 def test_pack_refuses(error, message, arguments):

@@ -141,6 +141,16 @@ def test_a_lazily_negated_view():
         tilemul.matmul(a, a, out=a)
 
 
+@on_each_device
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128])
+def test_lazily_conjugated_views(device, dtype):
+    a = torch.complex(integers(2, 70, 90), integers(2, 70, 90)).to(device, dtype)
+    for x, y in (a, a.mH), (a.conj(), a.mT.clone()), (a.mH, a.conj()), (a.mH, a.real.double()):
+        assert (tilemul.matmul(x, y).cpu() == x.cpu().cdouble() @ y.cpu().cdouble()).all()
+    with pytest.raises(ValueError, match="c is conjugated"):
+        tilemul.matmul(a, a.mT, out=a[..., :70].clone().conj())
+
+
 def test_unsupported_tensors():
     a = integers(3, 3)
     with pytest.raises(TypeError, match=r"a is torch\.int64"):

@@ -154,8 +154,8 @@ def grouped_matmul(a: Tensor, b: Tensor | Packed, offsets: Tensor) -> Tensor:
         layout = weights.dtype, weights.shape, 0, 0
     if a.dtype != layout[0] or a.dtype not in FLOATS:
         raise TypeError(
-            f"grouped_matmul: a is {a.dtype} and b is {layout[0]}; give both one type of 16 bits "
-            "or more"
+            f"grouped_matmul: a is {a.dtype} and b is {layout[0]}; give both one real type of "
+            "16 bits or more"
         )
     if a.ndim != 2 or len(layout[1]) != 3:
         raise ValueError(

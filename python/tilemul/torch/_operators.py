@@ -95,7 +95,8 @@ def _fake_product(
             )
     if x.dtype != dtype or dtype not in FLOATS:
         raise TypeError(
-            f"linear: x is {x.dtype} and weight is {dtype}; give both one type of 16 bits or more"
+            f"linear: x is {x.dtype} and weight is {dtype}; give both one real type of 16 bits "
+            "or more"
         )
     torch._check_value(
         x.ndim > 0 and x.shape[-1] == k,

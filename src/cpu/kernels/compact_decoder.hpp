@@ -427,7 +427,7 @@ class CompactDecoder {
       const Vector four = Isa::repeat_four(numbers + first);
       if (format.bits != 8) return four;
       return half == 0 ? S::template within_quads<0, 0, 1, 1>(four, four)
-                       : S::template within_quads<2, 2, 3, 3>(four, four);
+                       : S::template within_quads<2, 2, 3, 3>(four, four);  // NOLINT
     }
     if (log2_groups() == 0) return S::broadcast(numbers[col]);
     return Fields::pick(numbers, first, groups_[half]);

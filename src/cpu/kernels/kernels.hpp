@@ -26,7 +26,8 @@ inline constexpr int max_axpy_rows = 4;
 inline constexpr int max_byte_dot_rows = 3;  // For the 8-bit types.
 inline constexpr int short_dot_rows_per_vector = 4;
 inline constexpr int max_skinny_rows = short_dot_rows_per_vector * max_tile_vectors;
-inline constexpr int dtype_count = static_cast<int>(DType::i32) + 1;
+inline constexpr int dtype_count = static_cast<int>(DType::i32) + 1;  // Of the real types.
+inline constexpr int symv_rows = 4;
 
 // A strip prefetches once in this many steps of K. Longer bursts stall it.
 inline constexpr int steps_per_prefetch = 8;
@@ -127,6 +128,8 @@ struct Packing {
   std::int64_t panel_stride = 0;
   int group = 0;               // The rows of a quantised B that share a scale.
   Magnitudes* seen = nullptr;  // Receives B's, for tiles that flush subnormals.
+  bool conjugate = false;      // Of complex elements.
+  bool conjugate_a = false;    // A's conjugation, which the 1m method leaves to B's packer.
 };
 
 // c = alpha * (the sums of all split-K slices) + beta * c, in any type and with any strides.
@@ -176,6 +179,33 @@ struct PartialSums {
   Matrix partial{};
 };
 
+// A lower triangle of up to `lower_tile_rows`, and as many rows of a panel, which it multiplies or
+// solves for in place. To solve, it has the reciprocals of its diagonal.
+struct SmallTriangle {
+  Matrix t;
+  Matrix x;
+  std::int64_t line_bytes;  // So far after a complex row's solution goes i times that.
+  int rows;
+  int vectors;
+  bool unit_diagonal;
+};
+
+// dots = some stored rows of an n x n matrix times x, and y += their mirror images times x. The
+// rows and the vectors are contiguous.
+struct SymmetricRows {
+  const std::byte* a;
+  std::int64_t row_stride;
+  std::int64_t n;
+  std::int64_t begin;
+  std::int64_t end;
+  bool lower;
+  bool conjugates;
+  bool conjugates_mirror;
+  const std::byte* x;
+  std::byte* y;
+  std::byte* dots;
+};
+
 // The tallest tiles run `count` times, each below the last, and the others once.
 using TileKernel = void (*)(const Gemm&, std::int64_t count);
 using StripKernel = void (*)(const Strip&);
@@ -211,6 +241,19 @@ struct SkinnyKernels {
   void (*by_rows[max_skinny_rows])(const Skinny&){};  // By rows - 1. The last takes any more.
 };
 
+// For the complex type whose parts are the sums.
+struct ComplexKernels {
+  PackKernel pack_a;
+  PackKernel pack_b;
+  void (*finish)(const Finishing&, const Scalars& imaginary_parts);
+};
+
+// Each is for real elements, and then for complex ones.
+struct StructuredKernels {
+  void (*small_triangle[2][2])(const SmallTriangle&);  // To multiply, and to solve.
+  void (*symv[2])(const SymmetricRows&);
+};
+
 struct SeriesKernels;  // In series.hpp.
 
 // For one format of B.
@@ -235,7 +278,9 @@ struct Kernels {
   int n_grain = 1;
   // Set if A is quantised to int8: the size of a packed row's `k_grain`. There is then only `dot`.
   int quantized_a_bytes = 0;
-  const SeriesKernels* series = nullptr;  // Only f32 and f64 may have these.
+  const SeriesKernels* series = nullptr;    // Only f32 and f64 may have these,
+  const ComplexKernels* complex = nullptr;  // and they always have these two.
+  const StructuredKernels* structured = nullptr;
 };
 
 // By `Codes` and B's type.

@@ -4,6 +4,7 @@
 #include "cpu/kernels/axpy.hpp"
 #include "cpu/kernels/block_scales.hpp"
 #include "cpu/kernels/compact.hpp"
+#include "cpu/kernels/complex.hpp"
 #include "cpu/kernels/dot.hpp"
 #include "cpu/kernels/epilogue.hpp"
 #include "cpu/kernels/finish.hpp"
@@ -14,7 +15,9 @@
 #include "cpu/kernels/series_tile.hpp"
 #include "cpu/kernels/short_axpy.hpp"
 #include "cpu/kernels/short_dot.hpp"
+#include "cpu/kernels/symv.hpp"
 #include "cpu/kernels/tile.hpp"
+#include "cpu/kernels/triangle.hpp"
 
 namespace tilemul::cpu {
 
@@ -44,6 +47,8 @@ class Table {
     if constexpr (bytes && !S::integers) add_block_scales<S, Input>(all);
     if constexpr (std::is_floating_point_v<Input>) {
       all.short_axpy = skinny<3>([]<int rows>() { return &ShortAxpyKernel<S, rows>::run; });
+      all.complex = &complex<S>;
+      all.structured = &structured<S>;
       if constexpr (!is_fallback<Isa>) all.series = &SeriesTable<Isa, Input>::kernels;
       if constexpr (Isa::vector_bytes == 64) {
         constexpr int step = short_dot_rows_per_vector;
@@ -157,6 +162,16 @@ class Table {
     all.block_scaled_dot[rows - 1] = DotKernel<S, Input, rows, dot_cols(rows)>::run_block_scaled;
     if constexpr (rows > 1) add_block_scales<S, Input, rows - 1>(all);
   }
+
+  template <class S>
+  static constexpr ComplexKernels complex{ComplexPacker<S, false>::run, ComplexPacker<S, true>::run,
+                                          ComplexFinisher<S>::run};
+
+  template <class S>
+  static constexpr StructuredKernels structured{
+      {{TriangleKernel<S, false, false>::run, TriangleKernel<S, false, true>::run},
+       {TriangleKernel<S, true, false>::run, TriangleKernel<S, true, true>::run}},
+      {SymvKernel<S, false>::run, SymvKernel<S, true>::run}};
 
   // What depends on the type of the sums alone.
   template <class S>

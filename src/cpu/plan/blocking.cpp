@@ -21,11 +21,6 @@ constexpr int64_t page_bytes = 4096;
 // From this many rows of A on, arithmetic hides most of the time that B takes to arrive.
 constexpr int64_t busy_rows = 32;
 
-// An odd number of cache lines, so that rows fall on different sets of the caches.
-int64_t padded_stride(int64_t bytes) {
-  return (ceil_div(bytes, cache_line_bytes) | 1) * cache_line_bytes;
-}
-
 // Even blocks of K that hold whole chains, or that share one, in multiples of `step`.
 int64_t block_of_k(const Plan& plan, int64_t most, int64_t step) {
   const int64_t chain_k = chain_length(plan);
@@ -216,6 +211,7 @@ SumsIn place_sums(const Plan& plan, const Problem& p) {
                                        (sliced || p.c.row_stride == 1 || p.c.col_stride == 1));
     return reaches_c && (sliced || finished) ? SumsIn::c : SumsIn::thread;
   }
+  if (p.epilogue.triangle) return plan.blocking.kc >= plan.slice_k ? SumsIn::thread : SumsIn::slab;
   const bool c_is_free = !p.epilogue.may_read_c();
   const bool c_takes_sums =
       sliced || (p.c.col_stride == 1 && size_of(p.output) == plan.kernels->sum_bytes &&

@@ -30,6 +30,16 @@ inline constexpr std::int64_t tiny_buffer_bytes = 16 << 10;
   return sides < 128 && m > 1 && (k <= 8 || (!batch_invariant && n > 8 && sides < 64));
 }
 
+// Whether a complex product is one block, whose expanded B, and A if its rows are not contiguous,
+// fit on the stack.
+[[gnu::always_inline]] inline bool is_tiny_complex(const Gemm& x, std::int64_t bytes) {
+  if (static_cast<std::uint64_t>((x.m - 1) | (x.n - 1) | (x.k - 1)) >= 64 ||
+      x.c.col_stride != bytes)
+    return false;
+  const std::int64_t of_a = x.a.col_stride == bytes ? 0 : x.m * bytes;
+  return x.k * (2 * whole_lines(x.n * bytes) + of_a) <= tiny_buffer_bytes;
+}
+
 // Weighs the methods for one orientation of a product. It reads the strides, but no address.
 class Methods {
  public:
@@ -50,9 +60,7 @@ class Methods {
   // With `batch_invariant` only tiles apply, since they alone sum in the order of K. A quantised A
   // has one kernel, whose order is the same for any number of rows.
   Choice cheapest(bool batch_invariant) {
-    m_ = std::min(m_, longest_side);
-    n_ = std::min(n_, longest_side);
-    k_ = std::min(k_, longest_side);
+    bound_sides();
     if (quantizes_a(kernels_)) return {int8_dot_cycles(), Method::dot, true};
     if (batch_invariant) return tile(true);
     const Choice skinny =
@@ -61,6 +69,16 @@ class Methods {
     const bool waits =
         is_axpy(skinny.method) || is_quantized() || (m_ == 1 && k_ >= kernels_.lanes);
     return skinny.applies() && waits ? skinny : cheaper(tile(false), skinny);
+  }
+
+  // For a triangle of C, which tiles alone can skip, and for the parts of complex operands. Those
+  // are packed in pairs, unless A's rows are contiguous.
+  Choice tiles_only(bool complex_parts) {
+    bound_sides();
+    const bool packs = complex_parts || source_of_b(false) != Method::resident;
+    Choice choice = tile_from(packs ? Method::packed : Method::resident);
+    if (complex_parts && !has_rows(gemm_.a)) choice.pack_a = true;
+    return choice;
   }
 
   // Among those that need no blocks and no second thread. For f32 or f64, and a C with contiguous
@@ -90,6 +108,12 @@ class Methods {
  private:
   // Longer sides choose as this one does, and no cost can overflow.
   static constexpr int64_t longest_side = 1 << 19;
+
+  void bound_sides() {
+    m_ = std::min(m_, longest_side);
+    n_ = std::min(n_, longest_side);
+    k_ = std::min(k_, longest_side);
+  }
 
   // A tie goes to the earlier method.
   static Choice cheaper(Choice x, Choice y) {
@@ -151,8 +175,9 @@ class Methods {
     return short_dot_of(gemm_.a, gemm_.b, m_, n_);
   }
 
-  Choice tile(bool batch_invariant) const {
-    const Method method = source_of_b(batch_invariant);
+  Choice tile(bool batch_invariant) const { return tile_from(source_of_b(batch_invariant)); }
+
+  Choice tile_from(Method method) const {
     const TileKernels& tiles = method == Method::packed ? kernels_.packed : kernels_.in_place;
     const bool pack_a = must_pack_a(tiles);
     const int64_t steps = k_ >> __builtin_ctz(tiles.depth);
@@ -257,9 +282,10 @@ class Methods {
     return if_brief({tile_cycles(k_) + transpose_cycles(k_, n_), Method::packed});
   }
 
+  // A shorter K does not repay adding up the lanes of more than a few sums.
   bool is_few_dots() const {
     return has_rows(gemm_.a) && has_columns(gemm_.b) && k_ >= kernels_.lanes &&
-           m_ * n_ <= profile_.tiny_few_dots;
+           (k_ >= 8 || m_ * n_ <= 8) && m_ * n_ <= profile_.tiny_few_dots;
   }
 
   // The kernel takes `dot_cols` columns at a time, so fewer are better made its rows.

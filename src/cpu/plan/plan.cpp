@@ -27,6 +27,11 @@ bool suits_tiny_epilogue(const Problem& p, const Kernels& kernels) {
   Choice& choice = plan;
   const Gemm gemm = gemm_of(p, 0);
   Methods methods(gemm, p.output, *plan.kernels, planner.machine);
+  if (p.b_format.complex_parts || p.epilogue.triangle) [[unlikely]] {
+    choice = methods.tiles_only(p.b_format.complex_parts);
+    if (p.epilogue.triangle) choice.cycles /= 2;
+    return;
+  }
   if ((p.b_format == OperandFormat{DType::f32} || p.b_type() == DType::f64) &&
       p.c.col_stride == 1 && (!p.epilogue.is_fused() || suits_tiny_epilogue(p, *plan.kernels))) {
     choice = methods.cheapest_tiny(planner.batch_invariant);
@@ -118,18 +123,25 @@ void partition(Plan& plan, const Problem& p, int64_t cuts) {
   }
 }
 
-// Chooses the threads, and how they share the work.
-void share_work(Plan& plan, const Problem& p, double cycles, const Planner& planner) {
+Team team_of(const Planner& planner, double cycles) {
   const Profile& profile = *planner.machine.profile;
-  if (planner.threads == 1 || cycles < static_cast<double>(profile.least_shared_cycles)) return;
-  if (plan.tiny && p.batch == 1) return;
+  if (planner.threads == 1 || cycles < static_cast<double>(profile.least_shared_cycles)) return {};
   // Starting t threads costs t * cycles_per_hire, and each then works for cycles / t. The sum is
   // least at t = sqrt(cycles / cycles_per_hire).
   const double useful =
       std::min(cycles / profile.cycles_per_thread, std::sqrt(cycles / profile.cycles_per_hire));
-  plan.threads = static_cast<int>(
-      std::min<double>(std::min(planner.threads, max_threads), std::max(useful, 2.0)));
-  plan.brief = cycles < profile.cycles_to_wake;
+  return {static_cast<int>(
+              std::min<double>(std::min(planner.threads, max_threads), std::max(useful, 2.0))),
+          cycles < profile.cycles_to_wake};
+}
+
+// Chooses the threads, and how they share the work.
+void share_work(Plan& plan, const Problem& p, double cycles, const Planner& planner) {
+  const Profile& profile = *planner.machine.profile;
+  const Team team = team_of(planner, cycles);
+  if (team.threads == 1 || (plan.tiny && p.batch == 1)) return;
+  plan.threads = team.threads;
+  plan.brief = team.brief;
 
   // With this many matrices or slices for each thread, an uneven share matters little.
   constexpr int64_t plenty = 8;
@@ -149,6 +161,7 @@ void share_work(Plan& plan, const Problem& p, double cycles, const Planner& plan
   plan.cooperative = has_tasks && (plan.k_slices == 1 || plenty * plan.k_slices <= plan.threads) &&
                      p.k >= profile.least_cooperative_k &&
                      cycles_each > least_cycles * plan.threads;
+  if (p.epilogue.triangle) plan.cooperative = true;  // Even cuts would not be even shares.
   if (!plan.cooperative) partition(plan, p, ceil_div(plan.threads, whole));
 }
 
@@ -172,11 +185,22 @@ void complete(Plan& plan, const Problem& p, const Planner& planner) {
     plan.sub_m = even_block(plan.sub_m, most_quantized_rows, plan.kernels->dot.row_step);
   const Kernels& of_a = p.quantized() ? *plan.kernels : machine.kernels(p.a_format);
   plan.a_packer = (plan.method == Method::packed ? of_a.packed : of_a.in_place).pack_a;
+  if (plan.tiling.kernels != nullptr) plan.b_packer = plan.tiling.kernels->pack_b;
+  if (p.b_format.complex_parts) {
+    plan.a_packer = plan.kernels->complex->pack_a;
+    plan.b_packer = plan.kernels->complex->pack_b;
+    plan.conjugate_a = p.a_format.conjugate;
+    plan.conjugate_b = p.b_format.conjugate;
+  }
   fit_to_caches(plan, p, machine, bytes);
   plan.scratch_bytes = plan.slices_bytes + plan.nest.bytes * (plan.cooperative ? 1 : plan.threads);
 }
 
 }  // namespace
+
+Team team_for(const Planner& planner, int64_t cycles) {
+  return team_of(planner, static_cast<double>(cycles));
+}
 
 Plan Planner::operator()(const Problem& problem) const {
   Plan plan{{.cycles = 0}, &machine.kernels(problem.b_format)};

@@ -11,6 +11,7 @@
 #include "core/problem.hpp"
 #include "cpu/plan/tiling.hpp"
 #include "cpu/profiles/machine.hpp"
+#include "runtime/thread_pool.hpp"
 
 namespace tilemul::cpu {
 
@@ -83,11 +84,14 @@ struct ScratchLayout {
 struct Plan : Choice {
   const Kernels* kernels = nullptr;
   PackKernel a_packer = nullptr;  // A may be the other fp8 than the kernels' B.
-  bool tiny = false;              // Each matrix is one block, so it needs no nest.
-  bool prefetch = false;          // A or B comes from beyond the L2 cache.
-  bool prefetch_sums = false;     // So do the sums.
-  bool aligns_b = false;          // B is packed after all, if its rows do not begin cache lines.
-  bool in_l2 = false;             // A, B and C fit in the L2 cache together.
+  PackKernel b_packer = nullptr;
+  bool conjugate_a = false;
+  bool conjugate_b = false;
+  bool tiny = false;           // Each matrix is one block, so it needs no nest.
+  bool prefetch = false;       // A or B comes from beyond the L2 cache.
+  bool prefetch_sums = false;  // So do the sums.
+  bool aligns_b = false;       // B is packed after all, if its rows do not begin cache lines.
+  bool in_l2 = false;          // A, B and C fit in the L2 cache together.
   SumsIn sums_in = SumsIn::c;
   int chain_steps = 0;  // A power of two.
   Blocking blocking{};
@@ -117,6 +121,9 @@ struct Planner {
   Plan operator()(const Problem& problem) const;
 };
 
+// The threads that are worth starting for a pass of about that many cycles.
+Team team_for(const Planner& planner, std::int64_t cycles);
+
 // No plan needs more for each of its threads.
 inline constexpr std::int64_t most_scratch_bytes = 31 << 20;
 
@@ -131,6 +138,11 @@ inline constexpr int l2_bytes_per_cycle = cache_line_bytes / 2;
 
 inline std::int64_t whole_lines(std::int64_t bytes) {
   return (bytes + cache_line_bytes - 1) & -cache_line_bytes;
+}
+
+// An odd number of cache lines, so that rows fall on different sets of the caches.
+inline std::int64_t padded_stride(std::int64_t bytes) {
+  return (ceil_div(bytes, cache_line_bytes) | 1) * cache_line_bytes;
 }
 
 // The length of the fewest equal blocks, each a multiple of `step`, of about `most` or less.

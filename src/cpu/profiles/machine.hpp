@@ -45,7 +45,8 @@ class Host {
   // The same, ready to run this problem.
   static Machine machine_for(const Problem& problem) {
     Machine host = machine();
-    if (host.kernels(problem.b_format).packed.amx != nullptr && !allow_amx())
+    if (host.isa->without_amx != nullptr && !is_complex(problem.output) &&
+        host.kernels(problem.b_format).packed.amx != nullptr && !allow_amx())
       host.isa = host.isa->without_amx;
     return host;
   }

@@ -94,13 +94,26 @@ void apply_gate(const Kernels& kernels, const Matrix& gate_sums, Block& buffer,
   }
 }
 
+[[gnu::noinline]] void finish_triangle(const Kernels& kernels, const Subproblem& block,
+                                       const Matrix& sums, int64_t slices, int64_t slice_stride) {
+  const Triangle triangle = block.triangle->from(block.row, block.col);
+  for (int64_t i = 0; i < block.m; ++i) {
+    const int64_t begin = triangle.begin(i, block.n);
+    Subproblem row = block_of(block, i, begin, 1, triangle.end(i, block.n) - begin);
+    row.triangle = nullptr;
+    if (row.n > 0) finish(kernels, row, from(sums, i, begin), slices, slice_stride);
+  }
+}
+
 }  // namespace
 
 void finish(const Kernels& kernels, const Subproblem& block, const Matrix& sums, int64_t slices,
             int64_t slice_stride) {
+  if (block.triangle != nullptr) return finish_triangle(kernels, block, sums, slices, slice_stride);
   const Finishing all{block.m, block.n, sums, block.c, block.scalars, slices, slice_stride};
-  if (block.epilogue != nullptr) return apply_epilogue(kernels, block, all, nullptr);
-  kernels.finish[static_cast<int>(block.output)](all);
+  if (block.epilogue == nullptr) return kernels.finish[static_cast<int>(block.output)](all);
+  if (!block.is_complex) return apply_epilogue(kernels, block, all, nullptr);
+  kernels.complex->finish(all, {block.epilogue->alpha_imag, block.epilogue->beta_imag});
 }
 
 void finish_gated(const Kernels& kernels, const Subproblem& block, const Matrix& sums,

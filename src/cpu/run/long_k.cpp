@@ -1,6 +1,7 @@
 // A K that is too long for one plan is multiplied in segments, whose sums are added in f64. That
 // bounds the error of floats at any K, and keeps sums of i8 exact beyond 32 bits.
 #include <algorithm>
+#include <cstring>
 #include <limits>
 
 #include "core/text.hpp"
@@ -110,6 +111,8 @@ class Segmenter {
                                                : &Segmenter::add_segment<double>;
     panels_.for_each([&](const Box& at) {
       const Problem segment = panels_.bare_product(p_, at, memory + sums_offset_);
+      if (segment.epilogue.triangle && at.k == 0)  // The rest is added up too.
+        std::memset(memory + sums_offset_, 0, workspace_offset_ - sums_offset_);
       run(planner_(segment), segment, {memory + workspace_offset_, bytes - workspace_offset_});
       (this->*add)(at, memory);
       if (at.k + segment.k == p_.k) use(at, panels_.size_at(at), memory);
@@ -164,6 +167,8 @@ int64_t segment_length(const Plan& plan, const Problem& p) {
 
 void plan_and_run(const Planner& planner, const Problem& problem, const Workspace& workspace) {
   if (problem.gated()) return run_gated(planner, problem, workspace);
+  if (problem.symmetry != Symmetry::none) return run_symmetric(planner, problem, workspace);
+  if (is_complex(problem.output)) return run_complex(planner, problem, workspace);
   const Plan plan = planner(problem);
   const int64_t segment_k = segment_length(plan, problem);
   if (segment_k == problem.k) return run(plan, problem, workspace);
@@ -179,6 +184,8 @@ void refuse_overflow(const Planner& planner, const Problem& problem, const Works
 
 std::size_t workspace_for(const Planner& planner, const Problem& problem) {
   if (problem.gated()) return workspace_for_gate(planner, problem);
+  if (problem.symmetry != Symmetry::none) return workspace_for_symmetric(planner, problem);
+  if (is_complex(problem.output)) return workspace_for_complex(planner, problem);
   const Plan plan = planner(problem);
   const int64_t segment_k = segment_length(plan, problem);
   std::size_t bytes = segment_k == problem.k

@@ -23,24 +23,6 @@ namespace {
 
 using std::int64_t;
 
-struct Range {
-  int64_t begin;
-  int64_t size;
-
-  int64_t end() const { return begin + size; }
-  int64_t blocks(int64_t block) const { return size <= block ? 1 : ceil_div(size, block); }
-  Range block(int64_t index, int64_t block) const {
-    return {begin + index * block, std::min(block, size - index * block)};
-  }
-};
-
-template <class Body>
-void for_blocks(Range range, int64_t block, const Body& body) {
-  for (int64_t begin = range.begin; begin < range.end(); begin += block) {
-    body(Range{begin, std::min(block, range.end() - begin)});
-  }
-}
-
 bool has_aligned_rows(const Matrix& x) {
   return (reinterpret_cast<std::intptr_t>(x.data) | x.row_stride) % cache_line_bytes == 0;
 }
@@ -172,8 +154,10 @@ class Nest {
           tiling_.nr,
           words(stage.k.size) * line_bytes,
           p_.group,
-          &seen};
-      tiling_.kernels->pack_b(packing);
+          &seen,
+          plan_.conjugate_b,
+          plan_.conjugate_a};
+      plan_.b_packer(packing);
       if (tiling_.kernels->flushes != nullptr) of_b_.include(seen);
       if (uses_amx(tiling_)) pad_panels(packing);
     });
@@ -219,19 +203,45 @@ class Nest {
   void multiply_tiles(const Stage& stage) const {
     const int64_t chunks = stage.rows.blocks(blocking_.mc);
     const int64_t tasks = stage.cols.blocks(blocking_.nc) * chunks;
-    if (tasks == 1) return multiply_block(stage, stage.rows, stage.cols, 0);
+    const auto multiply = [&](Range rows, Range cols, int thread) {
+      if (p_.triangle != nullptr) return multiply_within_triangle(stage, rows, cols, thread);
+      multiply_block(stage, rows, cols, thread, true);
+    };
+    if (tasks == 1) return multiply(stage.rows, stage.cols, 0);
     parallel_for(tasks, team_, [&](int64_t task, int thread) {
-      multiply_block(stage, stage.rows.block(task % chunks, blocking_.mc),
-                     stage.cols.block(task / chunks, blocking_.nc), thread);
+      multiply(stage.rows.block(task % chunks, blocking_.mc),
+               stage.cols.block(task / chunks, blocking_.nc), thread);
     });
   }
 
-  void multiply_block(const Stage& stage, Range rows, Range cols, int thread) const {
+  // A strip has panels that are whole, and some that the diagonal cuts. Those leave their sums in
+  // scratch memory, from where `finish` takes the triangle's.
+  void multiply_within_triangle(const Stage& stage, Range rows, Range cols, int thread) const {
+    const Triangle triangle = p_.triangle->from(p_.row, p_.col + cols.begin);
+    const int64_t n = cols.size;
+    if (triangle.begin(rows.end() - 1, n) == 0 && triangle.end(rows.begin, n) == n)
+      return multiply_block(stage, rows, cols, thread, true);
+    const auto panel_at = [&](int64_t col) { return col == n ? n : col - col % tiling_.nr; };
+    for_blocks(rows, tiling_.mr, [&](Range strip) {
+      const auto multiply = [&](int64_t begin, int64_t end, bool is_whole) {
+        if (begin < end)
+          multiply_block(stage, strip, {cols.begin + begin, end - begin}, thread, is_whole);
+      };
+      const int64_t last = strip.end() - 1;
+      const int64_t begin = std::min(round_up(triangle.begin(last, n), tiling_.nr), n);
+      const int64_t end = panel_at(triangle.end(strip.begin, n));
+      multiply(panel_at(triangle.begin(strip.begin, n)), begin, false);
+      multiply(begin, end, true);
+      multiply(end, triangle.end(last, n), false);
+    });
+  }
+
+  void multiply_block(const Stage& stage, Range rows, Range cols, int thread, bool is_whole) const {
     const TileKernels& tiles = *tiling_.kernels;
     const bool complete = stage.k.end() == p_.k;
     const bool begins_chain = (stage.k.begin & (chain_k_ - 1)) == 0;
     const bool ends_chain = complete || (stage.k.end() & (chain_k_ - 1)) == 0;
-    const bool to_c = complete && tiles_can_finish();
+    const bool to_c = complete && is_whole && tiles_can_finish();
     const Matrix c = from(p_.c, rows.begin, cols.begin);
     const Matrix totals = sums_of(stage, rows, cols, thread);
     const Matrix chain = chain_of(stage, rows, cols, totals);

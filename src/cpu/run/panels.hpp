@@ -51,22 +51,18 @@ class Panels {
     p.m = size.m;
     p.n = size.n;
     p.k = size.k;
-    const auto skip = [&](Operand& x, int64_t row, int64_t col, int64_t bytes) {
-      x.byte_offset +=
-          (at.batch * x.batch_stride + row * x.row_stride + col * x.col_stride) * bytes;
-    };
-    skip(p.a, at.m, at.k, size_of(p.a_type()));
+    p.a = p.a.from(at.batch, at.m, at.k, size_of(p.a_type()));
     if (p.quantized()) {
       const QuantizedBlock block{p.b_format};
       p.b.col_stride = block.panel_bytes(all_.k) / QuantizedBlock::n;
-      skip(p.b, 0, at.n, 1);
+      p.b = p.b.from(at.batch, 0, at.n, 1);
       p.b.byte_offset += block.panel_bytes(at.k);
     } else {
-      skip(p.b, at.k, at.n, size_of(p.b_type()));
+      p.b = p.b.from(at.batch, at.k, at.n, size_of(p.b_type()));
     }
     p.c = {sums, 0, size.n, 1, size.m * size.n};
     p.output = sum_type_;
-    p.epilogue = {};
+    p.epilogue = {.triangle = p.epilogue.triangle.from(at.m, at.n)};
     p.gate = {};
     return p;
   }

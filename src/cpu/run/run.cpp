@@ -54,6 +54,7 @@ void run_blocked(const Plan& plan, const Problem& p, std::byte* scratch) {
                  first.group};
     x.block_scales = first.block_scales;
     x.first_k = k;
+    x.triangle = first.triangle;
     return x;
   };
   const int64_t row_cuts = ceil_div(p.m, plan.sub_m);

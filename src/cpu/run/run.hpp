@@ -26,6 +26,26 @@ std::size_t workspace_for_gate(const Planner& planner, const Problem& problem);
 // The first of those plain products.
 Problem first_panel_of_gated(const Problem& problem);
 
+// symmetric.cpp: they come here with a product that has a `symmetry`, and get one without.
+void run_symmetric(const Planner& planner, const Problem& problem, const Workspace& workspace);
+std::size_t workspace_for_symmetric(const Planner& planner, const Problem& problem);
+
+// Whether that is its lower triangle.
+bool repays_mirroring(const Planner& planner, const Problem& problem);
+
+// complex.cpp: they come here with a complex product, and get real ones.
+void run_complex(const Planner& planner, const Problem& problem, const Workspace& workspace);
+std::size_t workspace_for_complex(const Planner& planner, const Problem& problem);
+Problem first_real_product(const Planner& planner, const Problem& problem);
+
+// For complex elements that are `is_tiny_complex`, real scalars, and the kernels of their parts.
+struct Conjugation {
+  bool of_a;
+  bool of_b;
+};
+void run_tiny_complex(const Gemm& x, const Kernels& kernels, Conjugation conjugation,
+                      bool batch_invariant);
+
 // long_k.cpp: throws if C is i32 and cannot hold an element of the result. Writes nothing to C.
 void refuse_overflow(const Planner& planner, const Problem& problem, const Workspace& workspace);
 

@@ -16,6 +16,8 @@ struct Subproblem : Gemm {
   std::int64_t col = 0;
   const Epilogue* block_scales = nullptr;  // Set if that has any. A split-K slice needs them too.
   std::int64_t first_k = 0;                // Where it begins in its problem's K.
+  const Triangle* triangle = nullptr;      // Set if only that part of its problem's C is wanted.
+  bool is_complex = false;                 // Its columns are the parts of complex ones.
 };
 
 [[gnu::always_inline]] inline Subproblem subproblem_of(const Problem& p, std::int64_t batch) {
@@ -26,7 +28,10 @@ struct Subproblem : Gemm {
           batch,
           0,
           0,
-          p.epilogue.has_block_scales() ? &p.epilogue : nullptr};
+          p.epilogue.has_block_scales() ? &p.epilogue : nullptr,
+          0,
+          p.epilogue.triangle ? &p.epilogue.triangle : nullptr,
+          p.b_format.complex_parts};
 }
 
 // Its m x n of C from this row and column on, or as much of that as it has.
@@ -42,7 +47,9 @@ struct Subproblem : Gemm {
           x.row + row,
           x.col + col,
           x.block_scales,
-          x.first_k};
+          x.first_k,
+          x.triangle,
+          x.is_complex};
 }
 
 // B from this k and column on.

@@ -46,6 +46,10 @@
 #define EPILOGUE_ACTIVATION none
 #endif
 
+#if !defined(EPILOGUE_MODULAR)
+#define EPILOGUE_MODULAR 0
+#endif
+
 namespace tilemul::gpu {
 
 // What a term has one value for, in each matrix of the kernel's C. The last four are block scales,
@@ -76,6 +80,9 @@ TM_CONSTANT Per scale_b_per = has_block_scale_b ? Per::absent : TM_PER(scale_b);
 TM_CONSTANT Per bias_per = TM_PER(bias);
 TM_CONSTANT bool has_element_terms = TM_PER(residual) == Per::element;
 TM_CONSTANT bool is_fused = TM_IS_FUSED;
+
+// C gets residues of the integer sums. The bits of the two scales are a `residues::Modulus`.
+TM_CONSTANT bool is_modular = EPILOGUE_MODULAR;
 
 // The terms of one element of C. What is absent is never used, and takes no register.
 struct EpilogueTerms {
@@ -207,6 +214,9 @@ struct EpilogueOperands {
     return count <= EPILOGUE_residual_row_vector;
   }
 
+  // Whether the kernel should do nothing at all.
+  TM_FUNCTION bool is_cancelled() const { return is_modular && bit_cast<u32>(*scale_a.data) == 0; }
+
   // The same, counted from that element. It loads nothing.
   TM_FUNCTION EpilogueOperands from(Index matrix, Index row, Index col) const {
     return {scale_a.from(matrix, row, col), scale_b.from(matrix, row, col),
@@ -287,10 +297,17 @@ struct Epilogue {
  private:
   // The steps before alpha, and those after beta.
   TM_FUNCTION static Value scaled(Accumulator sum, EpilogueTerms terms) {
+#if EPILOGUE_MODULAR
+    // From -1/4 to 5/4 of the modulus. Through the low bits of 1.5 * 2^23 it needs no conversion.
+    const u32 quotient = u32(Index(sum) * bit_cast<i32>(terms.scale_b) >> 32);
+    const u32 residue = u32(sum) - quotient * bit_cast<u32>(terms.scale_a);
+    return bit_cast<f32>(0x4b400000 + residue) - 0x1.8p23f;
+#else
     const Value a = scale_a_per == Per::absent ? 1 : terms.scale_a;
     const Value b = scale_b_per == Per::absent ? 1 : terms.scale_b;
     return scale_a_per == Per::absent && scale_b_per == Per::absent ? Value(sum)
                                                                     : Value(sum) * (a * b);
+#endif
   }
 
   TM_FUNCTION static Value conclude(Value x, EpilogueTerms terms) {

@@ -58,6 +58,21 @@ struct ProductParams {
   Scalar beta;
 };
 
+struct ImaginaryScalars {
+  Scalar alpha;
+  Scalar beta;
+};
+
+// For device/squares.h.
+enum { square_side = 32, square_threads = 256 };
+
+struct Squares {
+  Index rows;
+  Index cols;
+  Divisor across;
+  Divisor down;
+};
+
 enum { cache_line_bytes = 128 };
 
 // Runs of an operand's bytes, in two dimensions. A cache line's index has the place in the run in

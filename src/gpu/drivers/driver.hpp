@@ -47,6 +47,7 @@ struct Launch {
   bool overlaps_previous = false;
   bool takes_scalars =
       false;  // `params` start with `ProductParams`, for each call's alpha and beta.
+  bool takes_imaginary_scalars = false;  // Those follow.
   std::vector<Pointer> buffers;
   std::vector<std::byte> params;
   std::vector<TensorMap> maps;

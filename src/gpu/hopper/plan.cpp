@@ -147,6 +147,7 @@ KernelSource kernel_of(const Setup& setup, const Problem& p) {
        {"MMA_FLAGS", concat('"', flags, '"')},
        {"SUMS_INTEGERS", setup.method == Method::integers},
        {"GROUPED", p.grouped()},
+       {"TRIANGLE", p.epilogue.triangle ? p.epilogue.triangle.parts : 0},
        {"WEIGHTS", weights_of(p.weight_format())},
        {"COMPACT", shape.compact},
        {"WEIGHT_BLOCK_BYTES", shape.a.weight_block_bytes},
@@ -284,7 +285,8 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
     split_k.add_second_pass(extra, plan);
     plan.steps.back().kernel.prefers_shared_memory = true;
   }
-  if (setup.method == Method::bf16x3) add_marked_portable_step(task, device, extra, plan);
+  if (setup.method == Method::bf16x3)
+    add_marked_portable_step(task, device, {.tile = {128, 128, 16, 8}, .stages = 3}, extra, plan);
 }
 
 bool fuses_gate(const Task& task, const Description& device) {

@@ -124,6 +124,18 @@ int64_t transposed_scale_bytes(const Setup& setup, const Description& device) {
   return round_up(matrices * p.m * setup.k_tiles * size_of(DType::f32), Plan::workspace_alignment);
 }
 
+// As `Schedule::unfold` undoes it.
+void fold_triangle(Setup& setup) {
+  const auto tiles_in = [&](int64_t row) {
+    return tiles_in_triangle(setup.problem, row, int64_t{setup.config.tile.m} * setup.cluster_m,
+                             int64_t{setup.config.tile.n} * setup.cluster_n);
+  };
+  const int64_t last = setup.work_tiles_m - 1;
+  setup.work_tiles_m = last / 2 + 1;
+  for (int64_t row = 0; row < last - row; ++row)
+    setup.work_tiles_n = std::max(setup.work_tiles_n, tiles_in(row) + tiles_in(last - row));
+}
+
 // The tensor cores read all of A's rows, even where a stage has room for fewer.
 int overrun_bytes(const Setup& setup) {
   return std::max(setup.shape.a.bytes() - setup.stage_bytes, 0);
@@ -253,6 +265,7 @@ Setup::Setup(const Task& task, const Description& device, const Config& chosen)
   }
   work_tiles_m = ceil_div(tiles_m, cluster_m);
   work_tiles_n = ceil_div(tiles_n, cluster_n);
+  if (problem.epilogue.triangle) fold_triangle(*this);
   work_tiles = matrices_of_c(problem) * work_tiles_m * work_tiles_n * config.splits;
   k_tiles = ceil_div(problem.k, config.tile.k);
 

@@ -31,12 +31,16 @@ Config config_of(const Task& task, const Variant& variant) {
 
 bool has_residual(const Problem& p) { return p.epilogue.operands[term::residual].exists(); }
 
+// Swapping would exchange a modulus and its reciprocal, which travel as the two scales.
+bool can_swap(const Epilogue& epilogue) { return !epilogue.triangle && !epilogue.modular; }
+
 // Whether the kernel can be compiled for such a tile without spilling.
 bool has_tile(const Task& task, int height, int width, bool swapped) {
   const Problem& p = task.problem;
   const Method method = method_of(task);
   if (method == Method::bf16x3) return height == 128 && width == 128 && !swapped;
   if (method == Method::quantized && !swapped) return false;
+  if (swapped && !can_swap(p.epilogue)) return false;
   // A thread has the block scales of two rows, and of one block of columns.
   if (p.epilogue.has_block_scales() && (swapped != p.swapped || scale_block % width != 0))
     return false;

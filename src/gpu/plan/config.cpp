@@ -1,5 +1,6 @@
 #include "gpu/plan/config.hpp"
 
+#include <array>
 #include <charconv>
 
 #include "core/text.hpp"
@@ -7,6 +8,7 @@
 namespace tilemul::gpu {
 
 std::string to_string(const Config& config) {
+  constexpr std::array complex_forms{"", "_1m", "_1mt", "_4m", "_4mt"};
   const Tile& tile = config.tile;
   const auto unless_one = [](const char* label, int value) {
     return value == 1 ? "" : concat(label, value);
@@ -15,7 +17,9 @@ std::string to_string(const Config& config) {
                 unless_one("_wk", config.warp_slices), unless_one("_s", config.stages),
                 unless_one("_c", config.cluster), unless_one("_k", config.splits),
                 config.swapped ? "_swap" : "",
-                config.realigned != 0 ? concat("_r", config.realigned) : "");
+                config.realigned != 0 ? concat("_r", config.realigned) : "",
+                config.triangular ? "_tri" : "", complex_forms.at(static_cast<int>(config.complex)),
+                config.moduli != 0 ? concat("_mod", config.moduli) : "");
 }
 
 std::optional<Config> parse_config(std::string_view name) {
@@ -40,10 +44,15 @@ std::optional<Config> parse_config(std::string_view name) {
       .splits = labelled("_k", 1),
       .swapped = name.find("_swap") != std::string_view::npos,
       .realigned = labelled("_r", 0),
-      .warp_slices = labelled("_wk", 1)};
+      .warp_slices = labelled("_wk", 1),
+      .triangular = name.find("_tri") != std::string_view::npos,
+      .moduli = labelled("_mod", 0)};
   for (const Kernel family : {Kernel::portable, Kernel::gemv, Kernel::hopper}) {
     config.family = family;
-    if (to_string(config) == name) return config;
+    for (int form = 0; form <= static_cast<int>(ComplexForm::parts_of_b); ++form) {
+      config.complex = ComplexForm{form};
+      if (to_string(config) == name) return config;
+    }
   }
   return std::nullopt;
 }

@@ -18,6 +18,10 @@ int vector_length(const Operand& x, DType dtype, std::int64_t cols) {
   return x.col_stride == 1 ? static_cast<int>(lengths & -lengths) : 0;
 }
 
+Scalar scalar(double value) {
+  return {std::bit_cast<Index>(value), static_cast<float>(value), value == 0 ? 1 : 0};
+}
+
 }  // namespace
 
 std::string block_type(const OperandFormat& format) {
@@ -37,9 +41,6 @@ std::string block_type(const OperandFormat& format) {
 }
 
 ProductParams params_of(const Problem& p) {
-  const auto scalar = [](double value) {
-    return Scalar{std::bit_cast<Index>(value), static_cast<float>(value), value == 0 ? 1 : 0};
-  };
   return {p.m,
           p.n,
           p.k,
@@ -49,6 +50,10 @@ ProductParams params_of(const Problem& p) {
           strides_of(p.c),
           scalar(p.epilogue.alpha),
           scalar(p.epilogue.beta)};
+}
+
+ImaginaryScalars imaginary_scalars_of(const Problem& p) {
+  return {scalar(p.epilogue.alpha_imag), scalar(p.epilogue.beta_imag)};
 }
 
 Epilogue block_scales_of(const Epilogue& epilogue) {
@@ -62,6 +67,7 @@ Epilogue block_scales_of(const Epilogue& epilogue) {
 void add_epilogue(const Problem& p, Step& step) {
   if (!p.epilogue.is_fused()) return;
   std::string constants = define({{"EPILOGUE_ACTIVATION", to_string(p.epilogue.activation)}});
+  if (p.epilogue.modular) constants += define({{"EPILOGUE_MODULAR", 1}});
   int arguments = 0;
   for (int i = 0; i < term::count; ++i) {
     const EpilogueOperand& x = p.epilogue.operands[i];
@@ -81,7 +87,7 @@ void add_epilogue(const Problem& p, Step& step) {
     step.launch.params.insert(step.launch.params.end(), bytes.begin(), bytes.end());
   }
   step.kernel.text.insert(0, constants + define({{"EPILOGUE_TERMS", arguments}}));
-  step.summary += concat("; fuses ", describe_epilogue(p));
+  if (!p.epilogue.modular) step.summary += concat("; fuses ", describe_epilogue(p));
 }
 
 GroupParams groups_of(const Problem& p) {

@@ -36,10 +36,10 @@ extern const Family portable_family;
 extern const Family gemv_family;
 extern const Family hopper_family;
 
-// Appends a launch that computes some 128 x 128 tiles of an f32 product with plain FMA: those whose
-// byte in `marks`, [batch][tile row][tile column], is not zero.
-void add_marked_portable_step(const Task& task, const Description& device, Pointer marks,
-                              Plan& plan);
+// Appends a launch that computes some tiles of a product in plain arithmetic: those whose byte in
+// `marks`, [batch][tile row][tile column], is not zero.
+void add_marked_portable_step(const Task& task, const Description& device, const Config& config,
+                              Pointer marks, Plan& plan);
 
 inline Pointer pointer_to(const Operand& operand) { return {operand.data, operand.byte_offset}; }
 
@@ -53,6 +53,13 @@ inline const char* name_of(Access access) {
 std::string block_type(const OperandFormat& format);
 
 ProductParams params_of(const Problem& problem);
+ImaginaryScalars imaginary_scalars_of(const Problem& problem);
+
+// The tiles of that size, in one row of them, that hold any of C's lower triangle.
+inline std::int64_t tiles_in_triangle(const Problem& p, std::int64_t tile_row, std::int64_t height,
+                                      std::int64_t width) {
+  return ceil_div(p.epilogue.triangle.end((tile_row + 1) * height - 1, p.n), width);
+}
 
 // The groups of a grouped product share one.
 inline std::int64_t matrices_of_c(const Problem& p) { return p.grouped() ? 1 : p.batch; }

@@ -128,7 +128,9 @@ Variant variant_of(const Problem& problem, const Config& config) {
 std::vector<Variant> kernel_set_for(const Task& task, const Description& device,
                                     const Family& family, std::size_t size) {
   const Problem& p = task.problem;
-  if (task.any_kernel || (p.swapped ? p.n : p.m) > largest_m_of_sets) return {};
+  if (task.any_kernel || p.epilogue.triangle || p.epilogue.modular ||
+      (p.swapped ? p.n : p.m) > largest_m_of_sets)
+    return {};
   // Choosing takes milliseconds, so each thread keeps its last few sets. They have no destructor,
   // since static destructors run after the thread's, and may multiply.
   struct Kept {

@@ -1,27 +1,25 @@
 #include "gpu/plan/plan.hpp"
 
 #include <algorithm>
-#include <array>
+#include <cmath>
+#include <exception>
 #include <iomanip>
+#include <set>
+#include <span>
 #include <utility>
 
 #include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "gpu/complex/complex.hpp"
 #include "gpu/copy/copy.hpp"
+#include "gpu/mirror/mirror.hpp"
 #include "gpu/plan/family.hpp"
+#include "gpu/plan/kernels.hpp"
+#include "gpu/residues/residues.hpp"
 #include "gpu/split_k/split_k.hpp"
-#include "gpu/split_k/unfused_gate.hpp"
 
 namespace tilemul::gpu {
 namespace {
-
-constexpr std::array family_names{Kernel::gemv, Kernel::hopper, Kernel::portable};
-
-const Family& family_of(Kernel name) {
-  return name == Kernel::gemv     ? gemv_family
-         : name == Kernel::hopper ? hopper_family
-                                  : portable_family;
-}
 
 // The task with its C dense, at the start of the workspace.
 Task into_workspace(Task task) {
@@ -31,10 +29,10 @@ Task into_workspace(Task task) {
   return task;
 }
 
-// Whether the task has a gate that the family does not fuse.
-bool has_unfused_gate(const Task& task, const Description& device, Kernel family) {
-  const auto fuses_gate = family_of(family).fuses_gate;
-  return task.problem.gated() && (fuses_gate == nullptr || !fuses_gate(task, device));
+// The real parts of a complex operand, or with 1 the imaginary ones.
+Operand part_of(const Operand& x, int part, DType dtype) {
+  return {x.data, x.byte_offset + part * size_of(dtype) / 2, 2 * x.row_stride, 2 * x.col_stride,
+          2 * x.batch_stride};
 }
 
 void add_offsets_check(const Problem& p, const Description& device, Plan& plan) {
@@ -47,80 +45,135 @@ void add_offsets_check(const Problem& p, const Description& device, Plan& plan) 
   plan.report = Report::later;
 }
 
+// A plan takes these off a task in turn, until a family's kernel is left: its symmetry, its complex
+// elements, and with residues most of its tiles.
+
+Task with_problem(Task task, const Problem& problem) {
+  task.problem = problem;
+  return task;
+}
+
+// All that is left of a symmetric or Hermitian task before it is mirrored.
+Task without_mirror(const Task& task, bool triangular) {
+  return with_problem(
+      task, triangular ? lower_triangle_of(task.problem) : without_symmetry(task.problem));
+}
+
+// The marks of residues, and a triangle, need the rows and columns where they are.
+Task real_task_of(const Task& task, const Config& config,
+                  Pointer workspace = {slot_base(Slot::workspace), 0}) {
+  if (config.complex == ComplexForm::none) return task;
+  Task real = ComplexProduct(task, config.complex, workspace).real_task();
+  if (config.moduli == 0 && !real.problem.epilogue.triangle) canonicalise(real.problem);
+  return real;
+}
+
+Config kernel_of(Config config) {
+  config.triangular = false;
+  config.complex = ComplexForm::none;
+  config.moduli = 0;
+  return config;
+}
+
+double predict_product_us(const Task& task, const Description& device, const Config& config) {
+  const Task real = real_task_of(task, config);
+  double us = predict_kernel_us(real, device, kernel_of(config));
+  if (config.moduli != 0) us = ResidueProduct(task, real, config.tile, us, device).predicted_us();
+  if (config.complex != ComplexForm::none)
+    us += ComplexProduct(task, config.complex).passes_us(device);
+  return us;
+}
+
+// The tiles that fail the guard go to the portable kernel's best configuration for all of K.
+void propose_residues(const Task& task, const Description& device, std::vector<Candidate>& out) {
+  const int parts = is_complex(task.problem.output) ? 2 : 1;
+  const Config method{.complex = parts == 2 ? ComplexForm::expanded_b : ComplexForm::none,
+                      .moduli = residues::moduli_for(parts)};
+  Task plain = real_task_of(task, method);
+  plain.kernel = Kernel::portable;
+  Config config = std::ranges::min(ranked_kernels(plain, device), {}, [](const Candidate& x) {
+                    return std::pair(!ResidueProduct::can_mark(x.config.tile), x.config.splits);
+                  }).config;
+  config.complex = method.complex;
+  config.moduli = method.moduli;
+  if (const double us = predict_product_us(task, device, config); std::isfinite(us))
+    out.push_back({config, us});
+}
+
+void propose_complex(const Task& task, const Description& device, std::vector<Candidate>& out) {
+  using enum ComplexForm;
+  std::exception_ptr refusal;
+  for (const ComplexForm form : {expanded_b, expanded_a, parts_of_a, parts_of_b}) {
+    const ComplexProduct product(task, form);
+    if (!product.applies()) continue;
+    try {
+      for (Candidate x : ranked_kernels(real_task_of(task, {.complex = form}), device)) {
+        x.config.complex = form;
+        out.push_back({x.config, x.predicted_us + product.passes_us(device)});
+      }
+    } catch (const Error&) {  // A forced kernel may suit only some forms.
+      if (!refusal) refusal = std::current_exception();
+    }
+  }
+  if (out.empty()) std::rethrow_exception(refusal);
+}
+
+// A smaller C has hardly a tile to skip.
+constexpr std::int64_t least_triangle_side = 64;
+
 // Fastest first.
 std::vector<Candidate> ranked_candidates(const Task& task, const Description& device) {
   if (task.through_copy) return ranked_candidates(into_workspace(task), device);
-  if (task.tile && task.kernel != Kernel::automatic && task.kernel != Kernel::portable) {
-    refuse("matmul: kernel is '", to_string(task.kernel),
-           "' but a tile is forced, which only the portable kernel takes; leave one out");
-  }
-  Kernel forced = task.tile ? Kernel::portable : task.kernel;
+  const Problem& p = task.problem;
   std::vector<Candidate> found;
-  if (task.problem.gated()) {
-    const auto* fusing = std::ranges::find_if(family_names, [&](Kernel name) {
-      return (forced == Kernel::automatic || forced == name) &&
-             !has_unfused_gate(task, device, name);
-    });
-    if (fusing == family_names.end()) {
-      const UnfusedGate gate(task);
-      found = ranked_candidates(gate.product_of_b(), device);
-      for (Candidate& x : found) x.predicted_us = gate.predicted_us(x.predicted_us, device);
-      return found;
+  if (p.symmetry != Symmetry::none) {
+    found = ranked_candidates(without_mirror(task, false), device);
+    if (p.m < least_triangle_side || task.kernel == Kernel::gemv) return found;
+    for (Candidate x : ranked_candidates(without_mirror(task, true), device)) {
+      x.config.triangular = true;
+      found.push_back({x.config, x.predicted_us + mirror_us(p, device)});
     }
-    forced = *fusing;
+  } else {
+    if (is_complex(p.output)) {
+      propose_complex(task, device, found);
+    } else {
+      found = ranked_kernels(task, device);
+    }
+    if (ResidueProduct::applies(task, device)) propose_residues(task, device, found);
   }
-  std::string obstacle;
-  for (const Kernel name : family_names) {
-    if (forced != Kernel::automatic && forced != name) continue;
-    obstacle = family_of(name).obstacle(task, device);
-    if (obstacle.empty()) family_of(name).propose(task, device, found);
-    std::erase_if(found,
-                  [&](const Candidate& x) { return x.config.cluster > device.largest_cluster; });
-    // Nothing beats that kernel on one plain matrix and one vector.
-    const Problem& p = task.problem;
-    if (name == Kernel::gemv && p.batch == 1 && !p.quantized() && !found.empty()) break;
-  }
-  if (found.empty() && obstacle.empty()) {
-    obstacle =
-        concat("the ", to_string(forced),
-               " kernel would need more workspace than the operands take; leave `kernel` out");
-  }
-  if (found.empty()) refuse("matmul: ", obstacle);
-  std::stable_sort(found.begin(), found.end(), [](const Candidate& x, const Candidate& y) {
-    return x.predicted_us < y.predicted_us;
-  });
+  std::ranges::stable_sort(found, {}, &Candidate::predicted_us);
   return found;
 }
 
-// Appends the launches of `plan.config`, for a task whose C overlaps no input.
+// For a task with no symmetry.
 void add_product(const Task& task, const Description& device, Plan& plan) {
-  if (!plan.gate_config && !has_unfused_gate(task, device, plan.config.family))
-    return family_of(plan.config.family).add_steps(task, device, plan);
-  const UnfusedGate gate(task);
-  const Pointer sums = plan.reserve(gate.workspace_bytes());
-  if (!plan.gate_config && gate.is_stored_like_b()) plan.gate_config = plan.config;
-  if (!plan.gate_config) {
-    // Where a device lacks the room for a plan's clusters, only `config` is made smaller.
-    Description limited = device;
-    limited.largest_cluster = plan.config.cluster;
-    plan.gate_config = ranked_candidates(gate.product_of_gate(sums), limited).front().config;
+  const Config config = plan.config;
+  std::optional<ComplexProduct> complex;
+  Pointer passes_memory;
+  if (config.complex != ComplexForm::none) {
+    passes_memory = plan.reserve(ComplexProduct(task, config.complex).workspace_bytes());
+    complex.emplace(task, config.complex, passes_memory).add_first_passes(plan);
   }
-  // The products run one after the other, so they share the rest of the workspace.
-  const std::int64_t reserved_bytes = plan.workspace_bytes;
-  const auto add = [&](const char* label, const Task& product, const Config& config) {
-    Plan part{.config = config, .reason = "", .steps = {}, .workspace_bytes = reserved_bytes};
-    family_of(config.family).add_steps(product, device, part);
-    for (Step& step : part.steps) {
-      step.launch.takes_scalars = false;  // The last pass applies alpha.
-      step.summary.insert(0, label);
-      plan.steps.push_back(std::move(step));
-    }
-    plan.workspace_bytes = std::max(plan.workspace_bytes, part.workspace_bytes);
-    plan.shortest_k = std::max(plan.shortest_k, part.shortest_k);
-  };
-  add("for b: ", gate.product_of_b(sums), plan.config);
-  add("for the gate: ", gate.product_of_gate(sums), *plan.gate_config);
-  gate.add_last_pass(sums, plan);
+  const Task real = real_task_of(task, config, passes_memory);
+  const std::size_t first_step = plan.steps.size();
+  plan.config = kernel_of(config);
+  if (config.moduli == 0) {
+    add_kernel(real, device, plan);
+  } else {
+    const double plain_us = predict_kernel_us(real, device, plan.config);
+    const Pointer marks = ResidueProduct(task, real, config.tile, plain_us, device).add_steps(plan);
+    add_marked_portable_step(real, device, plan.config, marks, plan);
+  }
+  plan.config = config;
+  if (!complex || complex->is_direct()) return;
+  for (Step& step : std::span(plan.steps).subspan(first_step)) step.launch.takes_scalars = false;
+  complex->add_last_pass(plan);
+}
+
+// For a task whose C overlaps no input.
+void add_all_of_c(const Task& task, const Description& device, Plan& plan) {
+  add_product(without_mirror(task, plan.config.triangular), device, plan);
+  if (plan.config.triangular) add_mirror(task.problem, plan);
 }
 
 }  // namespace
@@ -159,40 +212,40 @@ std::vector<Candidate> candidates(const Task& task, const Description& device) {
 
 double predict_us(const Task& task, const Description& device, const Config& config) {
   if (task.through_copy) return predict_us(into_workspace(task), device, config);
-  if (has_unfused_gate(task, device, config.family)) {
-    const UnfusedGate gate(task);
-    return gate.predicted_us(predict_us(gate.product_of_b(), device, config), device);
-  }
-  return family_of(config.family).predict_us(task, device, config);
+  return predict_product_us(without_mirror(task, config.triangular), device, config) +
+         (config.triangular ? mirror_us(task.problem, device) : 0);
 }
 
 bool can_run(const Task& task, const Description& device, const Config& config) {
   if (task.through_copy) return can_run(into_workspace(task), device, config);
-  if (has_unfused_gate(task, device, config.family))
-    return can_run(UnfusedGate(task).product_of_b(), device, config);
   if (std::ranges::count(candidates(task, device), config, &Candidate::config) != 0) return true;
-  const auto accepts = family_of(config.family).accepts;
-  return accepts != nullptr && accepts(task, device, config);
+  return config == kernel_of(config) && !is_complex(task.problem.output) &&
+         accepts_kernel(task, device, config);
 }
 
 Plan make_plan(const Task& task, const Description& device, const Config& config,
-               const std::optional<Config>& gate_config) {
-  Plan plan{.config = config, .reason = "", .steps = {}, .gate_config = gate_config};
+               const std::optional<Config>& inner_config) {
+  Plan plan{.config = config, .reason = "", .steps = {}, .inner_config = inner_config};
   const Problem& p = task.problem;
   if (p.grouped() && (p.output == DType::i32 || SplitK::required(p) != 0))
     add_offsets_check(p, device, plan);
   if (!task.through_copy) {
-    add_product(task, device, plan);
+    add_all_of_c(task, device, plan);
     return ready_to_launch(std::move(plan), device);
   }
   const Task inner = into_workspace(task);
   plan.reserve(matrices_of_c(p) * p.m * p.n * size_of(p.output));
   const auto copy = [&](const Operand& from, const Operand& to, const char* summary) {
-    add_copy(Copy{from, to, matrices_of_c(p), p.m, p.n}, std::nullopt, p.output, summary, device,
-             plan);
+    if (!is_complex(p.output))
+      return add_copy(Copy{from, to, matrices_of_c(p), p.m, p.n}, std::nullopt, p.output, summary,
+                      device, plan);
+    const auto of_part = [&](int part) {
+      return Copy{part_of(from, part, p.output), part_of(to, part, p.output), p.batch, p.m, p.n};
+    };
+    add_copy(of_part(0), of_part(1), part_type(p.output), summary, device, plan);
   };
   if (p.epilogue.reads_c()) copy(p.c, inner.problem.c, "c overlaps an input, so copy it aside");
-  add_product(inner, device, plan);
+  add_all_of_c(inner, device, plan);
   copy(inner.problem.c, p.c, "c overlaps an input, so copy the result there last");
   return ready_to_launch(std::move(plan), device);
 }
@@ -212,12 +265,17 @@ Plan make_plan(const Task& task, const Description& device) {
 
 std::string describe(const Plan& plan) {
   std::string text = concat(to_string(plan.config), ": ", plan.reason);
+  std::set<std::string_view> seen;
   for (const Step& step : plan.steps) {
+    if (plan.config.moduli != 0 && !seen.insert(step.summary).second) continue;
     const Launch& launch = step.launch;
     text += concat("\n  ", step.summary, " (",
                    std::uint64_t{launch.blocks[0]} * launch.blocks[1] * launch.blocks[2],
                    " blocks of ", launch.threads, " threads)");
   }
+  if (plan.config.moduli != 0)
+    text +=
+        concat("\n  these go through c in blocks, with ", plan.steps.size(), " launches in all");
   if (plan.workspace_bytes != 0) text += concat("\n  workspace: ", plan.workspace_bytes, " bytes");
   return text;
 }

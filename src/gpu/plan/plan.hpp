@@ -41,8 +41,9 @@ struct Plan {
   std::vector<Step> steps;
   std::int64_t workspace_bytes = 0;
   Report report = Report::never;
-  std::int64_t shortest_k = 0;          // With a shorter K, the configuration has other kernels.
-  std::optional<Config> gate_config{};  // Of the gate's own product, where no kernel fuses it.
+  std::int64_t shortest_k = 0;  // With a shorter K, the configuration has other kernels.
+  // Of the gate's own product, where no kernel fuses it, or of the int8 products of residues.
+  std::optional<Config> inner_config{};
 
   // Sets aside part of the workspace. Whole cache lines keep TMA at full speed.
   static constexpr std::int64_t workspace_alignment = 128;
@@ -61,11 +62,11 @@ std::vector<Candidate> candidates(const Task& task, const Description& device);
 // Whether the configuration is one of the task's candidates, or can run it all the same.
 bool can_run(const Task& task, const Description& device, const Config& config);
 
-// `config` can run the task. With `gate_config`, the gate is a product of its own, and takes that.
+// `config` can run the task. With `inner_config`, a gate is a product of its own, and takes that.
 // Without, a gate that cannot be fused takes `config` if it is stored like b, else its own default.
 double predict_us(const Task& task, const Description& device, const Config& config);
 Plan make_plan(const Task& task, const Description& device, const Config& config,
-               const std::optional<Config>& gate_config = {});
+               const std::optional<Config>& inner_config = {});
 
 // With the first candidate.
 Plan make_plan(const Task& task, const Description& device);

@@ -167,7 +167,10 @@ std::string profile_remark(const Description& device) { return saved_for(device)
 
 Plan make_tuned_plan(const Task& task, const Description& device) {
   const std::optional<Config> config = saved_for(device)->tuning.find(task);
-  if (config && can_run(task, device, *config)) {
+  // Tuning times operands that are apart, so it never sees what a triangle saves.
+  const bool is_triangular = config && task.problem.symmetry != Symmetry::none &&
+                             candidates(task, device).front().config.triangular;
+  if (config && !is_triangular && can_run(task, device, *config)) {
     Plan plan = make_plan(task, device, *config);
     plan.reason = "the fastest that was measured, as " + tuning_file(device).string() + " says";
     return plan;

@@ -100,14 +100,16 @@ TileClocks clocks_of(const Task& task, const Description& device, const Design& 
       design.has_totals_in_memory
           ? outputs * size_of(accumulator_of(p.a_type())) * tile.k / design.fold_k
           : 0;
+  const double exposed = p.a_type() == DType::f64 ? costs.f64_exposed_loads : 1;
+  const double per_fragment_value = exposed * size * costs.per_fragment_byte;
   const double multiply =
       outputs * tile.k / multiply_adds_per_clock(task, design, profile) +
-      tile.m * design.warps_n * tile.k * size * costs.per_fragment_byte +
+      tile.m * design.warps_n * tile.k * per_fragment_value +
       b_values * (design.b.fetch == Fetch::quantized ? costs.per_value_decoded_in_pairs
-                                                     : size * costs.per_fragment_byte) +
+                                                     : per_fragment_value) +
       folded_bytes * costs.per_byte_folded_in_memory;
   const double copy =
-      clocks_to_copy(a, design, size, costs) + clocks_to_copy(b, design, size, costs);
+      exposed * (clocks_to_copy(a, design, size, costs) + clocks_to_copy(b, design, size, costs));
 
   const bool in_vectors = design.splits > 1 || stores_vectors(p);
   const double store = real(std::min<std::int64_t>(tile.m, p.m)) * tile.n * (size == 8 ? 2 : 1) *
@@ -136,9 +138,12 @@ TileClocks clocks_of(const Task& task, const Description& device, const Design& 
 }
 
 // The groups' sizes are unknown. If they vary, each wastes half a tile.
-std::int64_t likely_row_tiles(const Problem& p, int block_m) {
-  if (!p.grouped()) return ceil_div(p.m, block_m);
-  return std::max(std::min(p.m, p.batch), ceil_div(p.m + p.batch * (block_m / 2), block_m));
+std::int64_t likely_tiles(const Problem& p, const Tile& tile) {
+  const std::int64_t rows = ceil_div(p.m, tile.m);
+  const std::int64_t cols = ceil_div(p.n, tile.n);
+  if (p.epilogue.triangle) return rows * (tiles_in_triangle(p, 0, tile.m, tile.n) + cols) / 2;
+  if (!p.grouped()) return rows * cols;
+  return std::max(std::min(p.m, p.batch), ceil_div(p.m + p.batch * (tile.m / 2), tile.m)) * cols;
 }
 
 }  // namespace
@@ -147,7 +152,7 @@ double predicted_us(const Task& task, const Description& device, const Config& c
   const Problem& p = task.problem;
   const PortableCosts& costs = device.profile.costs.portable;
   const Design design = make_design(task, device, config);
-  const std::int64_t tiles = likely_row_tiles(p, design.tile.m) * ceil_div(p.n, design.tile.n);
+  const std::int64_t tiles = likely_tiles(p, design.tile);
   const auto blocks = static_cast<double>(tiles * design.splits *
                                           ceil_div(matrices_of_c(p), design.matrices_per_block));
   const double per_sm = std::ceil(blocks / device.compute_units);

@@ -160,7 +160,9 @@ int estimate_registers(const Design& design, const Description& device, const Pr
                              ? design.b.bytes / design.warps_n / 4 / device.lanes * 2 + 8
                              : compact_registers(design, threads, p.b_format);
   const int widened = fp8_types.has(input) ? fragments : 0;
-  const int terms = p.epilogue.is_fused() ? 8 : 0;
+  // A triangle's early exit changes how a staged loop is scheduled.
+  const int terms =
+      (p.epilogue.is_fused() ? 8 : 0) + (p.epilogue.triangle && design.is_staged ? 24 : 0);
   // Totals in registers, and what a fold needs beside them.
   const int totals = design.fold_k == 0 || design.has_totals_in_memory
                          ? 0
@@ -249,6 +251,7 @@ KernelSource make_source(const Problem& p, const Design& d, bool marked) {
                       {"TILE_B_AS_CODES", d.b.fetch == Fetch::quantized},
                       {"TILE_SLAB_PADDING", slab_padding},
                       {"TILE_MARKED", marked},
+                      {"TILE_TRIANGLE", p.epilogue.triangle ? p.epilogue.triangle.parts : 0},
                       {"TILE_GROUPED", p.grouped()},
                       {"TILE_BYTES_PER_MATRIX", d.bytes_per_matrix},
                       {"TILE_BLOCKS_PER_SM", d.blocks_per_sm}});

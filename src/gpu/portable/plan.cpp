@@ -44,8 +44,9 @@ constexpr Choice for_f32[] = {
     {{64, 64, 16, 4}, 4}, {{64, 128, 16, 4}, 4},   {{128, 128, 16, 8}, 4},
 };
 constexpr Choice for_f64[] = {
-    {{16, 16, 16, 1}, 1}, {{16, 16, 64, 4}, 4, 4}, {{32, 32, 32, 4}, 4},
-    {{64, 64, 16, 4}, 4}, {{128, 64, 16, 4}, 3},   {{128, 128, 16, 8}, 4},
+    {{16, 16, 16, 1}, 1},  {{16, 16, 64, 4}, 4, 4}, {{32, 32, 32, 4}, 4},  {{32, 64, 16, 4}, 4},
+    {{64, 32, 16, 4}, 4},  {{64, 64, 16, 4}, 4},    {{96, 128, 16, 8}, 4}, {{128, 96, 16, 8}, 4},
+    {{128, 64, 16, 4}, 3}, {{128, 128, 16, 8}, 4},
 };
 constexpr Choice for_quantized[] = {
     {{16, 32, 128, 2}, 8}, {{16, 128, 128, 4}, 4}, {{32, 64, 128, 4}, 4},
@@ -279,14 +280,13 @@ void add_steps(const Task& task, const Description& device, Plan& plan) {
 }  // namespace
 }  // namespace portable
 
-void add_marked_portable_step(const Task& task, const Description& device, Pointer marks,
-                              Plan& plan) {
+void add_marked_portable_step(const Task& task, const Description& device, const Config& config,
+                              Pointer marks, Plan& plan) {
   Task plain = task;
   plain.precision = Precision::fma;
-  const portable::Design design =
-      portable::make_design(plain, device, {.tile = {128, 128, 16, 8}, .stages = 3});
+  const portable::Design design = portable::make_design(plain, device, config);
   plan.steps.push_back(portable::make_step(plain.problem, device, design, 0, marks));
-  plan.steps.back().summary.insert(0, "the marked tiles again, by the ");
+  plan.steps.back().summary.insert(0, "the marked tiles, by the ");
 }
 
 const Family portable_family{portable::obstacle, portable::propose, portable::predicted_us,

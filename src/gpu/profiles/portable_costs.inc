@@ -1,5 +1,6 @@
 // The constants of the portable kernel's cost model, portable/cost.cpp. Fitted on an H200 with NVRTC
 // 13.0, to 340 products in f16, f32 and f64, with `cp.async` and without.
+// The two of f64 were fitted to 236 others.
 
 // ---- The launch and device memory
 // Microseconds for any launch, and the foreign kernel that follows it in the timings.
@@ -17,7 +18,9 @@ COST(fma_over_peak, 0.995)
 // For matrix instructions.
 COST(mma_over_peak, 0.563)
 // For f64, by either.
-COST(f64_over_peak, 0.621)
+COST(f64_over_peak, 0.89)
+// The share of the fragments' and copies' costs, below, that f64's slow multiplies do not hide.
+COST(f64_exposed_loads, 0.2)
 // The share added to a block's own time if no scheduler has a second warp of it to hide waits.
 COST(lone_warp, 0.108)
 

@@ -53,6 +53,10 @@ struct Thresholds {
   // than one that had none.
   std::int64_t head_start_bytes = 4'400'000;
 
+  // ---- The passes of complex products, triangles and residues
+  double pass_launch_us = 2.5;
+  double pass_share_of_memory = 0.7;  // Of its nominal rate.
+
   // ---- The Hopper kernel
   // The SMs that clusters of each size leave idle. A cluster lies within one GPC, whose size
   // differs from card to card, and counting on too many SMs would cost a whole wave.

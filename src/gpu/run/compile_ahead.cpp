@@ -268,6 +268,7 @@ void compile_ahead(const Task& task, const Plan& plan, const Description& device
     if (Workers::get().claim(step.kernel) && is_worth_compiling(step.kernel, device))
       missing = &step.kernel;
   }
+  if (task.problem.symmetry != Symmetry::none) return;  // It is no layer, whose M alone varies.
   if (Workers::get().has_lost_jobs()) Layers::get().reopen();
   const std::vector<Task> layers =
       Layers::get().note(task, missing != nullptr && default_threads() > 1);

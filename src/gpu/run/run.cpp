@@ -46,10 +46,14 @@ ThreadState& thread_state() {
   return *state;  // NOLINT(clang-analyzer-cplusplus.NewDelete): `owner` lives as long as the thread
 }
 
-void set_scalars(const Problem& problem, std::vector<std::byte>& params) {
+void set_scalars(const Problem& problem, Launch& launch) {
+  std::vector<std::byte>& params = launch.params;
   const ProductParams product = params_of(problem);
   std::memcpy(&params.at(offsetof(ProductParams, alpha)), &product.alpha, sizeof(Scalar));
   std::memcpy(&params.at(offsetof(ProductParams, beta)), &product.beta, sizeof(Scalar));
+  if (!launch.takes_imaginary_scalars) return;
+  const ImaginaryScalars imaginary = imaginary_scalars_of(problem);
+  std::memcpy(&params.at(sizeof product), &imaginary, sizeof imaginary);
 }
 
 const Executable& executable_for(Driver& driver, const Task& task) {
@@ -61,7 +65,9 @@ const Executable& executable_for(Driver& driver, const Task& task) {
   for (Description device = driver.description();;) {
     Plan plan = make_tuned_plan(task, device);
     compile_ahead(task, plan, device);
-    device.largest_cluster = plan.config.cluster - 1;  // For the next try.
+    const auto cluster_of = [](const Step& step) { return step.launch.cluster; };
+    device.largest_cluster =
+        cluster_of(*std::ranges::max_element(plan.steps, {}, cluster_of)) - 1;  // For the next try.
     if (!has_room(driver, plan)) continue;
     check_before_first_use(driver, task, plan);
     return remembered.try_emplace(key, driver, std::move(plan)).first->second;
@@ -79,6 +85,8 @@ bool has_room(Driver& driver, const Plan& plan) {
 Executable::Executable(Driver& driver, Plan plan) : driver_(&driver), plan_(std::move(plan)) {
   for (const Step& step : plan_.steps) kernels_.push_back(driver.load(step.kernel));
 }
+
+std::size_t Executable::workspace_size() const { return workspace_bytes(plan_); }
 
 void Executable::run(const Problem& problem, Workspace workspace, Stream stream) const {
   const std::size_t needed = workspace_bytes(plan_);
@@ -124,7 +132,7 @@ void Executable::run(const Problem& problem, Workspace workspace, Stream stream)
     Launch& launch = launches[i] = plan_.steps[i].launch;
     for (Pointer& buffer : launch.buffers) bind(buffer);
     for (TensorMap& map : launch.maps) bind(map.origin);
-    if (launch.takes_scalars) set_scalars(problem, launch.params);
+    if (launch.takes_scalars) set_scalars(problem, launch);
   }
   driver_->launch_all(kernels_, std::span(launches).first(kernels_.size()), stream);
   if (!waits) return;
@@ -156,8 +164,12 @@ void for_each_kernel(const std::vector<Plan>& plans,
 
 void matmul(Driver& driver, const Problem& problem, const Options& options) {
   driver.faults().report();
-  executable_for(driver, make_task(problem, options))
-      .run(problem, options.workspace, options.stream);
+  const Executable* executable = &executable_for(driver, make_task(problem, options));
+  // A workspace may have been sized for operands that were apart.
+  if (problem.symmetry != Symmetry::none && options.workspace.data != nullptr &&
+      options.workspace.bytes < executable->workspace_size())
+    executable = &executable_for(driver, make_task(without_symmetry(problem), options));
+  executable->run(problem, options.workspace, options.stream);
 }
 
 void prepare(Driver& driver, const Problem& problem, const Options& options) {
@@ -172,7 +184,13 @@ void unpack(Driver& driver, const ConstView& packed, const View& values, Stream 
 
 Explanation explain(const Description& device, const Problem& problem, const Options& options) {
   const Plan plan = make_tuned_plan(make_task(problem, options), device);
-  return {{device.backend, 0}, to_string(plan.config), describe(plan), workspace_bytes(plan)};
+  const std::size_t if_apart =
+      plan.config.triangular ? explain(device, without_symmetry(problem), options).workspace_bytes
+                             : 0;
+  return {{device.backend, 0},
+          to_string(plan.config),
+          describe(plan),
+          std::max(workspace_bytes(plan), if_apart)};
 }
 
 }  // namespace tilemul::gpu

@@ -24,6 +24,8 @@ class Executable {
   // and in a beta other than 0.
   void run(const Problem& problem, Workspace workspace, Stream stream) const;
 
+  std::size_t workspace_size() const;
+
  private:
   Driver* driver_;
   Plan plan_;

@@ -82,7 +82,7 @@ std::string run_miniature(Driver& driver, const Task& task, const Plan& plan, St
   const Problem problem = make_problem(call);
   Task small = make_task(problem, call.options);
   small.through_copy = task.through_copy;
-  Executable(driver, make_plan(small, driver.description(), plan.config, plan.gate_config))
+  Executable(driver, make_plan(small, driver.description(), plan.config, plan.inner_config))
       .run(problem, {}, stream);
   driver.read(trial.c().view().data, {problem.c.data, 0}, trial.c().bytes(), stream);
   const std::string failure = trial.judge();
@@ -145,14 +145,16 @@ verify::Case miniature(const Task& task, const Plan& plan) {
   const Problem& p = task.problem;
   // With a single block each way, a block scale would be an ordinary one.
   const int shortest = p.epilogue.has_block_scales() ? scale_block : 0;
-  const std::int64_t m = shortened(p.m, std::max(plan.config.tile.m, shortest));
-  const std::int64_t n = shortened(p.n, std::max(plan.config.tile.n, shortest));
+  const Tile& tile = plan.config.tile;
+  const int square = plan.config.triangular ? std::max(tile.m, tile.n) : 0;
+  const std::int64_t m = shortened(p.m, std::max({tile.m, shortest, square}));
+  const std::int64_t n = shortened(p.n, std::max({tile.n, shortest, square}));
   const auto k_for = [&](const Config& config) {
     return std::int64_t{std::max(config.tile.k * (config.stages + 1), shortest)} * config.splits;
   };
   const std::int64_t k = shortened(p.k,
                                    std::max({plan.shortest_k, k_for(plan.config),
-                                             k_for(plan.gate_config.value_or(plan.config))}),
+                                             k_for(plan.inner_config.value_or(plan.config))}),
                                    p.quantized() ? QuantizedBlock::k : 16);
   const auto& terms = p.epilogue.operands;
   // Enough for matrices to share a block.
@@ -178,6 +180,10 @@ verify::Case miniature(const Task& task, const Plan& plan) {
                                 .activation = p.epilogue.activation,
                                 .precision = task.precision,
                                 .batch_invariant = task.batch_invariant}};
+  test.a.conjugate = p.a_format.conjugate;
+  test.b.conjugate = p.b_format.conjugate;
+  test.b_is_a_transposed = plan.config.triangular;
+  test.options.alpha_imag = p.epilogue.alpha_imag;
   if (p.a_type() != p.b_type()) test.b_input = p.b_type();
   if (terms[term::bias].exists()) test.bias = terms[term::bias].dtype;
   if (const EpilogueOperand& x = terms[term::residual]; x.exists()) {

@@ -30,6 +30,7 @@ Problem SplitK::first_pass(Pointer workspace) const {
   p.c = dense_c(p, workspace, pitch_);
   p.output = accumulator_;
   p.epilogue = block_scales_of(p.epilogue);
+  p.epilogue.triangle = problem_.epilogue.triangle;
   return p;
 }
 

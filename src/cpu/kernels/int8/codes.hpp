@@ -76,7 +76,7 @@ class ByteDecoder {
     const auto x = reinterpret_cast<typename S::Vector>(words(0, t));
     const auto y = reinterpret_cast<typename S::Vector>(words(1, t));
     const auto codes = half == 0 ? S::template within_quads<0, 2, 4, 6>(x, y)
-                                 : S::template within_quads<1, 3, 5, 7>(x, y);
+                                 : S::template within_quads<1, 3, 5, 7>(x, y);  // NOLINT
     return reinterpret_cast<Bits>(codes) ^ form.bias * 0x01010101U;
   }
 
@@ -98,7 +98,7 @@ class ByteDecoder {
       const Bits word = p == 0   ? Words::template within_quads<0, 0, 0, 0>(x, x)
                         : p == 1 ? Words::template within_quads<1, 1, 1, 1>(x, x)
                         : p == 2 ? Words::template within_quads<2, 2, 2, 2>(x, x)
-                                 : Words::template within_quads<3, 3, 3, 3>(x, x);
+                                 : Words::template within_quads<3, 3, 3, 3>(x, x);  // NOLINT
       return word >> Words::lane_numbers() % 4;
     } else {  // A column has two quads.
       const Bits first = every_other_quad<0>(high_bits_, Lanes{});
@@ -111,7 +111,7 @@ class ByteDecoder {
         x = half_of(p / 2, first, second);
       }
       return p % 2 == 0 ? Words::template within_quads<0, 4, 1, 5>(x, x >> 2)
-                        : Words::template within_quads<2, 6, 3, 7>(x, x >> 2);
+                        : Words::template within_quads<2, 6, 3, 7>(x, x >> 2);  // NOLINT
     }
   }
 

@@ -50,7 +50,7 @@ inline Owned retain(Id object) { return Owned(send(object, "retain")); }
 class AutoreleasePool {
  public:
   AutoreleasePool() : pool_(runtime().push_pool()) {}
-  ~AutoreleasePool() { runtime().pop_pool(pool_); }
+  ~AutoreleasePool() { runtime().pop_pool(pool_); }  // NOLINT(bugprone-exception-escape)
   AutoreleasePool(const AutoreleasePool&) = delete;
   AutoreleasePool& operator=(const AutoreleasePool&) = delete;
 

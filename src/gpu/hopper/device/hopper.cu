@@ -6,8 +6,8 @@
 // Prefetching tiles to L2 beyond the ring costs more than it gains.
 //
 // Constants: INPUT, OUTPUT, MMA (such as "k16.f32.f16.f16") with its MMA_N and MMA_FLAGS,
-// SUMS_INTEGERS, GROUPED, READS_C, C_IN_SECTORS, and WEIGHTS, the class that decodes quantised
-// ones. The others are the members of `Shape`, in hopper/device/pipeline.h.
+// SUMS_INTEGERS, GROUPED, TRIANGLE, READS_C, C_IN_SECTORS, and WEIGHTS, the class that decodes
+// quantised ones. The others are the members of `Shape`, in hopper/device/pipeline.h.
 #include "gpu/device/head_start.h"
 #include "gpu/hopper/device/box_store.h"
 #include "gpu/hopper/device/cluster_sum.h"
@@ -201,7 +201,8 @@ TM_KERNEL(tilemul_hopper, shape.threads(), shape.blocks_per_sm(), const Input* a
     }
   }
   init_barriers(p, warp);
-  if constexpr (GROUPED) wait_for_previous_kernel();
+  if constexpr (GROUPED || is_modular) wait_for_previous_kernel();
+  if (is_modular && TM_EPILOGUE_OPERANDS(p).is_cancelled()) return;
   const Schedule schedule(p, offsets);
   if (GROUPED && schedule.done()) return;
 

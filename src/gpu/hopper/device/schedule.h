@@ -50,6 +50,7 @@ class Schedule {
     auto [n, m] = divide(in_band, band == p_.last_band ? p_.last_band_height : p_.band_height);
     m += band * p_.band_height.value;
     if (band % 2 == 1) n = p_.work_tiles_n - 1 - n;  // Starts on the B that the last band ended on.
+    if constexpr (TRIANGLE != 0) unfold(m, n);
     m = (m << p_.cluster_m_log2) + ClusterRank(p_).row;
     n = (n << p_.cluster_n_log2) + ClusterRank(p_).col;
     return {int(batch),
@@ -64,6 +65,18 @@ class Schedule {
   }
 
  private:
+  // A lower triangle is folded into a rectangle: each of the upper rows of work tiles goes on with
+  // the row that is as far from the bottom. TRIANGLE is the columns of an element.
+  TM_FUNCTION void unfold(u32& m, u32& n) const {
+    const auto tile_of_col = [&](u32 col) { return (col >> p_.cluster_n_log2) / block_n; };
+    const u32 own = tile_of_col(((m + 1) * block_m * TRIANGLE << p_.cluster_m_log2) - 1) + 1;
+    if (n >= own) {
+      n -= own;
+      m = (u32(p_.product.m - 1) >> p_.cluster_m_log2) / block_m - m;
+    }
+    n = least(n, tile_of_col(p_.product.n - 1));
+  }
+
   const Params& p_;
   u32 work_tile_;
 };

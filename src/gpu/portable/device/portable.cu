@@ -81,6 +81,12 @@ TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const InputB* 
   const Corner corner = job.corner;
   const Index rows_left = job.end_row - corner.row;
   if ((TILE_MARKED || TILE_GROUPED) && rows_left <= 0) return;
+  // It is 0, or the columns of an element of a C of which only the lower triangle is wanted.
+  if (TILE_TRIANGLE != 0 && corner.col >= (corner.row + block_m) * TILE_TRIANGLE) return;
+  if constexpr (is_modular) {
+    wait_for_previous_kernel();
+    if (operands.is_cancelled()) return;
+  }
   const Index first_k = job.slice * params.slice_length;
   a += matrix * p.a.batch + corner.row * p.a.row + first_k * p.a.col;
   TM_SHARED u8* shared = place.shared + own_matrix * bytes_per_matrix;

@@ -1,9 +1,10 @@
-// How many threads the program allows its own BLAS, and so the overlay.
+// How many threads the program allows its own BLAS, and so the overlay; and that BLAS's own.
 #pragma once
 
 #include <initializer_list>
 #include <string>
 
+#include "runtime/borrowed_threads.hpp"
 #include "runtime/loaded_libraries.hpp"
 
 namespace tilemul::blas {
@@ -16,13 +17,19 @@ struct Affixes {
   std::string around(const char* name) const { return prefix + std::string(name) + suffix; }
 };
 
-class ThreadLimit {
+class HostThreads {
  public:
   // `blas` may be null.
-  ThreadLimit(const LoadedLibrary* blas, Affixes affixes);
+  HostThreads(const LoadedLibrary* blas, Affixes affixes);
 
   // For a product that this thread starts now. Throws as `default_threads` does.
-  int threads() const;
+  int limit() const;
+
+  // False for the reference BLAS, and true for the tuned ones.
+  bool has_count() const { return count_ != nullptr || mkl_count_ != nullptr; }
+
+  // The BLAS's threads, if it lends them and has that many.
+  const detail::ForeignThreads& lent_for(int threads) const;
 
  private:
   // Each is false if the BLAS is of another kind.
@@ -41,6 +48,7 @@ class ThreadLimit {
   int bound_count_ = 0;             // OpenBLAS's count if it saw only one of OpenMP's places.
   bool starts_serial_ = false;      // Without a variable, it has one thread.
   int cores_ = 0;                   // Set if `TILEMUL_NUM_THREADS` is.
+  detail::ForeignThreads lent_;
 };
 
 }  // namespace tilemul::blas

@@ -1,6 +1,6 @@
 // The BLAS is asked before each product, so every way to limit it counts: its variables, its own
 // functions, OpenMP's, and threadpoolctl, which calls those.
-#include "blas/thread_limit.hpp"
+#include "blas/host_threads.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -24,7 +24,7 @@ int count_in(const char* variable) {
 
 }  // namespace
 
-ThreadLimit::ThreadLimit(const LoadedLibrary* blas, Affixes affixes) {
+HostThreads::HostThreads(const LoadedLibrary* blas, Affixes affixes) {
   if (count_in("TILEMUL_NUM_THREADS") != 0) cores_ = usable_cores();
   if (blas != nullptr) {
     if (follow(*blas, "flexiblas_get_num_threads", "OPENBLAS_NUM_THREADS")) return;
@@ -37,13 +37,13 @@ ThreadLimit::ThreadLimit(const LoadedLibrary* blas, Affixes affixes) {
       {"OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "OMP_NUM_THREADS"});
 }
 
-bool ThreadLimit::follow(const LoadedLibrary& blas, const char* count, const char* variable) {
+bool HostThreads::follow(const LoadedLibrary& blas, const char* count, const char* variable) {
   count_ = blas.find<int()>(count);
   if (count_ != nullptr) read_variables({variable, "OMP_NUM_THREADS"});
   return count_ != nullptr;
 }
 
-bool ThreadLimit::follow_openmp(const LoadedLibrary& blas) {
+bool HostThreads::follow_openmp(const LoadedLibrary& blas) {
   openmp_count_ = blas.find<int()>("omp_get_max_threads");
   if (openmp_count_ == nullptr) return false;
   in_parallel_ = blas.find<int()>("omp_in_parallel");
@@ -52,7 +52,7 @@ bool ThreadLimit::follow_openmp(const LoadedLibrary& blas) {
   return true;
 }
 
-bool ThreadLimit::follow_openblas(const LoadedLibrary& blas, Affixes affixes) {
+bool HostThreads::follow_openblas(const LoadedLibrary& blas, Affixes affixes) {
   count_ = blas.find<int()>(affixes.around("openblas_get_num_threads"));
   if (count_ == nullptr) return false;
   enum { serial, own_threads, openmp };
@@ -62,6 +62,7 @@ bool ThreadLimit::follow_openblas(const LoadedLibrary& blas, Affixes affixes) {
     follow_openmp(blas);
   } else if (threading == own_threads) {
     read_variables({"OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"});
+    lent_.call_each = blas.find<int(int, void (*)(void*), void*, int)>("gotoblas_pthread");
     // It sizes its pool by the mask of the thread that loads it, which is no limit of the user's.
     const int* pool_size = blas.find<int>("blas_num_threads");
     const auto binding = openmp_binding();
@@ -75,7 +76,7 @@ bool ThreadLimit::follow_openblas(const LoadedLibrary& blas, Affixes affixes) {
   return true;
 }
 
-bool ThreadLimit::follow_mkl(const LoadedLibrary& blas) {
+bool HostThreads::follow_mkl(const LoadedLibrary& blas) {
   mkl_count_ = blas.find<int(int)>("MKL_Domain_Get_Max_Threads");
   if (mkl_count_ == nullptr) return false;
   // Its sequential layer ignores a request for two threads, and the variables.
@@ -83,18 +84,26 @@ bool ThreadLimit::follow_mkl(const LoadedLibrary& blas) {
   const int previous = request(2);
   starts_serial_ = mkl_count_(mkl_domain_blas) == 1;
   request(previous);
-  if (!starts_serial_) read_variables({"MKL_NUM_THREADS", "OMP_NUM_THREADS"});
+  if (starts_serial_) return true;
+  read_variables({"MKL_NUM_THREADS", "OMP_NUM_THREADS"});
+  // Intel's runtime spins for 200 ms. GCC's is not borrowed, since it hangs in a forked child.
+  for (const std::string& path : loaded_copies_of("iomp5")) {
+    const LoadedLibrary runtime{path, {}};
+    runtime.keep();
+    lent_ = {runtime.find<void(void (*)(void*), void*, unsigned, unsigned)>("GOMP_parallel"),
+             runtime.find<int()>("omp_get_thread_num")};
+  }
   return true;
 }
 
-void ThreadLimit::read_variables(std::initializer_list<const char*> names) {
+void HostThreads::read_variables(std::initializer_list<const char*> names) {
   for (const char* name : names) {
     if (variable_ == 0) variable_ = count_in(name);
   }
 }
 
 // Below 1 if there is no limit.
-int ThreadLimit::count() const {
+int HostThreads::count() const {
   if (mkl_count_ != nullptr) return mkl_count_(mkl_domain_blas);
   if (count_ == nullptr) return variable_;
   const int own = count_();
@@ -103,13 +112,18 @@ int ThreadLimit::count() const {
   return own;
 }
 
-int ThreadLimit::threads() const {
+int HostThreads::limit() const {
   const int most = default_threads();
-  const int limit = most == 1 ? 1 : count();
-  if (limit < 1 || limit >= most) return most;
+  const int own = most == 1 ? 1 : count();
+  if (own < 1 || own >= most) return most;
   // Our own variable replaces the count with which the BLAS starts, but no later limit.
-  const bool as_started = variable_ != 0 ? limit == variable_ : starts_serial_ && limit == 1;
-  return cores_ != 0 && (as_started || limit >= cores_) ? most : limit;
+  const bool as_started = variable_ != 0 ? own == variable_ : starts_serial_ && own == 1;
+  return cores_ != 0 && (as_started || own >= cores_) ? most : own;
+}
+
+const detail::ForeignThreads& HostThreads::lent_for(int threads) const {
+  static constexpr detail::ForeignThreads none;
+  return lent_.exists() && threads <= (count_ != nullptr ? count_() : count()) ? lent_ : none;
 }
 
 }  // namespace tilemul::blas
