@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""Races a model's special products against PyTorch's, on an NVIDIA GPU.
+"""Races the products that `tilemul bench` lacks against PyTorch's, on an NVIDIA GPU.
 
-    python benchmarks/model_products.py [fp8 blocks int8 int4 epilogue gate grouped mixture]
+    python benchmarks/model_products.py [fp8 blocks int8 int4 epilogue gate grouped mixture
+                                         spread gram]
 
 Each result is checked against float64 first. Calls are replayed from CUDA graphs in interleaved
 rounds, and their inputs are rotated past the cache. The last column is a line's time over the
@@ -265,6 +266,32 @@ def mixture() -> Iterator[Race]:
     yield from mixture_races(128, 8, 2048, 768)
 
 
+def spread() -> Iterator[Race]:
+    """f64 of such varied sizes that the residues' guard refuses every tile."""
+    for side in SIDE, 2 * SIDE:
+        a, b = (8 * normal(2, side, side).double()).exp() * normal(2, side, side)
+        yield (
+            f"f64 {side}³, log-normal magnitudes",
+            [
+                Entry("tilemul", tilemul.matmul, (a, b), product_of(a, b), 2.0**-46),
+                Entry("torch.matmul", torch.matmul, (a, b), product_of(a, b), 2.0**-46),
+            ],
+        )
+
+
+def gram() -> Iterator[Race]:
+    for dtype, bound in (BF16, 2.0**-8), (torch.float32, 2.0**-18), (torch.float64, 2.0**-46):
+        a = torch.randn(SIDE, SIDE, dtype=dtype, device="cuda")
+        expected = product_of(a, a.T)
+        yield (
+            f"a @ a.T in {dtype}, {SIDE}³",
+            [
+                Entry("tilemul", lambda x: tilemul.matmul(x, x.T), (a,), expected, bound),
+                Entry("torch.matmul", lambda x: x @ x.T, (a,), expected, bound),
+            ],
+        )
+
+
 def error_of(entry: Entry) -> float:
     result = entry.function(*entry.inputs)
     rows = torch.linspace(0, len(result) - 1, SAMPLED_ROWS, device="cuda").round().long().unique()
@@ -308,7 +335,7 @@ def run(title: str, entries: list[Entry], track: CudaTrack, rounds: int) -> bool
 
 
 def main() -> int:
-    known = fp8, blocks, int8, int4, epilogue, gate, grouped, mixture
+    known = fp8, blocks, int8, int4, epilogue, gate, grouped, mixture, spread, gram
     suites = {suite.__name__: suite for suite in known}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
