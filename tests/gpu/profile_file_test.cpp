@@ -10,6 +10,7 @@
 
 #include "core/text.hpp"
 #include "gpu/plan/dense_task.hpp"
+#include "gpu/plan/kernel_set.hpp"
 #include "gpu/plan/tuning.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/files.hpp"
@@ -115,6 +116,15 @@ TEST_F(ProfileFile, OneOfALaterVersionIsLeftAloneAndADamagedOneIsReplaced) {
   EXPECT_EQ(as_tuned(card).profile.costs.hopper.launch, 1000);
 }
 
+// A layer's kernel set may give a product a tile that was proposed for another M.
+bool is_candidate_of_its_layer(Task task, const Description& card, const Config& config) {
+  for (std::int64_t m = 0; m <= largest_m_of_sets; m += 8) {
+    if (m != 0) callers_m(task.problem) = m;
+    if (std::ranges::count(candidates(task, card), config, &Candidate::config) != 0) return true;
+  }
+  return false;
+}
+
 // The promises of docs/numerics.md are tested for the shipped profile's candidates.
 TEST(AnyCosts, OnlyChooseAmongTheSameCandidates) {
   std::mt19937 random(1);  // NOLINT(cert-msc*)
@@ -132,7 +142,8 @@ TEST(AnyCosts, OnlyChooseAmongTheSameCandidates) {
     const std::vector<Candidate> usual = candidates(task, card);
     const std::vector<Candidate> ranked = candidates(task, card.with(costs));
     ASSERT_TRUE(std::isfinite(ranked.back().predicted_us));
-    for (const Candidate& candidate : ranked)
+    ASSERT_TRUE(is_candidate_of_its_layer(task, card, ranked.front().config));
+    for (const Candidate& candidate : std::span(ranked).subspan(1))
       ASSERT_NE(std::ranges::find(usual, candidate.config, &Candidate::config), usual.end());
     EXPECT_EQ(make_plan(task, card.with(costs)).steps.back().kernel.text,
               make_plan(task, card, ranked.front().config).steps.back().kernel.text);

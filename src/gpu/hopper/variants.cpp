@@ -35,6 +35,7 @@ bool has_residual(const Problem& p) { return p.epilogue.operands[term::residual]
 bool can_swap(const Epilogue& epilogue) { return !epilogue.triangle && !epilogue.modular; }
 
 // Whether the kernel can be compiled for such a tile without spilling.
+// NOLINTNEXTLINE(readability-function-cognitive-complexity): a flat list of rules
 bool has_tile(const Task& task, int height, int width, bool swapped) {
   const Problem& p = task.problem;
   const Method method = method_of(task);
