@@ -84,8 +84,8 @@ static double count_wrong(const double* c, Side rows, Side cols, int n) {
 }
 
 int main(int argc, char** argv) {
-  const int n = argc > 1 ? atoi(argv[1]) : 2048;
-  const int block = argc > 2 ? atoi(argv[2]) : 256;
+  const int n = argc > 1 ? (int)strtol(argv[1], NULL, 10) : 2048;
+  const int block = argc > 2 ? (int)strtol(argv[2], NULL, 10) : 256;
   if (n < 1 || block < 1) {
     fprintf(stderr, "usage: pdgemm [N [BLOCK]], both 1 or more\n");
     return 2;

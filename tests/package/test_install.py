@@ -98,7 +98,7 @@ def test_a_linker_that_drops_unused_libraries_keeps_the_overlay(prefix, tmp_path
     for program in "first", "last", "configured":
         trace = tmp_path / f"{program}.csv"
         run(tmp_path / program, env={"TILEMUL_TRACE": trace})
-        assert len(read_trace(trace)) == 1
+        assert len(read_trace(trace)) == 2  # A trsm and a gemm.
 
 
 def test_the_program(prefix):

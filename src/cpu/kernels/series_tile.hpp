@@ -181,7 +181,8 @@ class SeriesTile {
     Vector of_a[rows];
     Vector of_b[vectors];
     typename Last::Vector last_of_b;
-    TILEMUL_UNROLL for (int turn = 0; turn < rows * vectors; ++turn) {
+    static_assert(rows * vectors <= 32);  // That is more than TILEMUL_UNROLL unrolls.
+    _Pragma("GCC unroll 32") for (int turn = 0; turn < rows * vectors; ++turn) {
       const int i = rows < vectors ? turn % rows : turn / vectors;
       const int v = rows < vectors ? turn / rows : turn % vectors;
       if (v == 0) of_a[i] = S::template held<vectors>(S::broadcast(a(i)));
