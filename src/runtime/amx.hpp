@@ -70,6 +70,12 @@ void multiply_add() {
   }
 }
 
+// The same for signed bytes in `a` and unsigned ones in `b`.
+template <int sums, int a, int b>
+void multiply_add_unsigned() {
+  asm volatile("tdpbsud %%tmm%c2, %%tmm%c1, %%tmm%c0" : : "i"(sums), "i"(a), "i"(b));
+}
+
 }  // namespace tilemul::amx
 
 #endif

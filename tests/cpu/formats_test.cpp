@@ -69,6 +69,19 @@ TEST_P(Formats, RoundWeightsNearTheEndsOfTheirType) {
   }
 }
 
+// The bf16 instructions would take these weights for zeros.
+TEST_P(Formats, SubnormalWeightsOf4And8BitsCount) {
+  for (const int bits : {4, 8}) {
+    const Trial trial({.m = 1, .n = 21, .k = 155, .input = DType::bf16, .bits = bits});
+    for (const Corner corner : {Corner{0, 0, 3}, {0, 128, 18}}) {
+      Column column = read_column(trial.b().view(), corner);
+      column.fields[field::scale].fill(0x1p-132);
+      write_column(trial.b().view(), corner, column);
+    }
+    expect_values_of_unpack(trial);
+  }
+}
+
 TEST_P(Formats, TakeGatesResidualsGroupsAndBatches) {
   for (const WeightFormat format : verify::named_formats()) {
     for (Case test : {Case{.m = 1, .n = 70, .k = 2100, .input = DType::bf16, .gate = true},

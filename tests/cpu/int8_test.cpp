@@ -14,21 +14,6 @@ using std::int64_t;
 using verify::Case;
 using verify::Trial;
 
-// Each format whose codes stand for integers, with each of its groups, for int8 activations.
-std::vector<Case> integer_formats(Case test) {
-  std::vector<Case> all;
-  test.activations = ActivationFormat::int8;
-  for (std::size_t i = 0; i < code_formats.size(); ++i) {
-    const CodeFormat& row = code_formats.at(i);
-    if (row.levels != Levels::integers) continue;
-    test.bits = row.bits;
-    test.format = OperandFormat{.codes = static_cast<Codes>(i)}.weight_format();
-    for (test.group = row.least_group; test.group <= row.most_group; test.group *= 2)
-      all.push_back(test);
-  }
-  return all;
-}
-
 class Int8Activations : public EachIsa {
  protected:
   // Those rows of the product, in f32.

@@ -125,6 +125,21 @@ inline std::vector<verify::Case> cases_of_each_method(DType input) {
   return cases;
 }
 
+// Each format whose codes stand for integers, with each of its groups, for int8 activations.
+inline std::vector<verify::Case> integer_formats(verify::Case test) {
+  std::vector<verify::Case> all;
+  test.activations = ActivationFormat::int8;
+  for (std::size_t i = 0; i < code_formats.size(); ++i) {
+    const CodeFormat& row = code_formats.at(i);
+    if (row.levels != Levels::integers) continue;
+    test.bits = row.bits;
+    test.format = OperandFormat{.codes = static_cast<Codes>(i)}.weight_format();
+    for (test.group = row.least_group; test.group <= row.most_group; test.group *= 2)
+      all.push_back(test);
+  }
+  return all;
+}
+
 // Draws shapes, layouts, types and options from a seed.
 class RandomCases {
  public:

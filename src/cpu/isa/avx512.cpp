@@ -222,32 +222,52 @@ constexpr FormatKernels vnni_int8 = Table<Avx512>::for_int8_activations<QuadDots
 constexpr InstructionSet with_bf16 = Table<Avx512>::make<Bf16Pairs>("avx512", vnni, vnni_int8);
 
 // AMX takes over the packed tiles.
-template <class Words>
 constexpr Kernels on_amx(Kernels all, AmxKernel amx) {
-  all.packed = {.depth = Words::depth,
+  all.packed = {.depth = all.packed.depth,
                 .a_is_words = true,
-                .vectors = amx_side / Words::S::lanes,
+                .vectors = amx_side / all.lanes,
                 .rows = {amx_side, amx_side},
                 .strip = {},
                 .tile = {},
                 .pack_a = all.packed.pack_a,
-                .pack_b = Packer<Words, false>::run,
+                .pack_b = all.packed.pack_b,
                 .amx = amx,
                 .steps_at_once = amx_steps,
                 .flushes = all.packed.flushes};
   all.finish[static_cast<int>(DType::bf16)] = finish_bf16;
+  all.needs_amx = true;
   return all;
 }
 
-constexpr Kernels amx_bf16 =
-    on_amx<Bf16Pairs>(*with_bf16.by_type[static_cast<int>(DType::bf16)], amx_bf16_block);
-constexpr Kernels amx_i8 = on_amx<IntegerWords<Avx512, 4>>(vnni, amx_i8_block);
+constexpr int bf16 = static_cast<int>(DType::bf16);
+constexpr Kernels amx_bf16 = on_amx(*with_bf16.by_type[bf16], amx_bf16_block);
+
+constexpr Kernels amx_i8 = [] {
+  Kernels all = on_amx(vnni, amx_i8_block);
+  all.packed.pack_b = Packer<IntegerWords<Avx512, 4>, false>::run;  // B keeps its sign.
+  return all;
+}();
+
+constexpr auto amx_quantized_bf16 = [] {
+  std::array<Kernels, code_formats.size()> all{};
+  for (std::size_t i = 0; i < all.size(); ++i)
+    all[i] = on_amx(*(*with_bf16.quantized)[i][bf16], amx_bf16_block);
+  return all;
+}();
+
+constexpr FormatKernels amx_quantized = [] {
+  FormatKernels all = *with_bf16.quantized;
+  for (std::size_t i = 0; i < all.size(); ++i) all[i][bf16] = &amx_quantized_bf16[i];
+  return all;
+}();
 
 constexpr InstructionSet with_amx() {
   InstructionSet all = with_bf16;
   all.name = "amx";
-  all.by_type[static_cast<int>(DType::bf16)] = &amx_bf16;
+  all.by_type[bf16] = &amx_bf16;
   all.by_type[static_cast<int>(DType::i8)] = &amx_i8;
+  all.quantized = &amx_quantized;
+  all.with_int8_activations = &Table<Avx512>::for_int8_activations<QuadDots<VnniQuads>, true>();
   all.without_amx = &avx512_bf16_kernels;
   return all;
 }

@@ -130,10 +130,40 @@ class Multiplier {
   Prefetcher of_output_;
 };
 
+// The upper or the lower registers' rows of a tile of `amx_multiply_codes`.
+template <int part>
+[[gnu::always_inline]] inline void add_codes(const Gemm& tile, int64_t step) {
+  const std::byte* a = tile.a.data + part * half * tile.a.row_stride + step * word_bytes;
+  amx::load<4 + part>(a, tile.a.row_stride);
+  amx::multiply_add_unsigned<2 * part, 4 + part, 6>();
+  amx::multiply_add_unsigned<2 * part + 1, 4 + part, 7>();
+}
+
+template <int... part>
+void multiply_codes(const Gemm& tile) {
+  ((amx::clear<2 * part>(), amx::clear<2 * part + 1>()), ...);
+  for (int64_t step = 0; step < tile.k; step += half) {
+    const std::byte* b = tile.b.data + step * tile.b.row_stride;
+    amx::load<6>(b, tile.b.row_stride);
+    amx::load<7>(b + amx::tile_row_bytes, tile.b.row_stride);
+    (add_codes<part>(tile, step), ...);
+  }
+  const int64_t stride = tile.c.row_stride;
+  ((amx::store<2 * part>(tile.c.data + part * half * stride, stride),
+    amx::store<2 * part + 1>(tile.c.data + part * half * stride + amx::tile_row_bytes, stride)),
+   ...);
+}
+
 }  // namespace
 
 void amx_bf16_block(const AmxBlock& block) { Multiplier<DType::bf16>(block).run(); }
 void amx_i8_block(const AmxBlock& block) { Multiplier<DType::i8>(block).run(); }
+
+void amx_shape_for_codes(int64_t rows) { shape_registers({0, rows, 0, side}); }
+void amx_multiply_codes(const Gemm& tile) {
+  tile.m > half ? multiply_codes<0, 1>(tile) : multiply_codes<0>(tile);
+}
+void amx_release() { amx::release(); }
 
 }  // namespace tilemul::cpu
 

@@ -281,6 +281,7 @@ struct Kernels {
   const SeriesKernels* series = nullptr;    // Only f32 and f64 may have these,
   const ComplexKernels* complex = nullptr;  // and they always have these two.
   const StructuredKernels* structured = nullptr;
+  bool needs_amx = false;  // Some of these fault until `allow_amx` has succeeded.
 };
 
 // By `Codes` and B's type.
@@ -291,13 +292,19 @@ struct InstructionSet {
   const Kernels* by_type[dtype_count];  // By B's type.
   const FormatKernels* quantized;
   const FormatKernels* with_int8_activations;   // Only for codes that stand for integers.
-  const InstructionSet* without_amx = nullptr;  // Set if bf16 and i8 need `allow_amx`.
+  const InstructionSet* without_amx = nullptr;  // Set if any of its kernels need AMX.
 };
 
 inline constexpr int amx_side = 32;  // The rows and columns of C in AMX's accumulators.
 inline constexpr int amx_steps = 16;
 void amx_bf16_block(const AmxBlock& block);
 void amx_i8_block(const AmxBlock& block);
+
+// For int8 activations: many products of one tile each, whose B is unsigned. The first call shapes
+// the registers for their rows, and the last ends their use.
+void amx_shape_for_codes(std::int64_t rows);
+void amx_multiply_codes(const Gemm& tile);
+void amx_release();
 
 // AVX-512 without VNNI borrows these, which spares a build many kernels.
 extern const Kernels avx2_integer_kernels;

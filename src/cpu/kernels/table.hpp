@@ -12,6 +12,7 @@
 #include "cpu/kernels/integers.hpp"
 #include "cpu/kernels/pack.hpp"
 #include "cpu/kernels/quantized.hpp"
+#include "cpu/kernels/quantized_pairs.hpp"
 #include "cpu/kernels/series_tile.hpp"
 #include "cpu/kernels/short_axpy.hpp"
 #include "cpu/kernels/short_dot.hpp"
@@ -61,9 +62,9 @@ class Table {
   }
 
   // `Dots` is one of the ways in int8/dots.hpp.
-  template <class Dots>
+  template <class Dots, bool on_amx = false>
   static constexpr const FormatKernels& for_int8_activations() {
-    return formats<Dots>;
+    return formats<Int8Activations<Dots, on_amx>>;
   }
 
   // `Bf16Words` may bring an instruction that multiplies bf16 without widening it.
@@ -74,13 +75,11 @@ class Table {
         name,
         {&plain<Widened<Isa, double>>, &plain<Widened<Isa, float>>, &plain<Widened<Isa, Float16>>,
          &plain<Bf16Words>, &plain<Widened<Isa, E4m3>>, &plain<Widened<Isa, E5m2>>, &integers},
-        &formats<FloatActivations>,
+        &formats<FloatActivations<Bf16Words>>,
         &int8_activations};
   }
 
  private:
-  struct FloatActivations;  // Stands in for `Dots`.
-
   // 32 registers hold 6 x 4 accumulators, 4 vectors of B and a broadcast of A; 16 hold 6 x 2, 2
   // and 1. Narrower tiles are taller: two multipliers with a latency of 4 need 8 accumulators.
   static constexpr int tile_vectors = Isa::registers / 8;
@@ -224,42 +223,74 @@ class Table {
   template <class Words>
   static constexpr Kernels plain = kernels<Words>();
 
-  template <class Dots, class Element, Codes format>
+  template <class Words, Codes format>
+  static constexpr Kernels quantized_in_pairs = [] {
+    constexpr const Kernels& widened = quantized<BFloat16, format>;
+    Kernels all = widened;
+    all.packed = tile_kernels<Words, float>();
+    all.packed.pack_b = QuantizedPairPacker<Words>::template run<widened.packed.pack_b>;
+    return all;
+  }();
+
+  template <class Dots, bool on_amx, class Element, Codes format>
   static constexpr Kernels on_int8 = [] {
     using Format = Int8Kernels<Isa, Dots, Element, format>;
     Kernels all = for_sums<Simd<Isa, float>>(sizeof(Element));
     all.in_place.pack_a = Format::pack_a;
     all.dot.rows = int8_dot_rows;
     all.dot.row_step = int8_tile_rows;
-    for (auto& kernel : all.dot.by_rows) kernel = Format::dot;
+    for (auto& kernel : all.dot.by_rows) kernel = Format::template dot<Int8DotKernel>;
+    // From a whole register of rows on.
+    if constexpr (on_amx)
+      all.dot.by_rows[max_skinny_rows - 1] = Format::template dot<Int8AmxKernel>;
+    all.needs_amx = on_amx;
     all.k_grain = QuantizedBlock::k;
     all.n_grain = QuantizedBlock::n;
     all.quantized_a_bytes = Format::a_block_bytes;
     return all;
   }();
 
-  template <class Dots, class Element, Codes format>
-  static constexpr void add_format(FormatKernels& all) {
-    const Kernels*& entry = all[static_cast<int>(format)][static_cast<int>(dtype_of<Element>())];
-    if constexpr (std::is_same_v<Dots, FloatActivations>) {
-      entry = &quantized<Element, format>;
-    } else if constexpr (OperandFormat{.codes = format}.code_format().levels == Levels::integers) {
-      entry = &on_int8<Dots, Element, format>;
+  // Each of these two gives a format's kernels, or null.
+  template <class Bf16Words>
+  struct FloatActivations {
+    template <class Element, Codes format>
+    static constexpr const Kernels* kernels() {
+      if constexpr (std::is_same_v<Element, BFloat16> && Bf16Words::depth == 2) {
+        return &quantized_in_pairs<Bf16Words, format>;
+      } else {
+        return &quantized<Element, format>;
+      }
     }
-  }
+  };
 
-  template <class Dots, std::size_t... i>
+  template <class Dots, bool on_amx>
+  struct Int8Activations {
+    template <class Element, Codes format>
+    static constexpr const Kernels* kernels() {
+      if constexpr (OperandFormat{.codes = format}.code_format().levels == Levels::integers) {
+        return &on_int8<Dots, on_amx, Element, format>;
+      } else {
+        return nullptr;
+      }
+    }
+  };
+
+  template <class Activations, std::size_t... i>
   static constexpr FormatKernels all_formats(std::index_sequence<i...> /*all*/) {
     FormatKernels all{};
-    (add_format<Dots, float, Codes{i}>(all), ...);
-    (add_format<Dots, Float16, Codes{i}>(all), ...);
-    (add_format<Dots, BFloat16, Codes{i}>(all), ...);
+    const auto add = [&]<class Element>(Element /*type*/) {
+      constexpr int type = static_cast<int>(dtype_of<Element>());
+      ((all[i][type] = Activations::template kernels<Element, Codes{i}>()), ...);
+    };
+    add(float{});
+    add(Float16{});
+    add(BFloat16{});
     return all;
   }
 
-  template <class Dots>
+  template <class Activations>
   static constexpr FormatKernels formats =
-      all_formats<Dots>(std::make_index_sequence<code_formats.size()>{});
+      all_formats<Activations>(std::make_index_sequence<code_formats.size()>{});
 };
 
 }  // namespace tilemul::cpu

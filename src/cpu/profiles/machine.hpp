@@ -46,7 +46,7 @@ class Host {
   static Machine machine_for(const Problem& problem) {
     Machine host = machine();
     if (host.isa->without_amx != nullptr && !is_complex(problem.output) &&
-        host.kernels(problem.b_format).packed.amx != nullptr && !allow_amx())
+        host.kernels(problem.b_format).needs_amx && !allow_amx())
       host.isa = host.isa->without_amx;
     return host;
   }

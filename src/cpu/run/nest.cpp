@@ -272,7 +272,7 @@ class Nest {
 
     if (!complete || (to_c && tiles.flushes == nullptr)) return;
     const Subproblem done = block_of(p_, rows.begin, cols.begin, rows.size, cols.size);
-    if (tiles.flushes != nullptr) restore_subnormals(*tiles.flushes, done, of_b_.load(), result);
+    if (tiles.flushes != nullptr) restore_subnormals(tiles, done, of_b_.load(), result);
     if (!to_c) finish(kernels_, done, result);
   }
 

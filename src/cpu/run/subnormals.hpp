@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "cpu/gemm.hpp"
+#include "cpu/run/subproblem.hpp"
 
 namespace tilemul::cpu {
 
@@ -21,7 +21,7 @@ class SharedMagnitudes {
 
 // `of_b` covers the block's columns at least. Whether a sum is computed again depends on its own
 // row of A and column of B alone, so neither on threads nor on other rows.
-void restore_subnormals(const FlushKernels& kernels, const Gemm& block, Magnitudes of_b,
+void restore_subnormals(const TileKernels& tiles, const Subproblem& block, Magnitudes of_b,
                         const Matrix& sums);
 
 }  // namespace tilemul::cpu

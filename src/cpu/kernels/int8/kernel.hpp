@@ -2,6 +2,7 @@
 // rows, so it needs no packed B at any M. A row's sums are the same however many rows there are.
 #pragma once
 
+#include "cpu/kernels/int8/amx_kernel.hpp"
 #include "cpu/kernels/int8/pack_a.hpp"
 #include "cpu/kernels/int8/tile.hpp"
 
@@ -9,46 +10,7 @@ namespace tilemul::cpu {
 
 // The rows of a pass share the decoding, which costs as much as one or two of them.
 inline constexpr int int8_dot_rows = 32;
-
-// Adds up each column's quad of accumulators.
-template <class Isa>
-class QuadSums {
-  using S = Simd<Isa, float>;
-  using Vector = typename S::Vector;
-  static constexpr int cols = S::lanes / Int8Block::groups;
-  static constexpr int vectors = QuantizedBlock::n / cols;
-
- public:
-  // For the columns from j on.
-  [[gnu::noinline]] static void store(const Vector (*acc)[vectors], const Skinny& args, int64_t j) {
-    constexpr int whole = S::lanes < QuantizedBlock::n ? S::lanes : QuantizedBlock::n;
-    const Matrix c = args.c;
-    const int count = S::fit(args.n - j, QuantizedBlock::n);
-    for (int64_t i = 0; i < args.m; ++i) {
-      for (int first = 0; first < count; first += S::lanes) {
-        Vector four[4];
-        TILEMUL_UNROLL for (int v = 0; v < 4; ++v) four[v] = acc[i][(first / cols + v) % vectors];
-        const Vector totals = by_column(S::template sum_blocks<4>(four), typename S::Lanes{});
-        std::byte* to = c.data + i * c.row_stride + (j + first) * c.col_stride;
-        if (count - first >= whole && c.col_stride == sizeof(float)) {
-          S::store(to, args.accumulate ? S::load(to, whole) + totals : totals, whole);
-          continue;
-        }
-        for (int col = 0; col < S::fit(count - first); ++col, to += c.col_stride) {
-          auto& sum = *reinterpret_cast<float*>(to);
-          sum = args.accumulate ? sum + totals[col] : totals[col];
-        }
-      }
-    }
-  }
-
- private:
-  // `S::sum_blocks` leaves the sum of quad c of vector v in lane v of quad c.
-  template <int... lane>
-  TILEMUL_INLINE static Vector by_column(Vector x, std::integer_sequence<int, lane...> /*all*/) {
-    return __builtin_shufflevector(x, x, (lane % cols * 4 + lane / cols)...);
-  }
-};
+static_assert(int8_dot_rows <= amx_side);
 
 template <class Isa, class Dots, int bits, Int8Form form>
 class Int8DotKernel {
@@ -124,9 +86,10 @@ class Int8Kernels {
                                : Int8Packer<Isa>::template run<for_a(most)>(p, widen);
   }
 
+  template <template <class, class, int, Int8Form> class Kernel>
   static void dot(const Skinny& args) {
-    args.group < activation_group ? Int8DotKernel<Isa, Dots, format.bits, least>::run(args, reader)
-                                  : Int8DotKernel<Isa, Dots, format.bits, most>::run(args, reader);
+    args.group < activation_group ? Kernel<Isa, Dots, format.bits, least>::run(args, reader)
+                                  : Kernel<Isa, Dots, format.bits, most>::run(args, reader);
   }
 
  private:

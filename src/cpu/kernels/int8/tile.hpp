@@ -70,6 +70,37 @@ class Int8Tiles {
     }
   }
 
+  // Taking a zero's share off a sum is exact, since both are integers below 2^24.
+  template <int rows>
+  TILEMUL_INLINE static void scale_and_add(Accumulators* acc, const Int8Operands& x, int first,
+                                           int half, const Bits (&sums)[rows][width]) {
+    Vector scales[width];
+    Vector shifts[width];
+    TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
+      const int at = (first + v) * S::lanes;
+      scales[v] = S::load(reinterpret_cast<const std::byte*>(x.fields->scales[half] + at));
+      if constexpr (!form.has_sub_scales)
+        shifts[v] = S::load(reinterpret_cast<const std::byte*>(x.fields->shifts[half] + at));
+    }
+    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
+      const Row& row = row_of(x, i);
+      const Vector scale_of_a = Isa::repeat_four(row.scales);
+      TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
+        Vector term = Words::to_real(sums[i][v]);
+        if constexpr (form.has_sub_scales) {
+          term *= scales[v];
+        } else {
+          const Vector sum_of_a = Isa::repeat_four(row.sums[half]);
+          if constexpr (form.bias != 0)  // The shifts are for the codes as they are stored.
+            term = S::multiply_add(S::broadcast(form.bias), sum_of_a, term);
+          term = form.has_offsets ? S::multiply_add(shifts[v], sum_of_a, term * scales[v])
+                                  : S::multiply_add(shifts[v], sum_of_a, term) * scales[v];
+        }
+        acc[i][first + v] = S::multiply_add(term, scale_of_a, acc[i][first + v]);
+      }
+    }
+  }
+
  private:
   TILEMUL_INLINE static const Row& row_of(const Int8Operands& x, int i) {
     return *reinterpret_cast<const Row*>(x.a + i * x.a_row_stride);
@@ -134,36 +165,45 @@ class Int8Tiles {
       return Dots::widen(partial, 0);
     }
   }
+};
 
-  // Taking a zero's share off a sum is exact, since both are integers below 2^24.
-  template <int rows>
-  TILEMUL_INLINE static void scale_and_add(Accumulators* acc, const Int8Operands& x, int first,
-                                           int half, const Bits (&sums)[rows][width]) {
-    Vector scales[width];
-    Vector shifts[width];
-    TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
-      const int at = (first + v) * S::lanes;
-      scales[v] = S::load(reinterpret_cast<const std::byte*>(x.fields->scales[half] + at));
-      if constexpr (!form.has_sub_scales)
-        shifts[v] = S::load(reinterpret_cast<const std::byte*>(x.fields->shifts[half] + at));
-    }
-    TILEMUL_UNROLL for (int i = 0; i < rows; ++i) {
-      const Row& row = row_of(x, i);
-      const Vector scale_of_a = Isa::repeat_four(row.scales);
-      TILEMUL_UNROLL for (int v = 0; v < width; ++v) {
-        Vector term = Words::to_real(sums[i][v]);
-        if constexpr (form.has_sub_scales) {
-          term *= scales[v];
-        } else {
-          const Vector sum_of_a = Isa::repeat_four(row.sums[half]);
-          if constexpr (form.bias != 0)  // The shifts are for the codes as they are stored.
-            term = S::multiply_add(S::broadcast(form.bias), sum_of_a, term);
-          term = form.has_offsets ? S::multiply_add(shifts[v], sum_of_a, term * scales[v])
-                                  : S::multiply_add(shifts[v], sum_of_a, term) * scales[v];
+// Adds up each column's quad of accumulators.
+template <class Isa>
+class QuadSums {
+  using S = Simd<Isa, float>;
+  using Vector = typename S::Vector;
+  static constexpr int cols = S::lanes / Int8Block::groups;
+  static constexpr int vectors = QuantizedBlock::n / cols;
+
+ public:
+  // For the columns from j on.
+  [[gnu::noinline]] static void store(const Vector (*acc)[vectors], const Skinny& args, int64_t j) {
+    constexpr int whole = S::lanes < QuantizedBlock::n ? S::lanes : QuantizedBlock::n;
+    const Matrix c = args.c;
+    const int count = S::fit(args.n - j, QuantizedBlock::n);
+    for (int64_t i = 0; i < args.m; ++i) {
+      for (int first = 0; first < count; first += S::lanes) {
+        Vector four[4];
+        TILEMUL_UNROLL for (int v = 0; v < 4; ++v) four[v] = acc[i][(first / cols + v) % vectors];
+        const Vector totals = by_column(S::template sum_blocks<4>(four), typename S::Lanes{});
+        std::byte* to = c.data + i * c.row_stride + (j + first) * c.col_stride;
+        if (count - first >= whole && c.col_stride == sizeof(float)) {
+          S::store(to, args.accumulate ? S::load(to, whole) + totals : totals, whole);
+          continue;
         }
-        acc[i][first + v] = S::multiply_add(term, scale_of_a, acc[i][first + v]);
+        for (int col = 0; col < S::fit(count - first); ++col, to += c.col_stride) {
+          auto& sum = *reinterpret_cast<float*>(to);
+          sum = args.accumulate ? sum + totals[col] : totals[col];
+        }
       }
     }
+  }
+
+ private:
+  // `S::sum_blocks` leaves the sum of quad c of vector v in lane v of quad c.
+  template <int... lane>
+  TILEMUL_INLINE static Vector by_column(Vector x, std::integer_sequence<int, lane...> /*all*/) {
+    return __builtin_shufflevector(x, x, (lane % cols * 4 + lane / cols)...);
   }
 };
 
