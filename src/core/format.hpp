@@ -37,6 +37,16 @@ enum Index { scale, zero, offset, super_scale, super_offset, count };
 // The type that a field is stored in. `operand` is the weights' own, and e8m0 is 2^(byte - 127).
 enum class Number { none, operand, u8, i8, e8m0, e4m3, f16, bf16, f32 };
 
+// The same as an element type. The integers and e8m0 give i8.
+constexpr DType dtype_of(Number type, DType operand) {
+  return type == Number::operand ? operand
+         : type == Number::f32   ? DType::f32
+         : type == Number::f16   ? DType::f16
+         : type == Number::bf16  ? DType::bf16
+         : type == Number::e4m3  ? DType::e4m3
+                                 : DType::i8;
+}
+
 struct CodeFormat {
   std::string_view name;
   int bits;

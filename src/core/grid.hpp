@@ -23,16 +23,6 @@ struct ValueRange {
 // For a type of at most 32 bits.
 double round_to_nearest(DType dtype, double value);
 
-// That a field is stored in. The integers and e8m0 give i8.
-constexpr DType dtype_of(Number type, DType operand) {
-  return type == Number::operand ? operand
-         : type == Number::f32   ? DType::f32
-         : type == Number::f16   ? DType::f16
-         : type == Number::bf16  ? DType::bf16
-         : type == Number::e4m3  ? DType::e4m3
-                                 : DType::i8;
-}
-
 // The greatest finite value of f32, f16 or bf16.
 constexpr double largest_value(DType dtype) {
   return dtype == DType::f16 ? 65504 : dtype == DType::bf16 ? 0x1.fep127 : 0x1.fffffep127;

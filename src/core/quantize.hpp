@@ -1,4 +1,4 @@
-// Writes and reads the blocks of quantised host views, one at a time. For set-up and checking.
+// Makes the columns of quantised blocks from what `pack` is given: floats, or codes and fields.
 #pragma once
 
 #include <array>
@@ -6,46 +6,15 @@
 #include <optional>
 
 #include "core/grid.hpp"
-#include "core/quantized_block.hpp"
+#include "core/quantized_column.hpp"
 #include "tilemul/view.hpp"
 
 namespace tilemul {
-
-// Where a column of a block starts in its weights. `row` is a multiple of `QuantizedBlock::k`.
-struct Corner {
-  std::int64_t batch;
-  std::int64_t row;
-  std::int64_t col;
-};
-
-// One column of a block, in plain order.
-struct Column {
-  static constexpr int most_groups = QuantizedBlock::k / 16;
-
-  std::array<std::uint8_t, QuantizedBlock::k> codes{};
-  std::array<std::array<double, most_groups>, field::count> fields{};  // By field and group.
-};
 
 // The `PackOptions` that hold each field.
 inline constexpr std::array field_names{"scales", "zeros", "offsets", "super_scales",
                                         "super_offsets"};
 using FieldViews = std::array<std::optional<ConstView>, field::count>;
-
-// What a code stands for, before any field.
-float level_of(const CodeFormat& format, int code);
-
-// The rows of the block that lie within the weights.
-int rows_within(const ConstView& weights, Corner corner);
-
-// What is written beyond the weights' rows must stand for finite values.
-void write_column(const View& weights, Corner corner, const Column& column);
-Column read_column(const ConstView& weights, Corner corner);
-
-// Stores the values that a column stands for, `stride` elements apart.
-void dequantize_column(const ConstView& weights, Corner corner, void* values, std::int64_t stride);
-
-// Stores all the values that packed weights stand for, quantised or not, on one thread.
-void unpack_elements(const ConstView& weights, const View& values);
 
 // Widens a range by the values of a block's column. Refuses a value that is not finite.
 ValueRange widen_by_column(ValueRange range, const ConstView& values, Corner corner);

@@ -10,7 +10,7 @@
 
 #include "core/call_kind.hpp"
 #include "core/elements.hpp"
-#include "core/quantize.hpp"
+#include "core/quantized_column.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
 

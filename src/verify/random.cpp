@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "core/elements.hpp"
-#include "core/quantize.hpp"
+#include "core/quantized_column.hpp"
 #include "core/views.hpp"
 
 namespace tilemul::verify {

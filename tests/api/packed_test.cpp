@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/elements.hpp"
-#include "core/quantize.hpp"
+#include "core/quantized_column.hpp"
 #include "refusals.hpp"
 #include "tilemul/tilemul.hpp"
 #include "verify/trial.hpp"

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/quantize.hpp"
+#include "core/quantized_column.hpp"
 #include "cpu/plan/methods.hpp"
 #include "cpu/support.hpp"
 #include "tilemul/tilemul.hpp"

@@ -1,7 +1,7 @@
 // The named formats of weights, on every instruction set.
 #include <vector>
 
-#include "core/quantize.hpp"
+#include "core/quantized_column.hpp"
 #include "cpu/support.hpp"
 #include "tilemul/tilemul.hpp"
 

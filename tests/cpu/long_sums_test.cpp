@@ -2,7 +2,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/quantize.hpp"
+#include "core/quantized_column.hpp"
 #include "cpu/plan/methods.hpp"
 #include "cpu/run/scratch.hpp"
 #include "cpu/support.hpp"

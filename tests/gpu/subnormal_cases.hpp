@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "core/elements.hpp"
-#include "core/quantize.hpp"
+#include "core/quantized_column.hpp"
 #include "core/text.hpp"
 #include "verify/trial.hpp"
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "core/arithmetic.hpp"
-#include "core/quantize.hpp"
+#include "core/quantized_column.hpp"
 #include "core/text.hpp"
 #include "core/views.hpp"
 #include "gpu/plan/family.hpp"
