@@ -13,7 +13,7 @@
 //
 // Validation, overlap checks, staging, keys, launches and Python's broadcasting all go by the table
 // of terms. cpu/kernels/epilogue.hpp and gpu/device/epilogue.h apply each term, and
-// verify/accuracy.cpp is their reference.
+// verify/judge.cpp is their reference.
 #pragma once
 
 #include <algorithm>

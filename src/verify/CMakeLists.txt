@@ -1,1 +1,1 @@
-target_sources(tilemul_objects PRIVATE accuracy.cpp random.cpp trial.cpp)
+target_sources(tilemul_objects PRIVATE accuracy.cpp judge.cpp random.cpp trial.cpp)
