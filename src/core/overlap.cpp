@@ -88,9 +88,7 @@ bool is_c(const Problem& p, const EpilogueOperand& x) {
 
 Extent extent_of(const ConstView& view) {
   const ConstView x = storage_of(view);
-  return extent_of(
-      {const_cast<void*>(x.data), x.byte_offset, x.row_stride, x.col_stride, x.batch_stride},
-      x.batch, x.rows, x.cols, size_of(x.dtype));
+  return extent_of(operand_of(x), x.batch, x.rows, x.cols, size_of(x.dtype));
 }
 
 [[gnu::flatten]] bool output_overlaps_input(const Problem& p) {

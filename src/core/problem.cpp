@@ -13,11 +13,6 @@ namespace {
 
 using std::int64_t;
 
-Operand operand_of(const ConstView& view) {
-  return {const_cast<void*>(view.data), view.byte_offset, view.row_stride, view.col_stride,
-          view.batch == 1 ? 0 : view.batch_stride};
-}
-
 void validate_device(const char* name, const ConstView& view, const ConstView& c) {
   if (view.device != c.device) {
     refuse(name, " is on ", to_string(view.device), " but c is on ", to_string(c.device),
@@ -52,8 +47,8 @@ void validate_block_scale(const char* name, const EpilogueTerm& term, const Cons
                       : "");
 }
 
-EpilogueOperand operand_of(const EpilogueTerm& term, const ConstView& x, const ConstView& b,
-                           const ConstView& c, bool is_grouped) {
+EpilogueOperand term_operand(const EpilogueTerm& term, const ConstView& x, const ConstView& b,
+                             const ConstView& c, bool is_grouped) {
   std::array<char, 32> text{};  // A string would allocate.
   const char* name = text.data();
   std::ranges::copy(std::string_view(term.name),
@@ -127,7 +122,7 @@ void validate_gate(const Options& options, const ConstView& b, const ConstView& 
   epilogue.activation = options.activation;
   for (int i = 0; i < term::count; ++i) {
     if (const auto& view = options.*epilogue_terms[i].option)
-      epilogue.operands[i] = operand_of(epilogue_terms[i], *view, b, c, is_grouped);
+      epilogue.operands[i] = term_operand(epilogue_terms[i], *view, b, c, is_grouped);
   }
   if (!options.gate) return;
   validate_gate(options, b, c, is_grouped, epilogue);

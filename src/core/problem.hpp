@@ -79,6 +79,12 @@ struct Problem {
   friend auto operator<=>(const Problem&, const Problem&) = default;
 };
 
+// A batch of 1 gets a stride of 0.
+inline Operand operand_of(const ConstView& view) {
+  return {const_cast<void*>(view.data), view.byte_offset, view.row_stride, view.col_stride,
+          view.batch == 1 ? 0 : view.batch_stride};
+}
+
 // Throws if the call is not valid. Reads no element.
 TILEMUL_API Problem make_problem(const ConstView& a, const ConstView& b, const ConstView& c,
                                  const Options& options);

@@ -61,6 +61,9 @@ constexpr const TypeRule* rule_for(DType a, DType b) {
 // The type in which products of a valid `input` are summed.
 constexpr DType accumulator_of(DType input) { return rule_for(input, input)->accumulator; }
 
+// The real numbers in one element.
+constexpr int parts_of(DType dtype) { return is_complex(dtype) ? 2 : 1; }
+
 // From this K on, a sum of products of i8 may overflow i32: so many of -128 by -128 make 2^31.
 inline constexpr std::int64_t overflowing_k = std::int64_t{1} << 17;
 

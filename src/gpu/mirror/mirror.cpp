@@ -6,7 +6,7 @@
 namespace tilemul::gpu {
 
 void add_mirror(const Problem& p, Plan& plan) {
-  const int parts = is_complex(p.output) ? 2 : 1;
+  const int parts = parts_of(p.output);
   Launch launch = launch_for_squares(p.m, p.n, p.batch);
   launch.buffers = {pointer_to(p.c)};
   launch.set_params(

@@ -15,6 +15,7 @@
 #include "gpu/mirror/mirror.hpp"
 #include "gpu/plan/family.hpp"
 #include "gpu/plan/kernels.hpp"
+#include "gpu/plan/passes.hpp"
 #include "gpu/residues/residues.hpp"
 #include "gpu/split_k/split_k.hpp"
 
@@ -36,9 +37,7 @@ Operand part_of(const Operand& x, int part, DType dtype) {
 }
 
 void add_offsets_check(const Problem& p, const Description& device, Plan& plan) {
-  Launch launch;
-  launch.threads = device.lanes;
-  launch.overlaps_previous = true;
+  Launch launch = launch_of_pass(1, device.lanes);
   launch.buffers = {pointer_to(p.offsets), {slot_base(Slot::fault), 0}};
   launch.set_params(groups_of(p));
   plan.steps.push_back({instantiate("device/check_offsets.cu", {}), launch, "check the offsets"});
@@ -48,15 +47,10 @@ void add_offsets_check(const Problem& p, const Description& device, Plan& plan) 
 // A plan takes these off a task in turn, until a family's kernel is left: its symmetry, its complex
 // elements, and with residues most of its tiles.
 
-Task with_problem(Task task, const Problem& problem) {
-  task.problem = problem;
-  return task;
-}
-
 // All that is left of a symmetric or Hermitian task before it is mirrored.
-Task without_mirror(const Task& task, bool triangular) {
-  return with_problem(
-      task, triangular ? lower_triangle_of(task.problem) : without_symmetry(task.problem));
+Task without_mirror(Task task, bool triangular) {
+  task.problem = triangular ? lower_triangle_of(task.problem) : without_symmetry(task.problem);
+  return task;
 }
 
 // The marks of residues, and a triangle, need the rows and columns where they are.
@@ -86,7 +80,7 @@ double predict_product_us(const Task& task, const Description& device, const Con
 
 // The tiles that fail the guard go to the portable kernel's best configuration for all of K.
 void propose_residues(const Task& task, const Description& device, std::vector<Candidate>& out) {
-  const int parts = is_complex(task.problem.output) ? 2 : 1;
+  const int parts = parts_of(task.problem.output);
   const Config method{.complex = parts == 2 ? ComplexForm::expanded_b : ComplexForm::none,
                       .moduli = residues::moduli_for(parts)};
   Task plain = real_task_of(task, method);

@@ -15,8 +15,6 @@ namespace tilemul::gpu {
 
 class Tuning {
  public:
-  Tuning() = default;
-
   // A missing file, one of a later version, and lines that make no sense here give no entries.
   explicit Tuning(const std::filesystem::path& file);
 

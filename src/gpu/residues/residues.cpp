@@ -81,7 +81,7 @@ ResidueProduct::ResidueProduct(const Task& task, const Task& plain, const Tile& 
       device_(device),
       tile_(tile),
       plain_us_(plain_us),
-      parts_(is_complex(p_.output) ? 2 : 1),
+      parts_(parts_of(p_.output)),
       pitch_(round_up(p_.k, cache_line_bytes)),
       block_m_(p_.m),
       block_n_(p_.n) {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "core/text.hpp"
-#include "gpu/plan/family.hpp"
+#include "gpu/plan/passes.hpp"
 
 namespace tilemul::gpu {
 
@@ -63,11 +63,8 @@ Step make_reduce_step(const Problem& p, DType accumulator, std::int64_t stride, 
   const std::int64_t blocks_n = ceil_div(p.n, width << runs_log2);
   const std::int64_t blocks_m = ceil_div(p.m, outputs >> runs_log2);
   const bool stores_vectors = row_alignment(p.c, p.output) >= width * size_of(p.output);
-  Launch launch;
-  launch.blocks[0] = grid_size(matrices_of_c(p) * blocks_m * blocks_n);
-  launch.threads = threads;
+  Launch launch = launch_of_pass(matrices_of_c(p) * blocks_m * blocks_n, threads);
   launch.shared_bytes = threads * (accumulator == DType::f32 ? 4 : 8);
-  launch.overlaps_previous = true;
   launch.buffers = {pointer_to(p.a), pointer_to(p.c), pointer_to(p.c)};
   launch.set_params(ReduceParams{params_of(p), stride, divisor_of(blocks_n), divisor_of(blocks_m),
                                  runs_log2, stores_vectors ? 1 : 0});

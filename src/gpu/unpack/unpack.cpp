@@ -3,7 +3,7 @@
 #include "core/quantized_block.hpp"
 #include "core/views.hpp"
 #include "gpu/copy/copy.hpp"
-#include "gpu/plan/family.hpp"
+#include "gpu/plan/passes.hpp"
 #include "gpu/unpack/device/params.h"
 
 namespace tilemul::gpu {
@@ -14,8 +14,10 @@ constexpr int threads = 128;
 // Planners read an operand's alignment from its byte offset alone.
 Operand from_aligned_base(const ConstView& x) {
   const std::int64_t skip = misalignment(x.data, 0, x.device.backend == Backend::metal, 16);
-  return {static_cast<char*>(const_cast<void*>(x.data)) - skip, x.byte_offset + skip, x.row_stride,
-          x.col_stride, x.batch == 1 ? 0 : x.batch_stride};
+  Operand operand = operand_of(x);
+  operand.data = static_cast<char*>(operand.data) - skip;
+  operand.byte_offset += skip;
+  return operand;
 }
 
 Step dequantize(const ConstView& packed, const Operand& from, const Operand& to) {
@@ -24,10 +26,7 @@ Step dequantize(const ConstView& packed, const Operand& from, const Operand& to)
   const int line_rows = 8 * QuantizedBlock::line_bytes / block.low_bits();
   const std::int64_t blocks_n = ceil_div(packed.cols, threads / 4 * width);
   const std::int64_t blocks_k = ceil_div(packed.rows, line_rows);
-  Launch launch;
-  launch.blocks[0] = grid_size(blocks_n * blocks_k * packed.batch);
-  launch.threads = threads;
-  launch.overlaps_previous = true;
+  Launch launch = launch_of_pass(blocks_n * blocks_k * packed.batch, threads);
   launch.buffers = {pointer_to(from), pointer_to(to)};
   launch.set_params(UnpackParams{packed.rows, packed.cols, block.panel_bytes(packed.rows),
                                  from.batch_stride, strides_of(to), divisor_of(blocks_n),
