@@ -12,12 +12,11 @@
 #include "tilemul/tilemul.h"
 #include "tilemul/tilemul.hpp"
 
-struct tilemul_packed {  // NOLINT(readability-identifier-naming): C's name
+struct tilemul_packed {
   tilemul::Packed weights;
   tilemul_view view;
 };
 
-// NOLINTNEXTLINE(readability-identifier-naming): C's name
 struct tilemul_matmul_plan : tilemul::detail::PreparedCall {
   using PreparedCall::PreparedCall;
 };

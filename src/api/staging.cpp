@@ -16,7 +16,7 @@ namespace {
 constexpr std::int64_t alignment = 256;
 
 // Stands for the workspace where nothing is run. No operand lives in the first page.
-void* const no_memory = reinterpret_cast<void*>(alignment);  // NOLINT(performance-no-int-to-ptr)
+void* const no_memory = reinterpret_cast<void*>(alignment);
 
 // A shared operand's pages are pinned, gaps and all. Beyond this many times its size, a copy is
 // less.

@@ -142,7 +142,6 @@ struct EpilogueOperand : Operand {
     return col_stride != 0 && n > 1 ? Per::col : row_stride != 0 && m > 1 ? Per::row : Per::matrix;
   }
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   friend auto operator<=>(const EpilogueOperand&, const EpilogueOperand&) = default;
 };
 
@@ -200,7 +199,6 @@ struct Epilogue {
     }
   }
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   friend auto operator<=>(const Epilogue&, const Epilogue&) = default;
 };
 

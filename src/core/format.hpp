@@ -13,7 +13,7 @@ namespace tilemul {
 // What a code's bits stand for, before any scale.
 enum class Levels { integers, e2m1, nf4, e4m3 };
 
-// NOLINTBEGIN(modernize-avoid-c-arrays): kernels read these, and must call no shared function
+// Plain arrays, since kernels read them and must call no shared function.
 inline constexpr float e2m1_levels[16]{0,     0.5,  1,  1.5,  2,  3,  4,  6,
                                        -0.0F, -0.5, -1, -1.5, -2, -3, -4, -6};
 
@@ -22,7 +22,6 @@ inline constexpr float nf4_levels[16]{-1.0F,        -0.6961928F,  -0.52507305F, 
                                       -0.28444138F, -0.18477343F, -0.091050036F, 0.0F,
                                       0.0795803F,   0.1609302F,   0.2461123F,    0.33791524F,
                                       0.44070983F,  0.562617F,    0.72295684F,   1.0F};
-// NOLINTEND(modernize-avoid-c-arrays)
 
 // The numbers that turn a level into a weight, which is computed in f32 and then rounded to the
 // operand's type:
@@ -141,7 +140,6 @@ struct OperandFormat {
   // What the operand's strides count. Blocks have only a batch stride.
   constexpr int stride_bytes() const { return quantized() ? 1 : size_of(dtype); }
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   friend constexpr auto operator<=>(const OperandFormat&, const OperandFormat&) = default;
 };
 

@@ -26,7 +26,6 @@ struct Operand {
 
   Operand transposed() const { return {data, byte_offset, col_stride, row_stride, batch_stride}; }
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   friend auto operator<=>(const Operand&, const Operand&) = default;
 };
 

@@ -75,7 +75,6 @@ struct Problem {
             .gate = gate.transposed()};
   }
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   friend auto operator<=>(const Problem&, const Problem&) = default;
 };
 

@@ -42,7 +42,6 @@ struct ProblemKey {
   Kernel kernel = Kernel::automatic;
   bool through_copy = false;  // C overlaps an input, so the product goes to the workspace first.
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   friend auto operator<=>(const ProblemKey&, const ProblemKey&) = default;
 };
 

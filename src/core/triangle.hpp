@@ -34,7 +34,6 @@ struct Triangle {
     return {side == whole ? whole : side == lower ? upper : lower, parts, -diagonal};
   }
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads a defaulted comparison
   friend auto operator<=>(const Triangle&, const Triangle&) = default;
 };
 

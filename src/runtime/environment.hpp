@@ -8,7 +8,7 @@ namespace tilemul {
 
 // Empty if it is not set.
 inline std::string environment(const char* name) {
-  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): we never set one
+  const char* value = std::getenv(name);  // Safe in any thread, since we never set one.
   return value == nullptr ? "" : value;
 }
 

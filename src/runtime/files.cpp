@@ -160,7 +160,7 @@ int write_whole(const Target& target, Parts parts) {
 std::vector<std::string> expand_pattern(const std::string& pattern) {
   glob_t matches{};
   std::vector<std::string> paths;
-  if (glob(pattern.c_str(), 0, nullptr, &matches) == 0) {  // NOLINT(concurrency-mt-unsafe)
+  if (glob(pattern.c_str(), 0, nullptr, &matches) == 0) {
     paths.assign(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
   }
   globfree(&matches);

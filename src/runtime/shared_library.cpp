@@ -38,7 +38,7 @@ std::optional<SharedLibrary> SharedLibrary::open(const std::vector<std::string>&
       return SharedLibrary(handle, loaded_path(handle, name));
     }
     // A file that exists but does not load is the more useful thing to report.
-    const std::string error = dlerror();  // NOLINT(concurrency-mt-unsafe): it is per thread
+    const std::string error = dlerror();  // It is per thread.
     if (!error.starts_with(name + ": cannot open") && !error.starts_with("dlopen("))
       why_not = error;
   }

@@ -25,7 +25,6 @@ struct Variant {
   int k = 0;
   int warp_slices = 1;
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): it takes the comparison with 0 for one with a pointer
   friend auto operator<=>(const Variant&, const Variant&) = default;
 };
 

@@ -298,9 +298,10 @@ class CudaDriver final : public CommonDriver<api, check, ContextScope> {
 
   void launch(KernelHandle kernel, const Launch& launch, Stream stream) override {
     const ContextScope scope(device_);
-    std::array<void*, max_buffers> addresses;      // NOLINT(*-member-init): set before use
-    std::array<EncodedTensorMap, max_maps> maps;   // NOLINT(*-member-init)
-    std::array<void*, max_buffers + 2> arguments;  // NOLINT(*-member-init)
+    // These are not cleared, since each element is set before its use.
+    std::array<void*, max_buffers> addresses;
+    std::array<EncodedTensorMap, max_maps> maps;
+    std::array<void*, max_buffers + 2> arguments;
     std::size_t count = 0;
     for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
       arguments[count++] = &(addresses.at(i) = address_of(launch.buffers[i]));
