@@ -41,8 +41,8 @@ class Tuner {
   gpu::Driver& driver_;
   int candidates_;
   gpu::ColdTimer timer_;
-  std::vector<RandomOperand>
-      operands_;  // As `Call::for_each_operand` has them, with C before a call.
+  // As `Call::for_each_operand` has them, with C before a call.
+  std::vector<RandomOperand> operands_;
   Buffer output_;
   Buffer results_;  // On the host.
 };

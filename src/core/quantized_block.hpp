@@ -7,8 +7,7 @@
 //
 //   block    | line of column 0 | ... | line of column 7 |     128 codes of 4 bits, or 64 of 8
 //            | line of column 0 | ... | line of column 7 |     with 8 bits, the other 64
-//            | high bits of column 0 | ... | of column 7 |     with 5 or 6 bits, those above the
-//            4th
+//            | high bits of column 0 | ... | of column 7 |     with 5 or 6 bits, all but the low 4
 //
 // In int4 and int8, the fields follow as pairs in the weights' type:
 //

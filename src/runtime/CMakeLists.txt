@@ -1,2 +1,2 @@
-target_sources(tilemul_objects PRIVATE files.cpp processor.cpp shared_library.cpp thread_pool.cpp)
-target_sources(tilemul_objects PRIVATE affinity.cpp loaded_libraries.cpp topology.cpp)
+target_sources(tilemul_objects PRIVATE affinity.cpp files.cpp loaded_libraries.cpp processor.cpp
+               shared_library.cpp thread_pool.cpp topology.cpp)

@@ -11,7 +11,7 @@ namespace tilemul::tools {
 // Standard normal elements, or any i8. A seed gives the same ones on every machine.
 void fill_random(const View& view, std::uint64_t seed);
 
-// Fills the call's bias and scales, and gives each group an even share of the rows.
+// Fills the call's bias, residual and scales, and gives each group an even share of the rows.
 void fill_epilogue_and_offsets(const Call& call);
 
 struct Verdict {

@@ -70,7 +70,7 @@ struct Case {
   DType output_type() const { return output.value_or(default_output(input, true)); }
 };
 
-// Such as "f16 NT 107x233x311 a:padded beta=2".
+// Such as "f16 NT 107x233x311 a:pad3 beta=2".
 std::string describe(const Case& test);
 
 // A host matrix and its surroundings.

@@ -45,8 +45,8 @@ struct Launch {
   // The kernel calls `wait_for_previous_kernel()` before it touches device memory, and so may start
   // while the one before it is still running.
   bool overlaps_previous = false;
-  bool takes_scalars =
-      false;  // `params` start with `ProductParams`, for each call's alpha and beta.
+  // `params` start with `ProductParams`, for each call's alpha and beta.
+  bool takes_scalars = false;
   bool takes_imaginary_scalars = false;  // Those follow.
   std::vector<Pointer> buffers;
   std::vector<std::byte> params;

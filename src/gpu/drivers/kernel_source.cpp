@@ -28,7 +28,7 @@ std::vector<SourceFile> load_files() {
   }
   if (!has_any) {
     refuse("TILEMUL_KERNEL_DIR is ", directory,
-           ", which has no kernel file; point it at a copy of ", "src/gpu, or unset it");
+           ", which has no kernel file; point it at a copy of src/gpu, or unset it");
   }
   return files;
 }

@@ -62,9 +62,10 @@ std::vector<Candidate> candidates(const Task& task, const Description& device);
 // Whether the configuration is one of the task's candidates, or can run it all the same.
 bool can_run(const Task& task, const Description& device, const Config& config);
 
-// `config` can run the task. With `inner_config`, a gate is a product of its own, and takes that.
-// Without, a gate that cannot be fused takes `config` if it is stored like b, else its own default.
+// In these two, `config` can run the task.
 double predict_us(const Task& task, const Description& device, const Config& config);
+// With `inner_config`, a gate is a product of its own, and takes that. Without, a gate that cannot
+// be fused takes `config` if it is stored like b, else its own default.
 Plan make_plan(const Task& task, const Description& device, const Config& config,
                const std::optional<Config>& inner_config = {});
 

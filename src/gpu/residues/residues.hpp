@@ -38,7 +38,7 @@ class ResidueProduct {
  private:
   struct Memory;
 
-  // The rows of `lines` are A's rows, or B's columns.
+  // The `count` rows of `x` are A's rows, or B's columns.
   void add_planes(const Operand& x, std::int64_t count, bool is_a, const Memory& memory,
                   Plan& plan) const;
   void add_block(std::int64_t batch, std::int64_t row, std::int64_t col, const Memory& memory,

@@ -78,8 +78,7 @@ Description describe_device(int device) {
   found.memory_bytes = static_cast<std::int64_t>(memory_bytes);
   // On RDNA, whose waves have 32 lanes, HIP counts pairs of CUs.
   found.shared_bytes_per_sm = found.shared_bytes_per_block * (found.lanes == 32 ? 2 : 1);
-  // HIP does not say how many transfers a memory clock makes. AMD's cards have 15 to 20 GB/s a
-  // unit.
+  // HIP does not say how many transfers a memory clock makes. AMD's have 15 to 20 GB/s a CU.
   found.memory_gb_s = 18.0 * found.compute_units;
   return found;
 }
