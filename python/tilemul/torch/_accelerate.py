@@ -32,8 +32,9 @@ from tilemul.torch._layers import (
     change_class,
     quantize,
 )
+from tilemul.torch._layout import Layout
 from tilemul.torch._libraries import untie
-from tilemul.torch._operators import FLOATS, Layout
+from tilemul.torch._operators import FLOATS
 from tilemul.torch._recipe import Recipe
 
 Model = TypeVar("Model", bound=nn.Module)

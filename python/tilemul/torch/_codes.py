@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tilemul._packed import pack
-from tilemul.torch._operators import Layout, bytes_and_layout
+from tilemul.torch._layout import Layout, bytes_and_layout
 
 _GROUPS = {None: (128, 64, 32, 16), "nf4": (128, 64, 32, 16), "fp8": (128,)}
 """The groups that the library has, by the formats whose files may have others."""

@@ -14,7 +14,8 @@ from torch.compiler import is_compiling
 from tilemul.torch._eager import is_plain
 from tilemul.torch._grouped import autocast, gated_grouped_kernel, gated_grouped_op, grouped_op
 from tilemul.torch._layers import Layer, Quantized, change_class
-from tilemul.torch._operators import ACTIVATIONS, Layout
+from tilemul.torch._layout import Layout
+from tilemul.torch._operators import ACTIVATIONS
 from tilemul.torch._recognition import Forwards, activation_forwards, activation_of
 from tilemul.torch._weight import LazyWeight
 

@@ -15,7 +15,8 @@ from torch import Tensor
 from tilemul.torch._adjacent import whole_of
 from tilemul.torch._eager import is_plain
 from tilemul.torch._kernels import kernels
-from tilemul.torch._operators import LAYOUT, library, linear_op, packed_array, packed_linear_op
+from tilemul.torch._layout import LAYOUT, operand, packed_array
+from tilemul.torch._operators import library, linear_op, packed_linear_op
 
 library.define(
     f"merged_linear(Tensor x, Tensor[] weights, Tensor[] biases, int[] widths, {LAYOUT}) -> Tensor",
@@ -27,11 +28,6 @@ library.define(
 )
 merged_linear_op = torch.ops.tilemul.merged_linear.default
 gated_linear_op = torch.ops.tilemul.gated_linear.default
-
-
-def operand(weight: Tensor, *layout: Any) -> Any:
-    """The weight as `kernels.linear` takes it."""
-    return packed_array(weight, *layout) if layout[2] else weight
 
 
 def _layer(x: Tensor, weight: Tensor, bias: Tensor | None, activation: int, *layout: Any) -> Tensor:

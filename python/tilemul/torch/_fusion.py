@@ -22,18 +22,11 @@ from tilemul.torch._fused_operators import (
     gated_linear_op,
     merged_if_adjacent,
     merged_linear_op,
-    operand,
 )
 from tilemul.torch._kernels import kernels
-from tilemul.torch._layers import (
-    COLUMN_STEP,
-    Linear,
-    Projections,
-    QuantizedLinear,
-    Residuals,
-    thread,
-)
-from tilemul.torch._operators import ACTIVATIONS, Layout
+from tilemul.torch._layers import Linear, Projections, QuantizedLinear, Residuals, thread
+from tilemul.torch._layout import COLUMN_STEP, Layout, operand
+from tilemul.torch._operators import ACTIVATIONS
 from tilemul.torch._recognition import (
     Forwards,
     activation_forwards,

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from tilemul.torch._codes import Codes
 from tilemul.torch._files import Tensors, find, refuse
-from tilemul.torch._layers import COLUMN_STEP
+from tilemul.torch._layout import COLUMN_STEP
 from tilemul.torch._operators import FLOATS
 from tilemul.torch._readers import ROPE_DIVISORS, Reader, Settings, Shape, option
 

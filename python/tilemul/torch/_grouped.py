@@ -15,9 +15,9 @@ from tilemul._packed import Packed
 from tilemul.torch._autocast import cast
 from tilemul.torch._derivatives import primal, record
 from tilemul.torch._eager import Function
-from tilemul.torch._fused_operators import operand
 from tilemul.torch._kernels import kernels
-from tilemul.torch._operators import FLOATS, LAYOUT, bytes_and_layout, library, unpack_op
+from tilemul.torch._layout import LAYOUT, bytes_and_layout, operand
+from tilemul.torch._operators import FLOATS, library, unpack_op
 
 library.define(
     f"grouped_matmul(Tensor a, Tensor b, Tensor offsets, bool batch_invariant, {LAYOUT}) -> Tensor",

@@ -12,23 +12,21 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from tilemul._packed import FORMAT, FORMATS
+from tilemul._packed import FORMAT
 from tilemul.torch._eager import eager_linear, is_plain
-from tilemul.torch._libraries import wrap_libraries
-from tilemul.torch._operators import (
+from tilemul.torch._layout import (
+    COLUMN_STEP,
     Layout,
-    dispatched_linear,
-    packed_linear,
-    refuse_script,
+    format_name,
+    layout_of,
+    stored_format,
     with_int8_activations,
     without_activations,
 )
+from tilemul.torch._libraries import wrap_libraries
+from tilemul.torch._operators import dispatched_linear, packed_linear, refuse_script
 from tilemul.torch._recipe import Recipe
 from tilemul.torch._weight import LazyWeight, read_only_op, refuse_write, unpack
-
-COLUMN_STEP = 8
-"""The columns of a quantised block. Packed bytes hold all rows of these, then of the next ones."""
-
 
 def align(layer: nn.Module) -> None:
     """Tensors that are mapped from a file may start at any byte, and each call would copy them."""
@@ -36,17 +34,6 @@ def align(layer: nn.Module) -> None:
         needed = 16 if tensor.dtype == torch.int8 else tensor.element_size()
         if type(tensor) in (Tensor, nn.Parameter) and tensor.data_ptr() % needed:
             tensor.data = tensor.data.clone()
-
-
-def _format_of(layout: Layout) -> list[int]:
-    """What the buffer `packed_format` holds. Bytes of one length can have several layouts."""
-    dtype, (k, n), *quantization = layout
-    return [FORMAT, torch.finfo(dtype).bits, int(dtype == torch.bfloat16), k, n, *quantization]
-
-
-def layout_of(stored: list[int]) -> Layout:
-    _, width, is_bfloat, k, n, *quantization = stored
-    return getattr(torch, f"{'b' * is_bfloat}float{width}"), (k, n), *quantization
 
 
 class Projections:
@@ -225,8 +212,8 @@ class Quantized(Layer):
         self.packed_format = self._format(self.packed_weight.device)
 
     def recipe(self) -> Recipe:
-        name = FORMATS[self.layout[4] - 1] if any(self.layout[4:5]) else None
-        return Recipe(self.layout[2], -1 if self.by_column else self.layout[3], name)
+        group = -1 if self.by_column else self.layout[3]
+        return Recipe(self.layout[2], group, format_name(self.layout))
 
     def unpack(self) -> Tensor:
         """Return the values that are multiplied, in the shape of the original's weight."""
@@ -280,15 +267,15 @@ class Quantized(Layer):
         return self
 
     def _format(self, device: torch.device) -> Tensor:
-        return torch.tensor(_format_of(self.layout), device=device)
+        return torch.tensor(stored_format(self.layout), device=device)
 
     def _convert(self, state: dict[str, Any], prefix: str) -> None:
         dtype, shape, *_ = self.layout
         stored = state.get(f"{prefix}packed_format")
         if stored is not None and not stored.is_meta:
             # The bytes serve any activations, so int8 is used if either side asks for it.
-            exact = _format_of(without_activations(self.layout))
-            if stored.tolist() == _format_of(with_int8_activations(self.layout)):
+            exact = stored_format(without_activations(self.layout))
+            if stored.tolist() == stored_format(with_int8_activations(self.layout)):
                 self.use_int8_activations()
             elif stored.tolist() != exact:
                 raise ValueError(

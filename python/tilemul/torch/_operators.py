@@ -7,25 +7,17 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from tilemul import _adapters, _core
-from tilemul._packed import FORMATS, Packed
+from tilemul import _core
+from tilemul._packed import Packed
 from tilemul.torch._autocast import cached_cast, cast
 from tilemul.torch._eager import eager_linear, is_plain, needs_gradient, rows
 from tilemul.torch._kernels import kernels
+from tilemul.torch._layout import LAYOUT, Layout, bytes_and_layout, packed_array
 
 # Operators take an activation's number in C++, since DTensor's cache overlooks strings.
 ACTIVATIONS = {None: 0, "relu": 1, "gelu": 2, "gelu_tanh": 3, "silu": 4}
-SHORT_NAMES = {getattr(torch, long): short for short, long in _adapters.LONG_NAMES.items()}
 FLOATS = torch.float64, torch.float32, torch.float16, torch.bfloat16
 
-Layout = tuple[Any, ...]
-"""Of packed bytes: the values' type and shape, the bits, the group, and perhaps a format.
-
-A format is its place in `FORMATS`, from 1. The integers that `accelerate` makes have none. For int8
-activations a 1 follows the format, or a 0 in its place.
-"""
-
-LAYOUT = "ScalarType dtype, int[] shape, int bits, int group, int format=0, int activations=0"
 library = torch.library.Library("tilemul", "DEF")
 library.define(
     "linear(Tensor x, Tensor weight, Tensor? bias, int activation, bool batch_invariant) -> Tensor",
@@ -40,37 +32,6 @@ library.define(f"unpack(Tensor data, {LAYOUT}) -> Tensor", tags=(torch.Tag.pt2_c
 linear_op = torch.ops.tilemul.linear.default
 packed_linear_op = torch.ops.tilemul.packed_linear.default
 unpack_op = torch.ops.tilemul.unpack.default
-
-
-def packed_array(
-    data: Tensor | None,
-    dtype: torch.dtype,
-    shape: Sequence[int],
-    bits: int,
-    group: int,
-    format: int = 0,
-    activations: int = 0,
-) -> Any:
-    name = FORMATS[format - 1] if format else ""
-    return _core.PackedArray(
-        data, SHORT_NAMES[dtype], tuple(shape), bits, group, name, "int8" if activations else ""
-    )
-
-
-def with_int8_activations(layout: Layout) -> Layout:
-    return *layout[:4], layout[4] if layout[4:] else 0, 1
-
-
-def without_activations(layout: Layout) -> Layout:
-    return layout[:5] if any(layout[4:5]) else layout[:4]
-
-
-def bytes_and_layout(weights: Packed) -> tuple[Tensor, Layout]:
-    data, dtype, shape, bits, group, name, activations = weights._parts
-    layout: Layout = getattr(torch, _adapters.LONG_NAMES[dtype]), shape, bits, group
-    data = data if isinstance(data, Tensor) else torch.from_dlpack(data)
-    layout = (*layout, FORMATS.index(name) + 1) if name else layout
-    return data, with_int8_activations(layout) if activations else layout
 
 
 def packed_kernel(

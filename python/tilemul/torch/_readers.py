@@ -17,9 +17,9 @@ from torch import Tensor
 from tilemul._packed import FORMAT, pack
 from tilemul.torch._codes import Codes, Matrix, fields, packed, stacked
 from tilemul.torch._files import Tensors, refuse
-from tilemul.torch._layers import layout_of
+from tilemul.torch._layout import layout_of, packed_array
 from tilemul.torch._libraries import METHOD
-from tilemul.torch._operators import FLOATS, packed_array
+from tilemul.torch._operators import FLOATS
 
 Settings = dict[str, Any]
 Shape = tuple[int, int]

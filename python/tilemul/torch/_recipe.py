@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tilemul._packed import FORMATS, check_quantization, pack
-from tilemul.torch._operators import Layout, packed_array
+from tilemul._packed import check_quantization, pack
+from tilemul.torch._layout import Layout, packed_array, with_format
 
 
 class Recipe(NamedTuple):
@@ -42,7 +42,7 @@ class Recipe(NamedTuple):
     def layout(self, weight: Tensor) -> Layout:
         group = 128 if self.group == -1 else self.group
         layout = weight.dtype, tuple(weight.shape[-2:]), self.bits, group
-        return (*layout, FORMATS.index(self.format) + 1) if self.format else layout
+        return with_format(layout, self.format)
 
     def pack(self, weight: Tensor) -> Tensor:
         """`weight` is `(in, out)`. Experts' `(experts, in, out)` give a row of bytes each."""

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tilemul.torch._operators import Layout, library, unpack_op
+from tilemul.torch._layout import Layout
+from tilemul.torch._operators import library, unpack_op
 
 Packing = tuple[Layout, bool]
 """The bytes' layout, and whether the weight is `(out, in)`."""
