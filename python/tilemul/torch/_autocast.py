@@ -41,6 +41,19 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor.to(dtype=dtype)
 
 
+def autocast_type(tensor: Tensor) -> torch.dtype | None:
+    """None unless autocast is on for the tensor's device."""
+    device = tensor.device.type
+    is_on = device != "meta" and torch.is_autocast_enabled(device)
+    return torch.get_autocast_dtype(device) if is_on else None
+
+
+def autocast(tensor: Tensor) -> Tensor:
+    """Return the operand that a product takes under `torch.autocast`, if that is on."""
+    dtype = autocast_type(tensor)
+    return tensor if dtype is None else cast(tensor, dtype)
+
+
 def cached_cast(weight: Tensor, dtype: torch.dtype) -> Tensor:
     """`cast`, for a plain tensor outside any tracer, where autocast is on for its device."""
     is_cached = (

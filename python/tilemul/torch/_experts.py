@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
+from tilemul.torch._autocast import autocast
 from tilemul.torch._eager import is_plain
-from tilemul.torch._grouped import autocast, gated_grouped_kernel, gated_grouped_op, grouped_op
+from tilemul.torch._grouped import gated_grouped_kernel, gated_grouped_op, grouped_op
 from tilemul.torch._layers import Layer, Quantized, change_class
 from tilemul.torch._layout import Layout
 from tilemul.torch._operators import ACTIVATIONS

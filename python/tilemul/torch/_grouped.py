@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.autograd.forward_ad import _set_fwd_grad_enabled
 
 from tilemul._packed import Packed
-from tilemul.torch._autocast import cast
+from tilemul.torch._autocast import autocast, autocast_type, cast
 from tilemul.torch._derivatives import primal, record
 from tilemul.torch._eager import Function
 from tilemul.torch._kernels import kernels
@@ -123,18 +123,6 @@ for _operator, _implementation in (grouped_op, _kernel), (gated_grouped_op, gate
 library.impl(grouped_op, functools.partial(record, TilemulGrouped, grouped_op, _kernel), "Autograd")
 
 
-def _autocast_type(tensor: Tensor) -> torch.dtype | None:
-    device = tensor.device.type
-    is_on = device != "meta" and torch.is_autocast_enabled(device)
-    return torch.get_autocast_dtype(device) if is_on else None
-
-
-def autocast(tensor: Tensor) -> Tensor:
-    """Return the operand that a product takes under `torch.autocast`, if that is on."""
-    dtype = _autocast_type(tensor)
-    return tensor if dtype is None else cast(tensor, dtype)
-
-
 def grouped_matmul(a: Tensor, b: Tensor | Packed, offsets: Tensor) -> Tensor:
     """`tilemul.grouped_matmul` as an operator, for autograd, autocast and `torch.compile`.
 
@@ -147,7 +135,7 @@ def grouped_matmul(a: Tensor, b: Tensor | Packed, offsets: Tensor) -> Tensor:
         weights, layout = bytes_and_layout(b)
         if not layout[2]:
             raise ValueError("grouped_matmul: b is packed without bits; pass the tensor itself")
-        if _autocast_type(a):  # As in a layer, the product keeps the type that was packed.
+        if autocast_type(a):  # As in a layer, the product keeps the type that was packed.
             a = cast(a, layout[0])
     else:
         a, weights = autocast(a), autocast(b)

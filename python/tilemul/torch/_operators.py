@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tilemul import _core
 from tilemul._packed import Packed
-from tilemul.torch._autocast import cached_cast, cast
+from tilemul.torch._autocast import autocast_type, cached_cast, cast
 from tilemul.torch._eager import eager_linear, is_plain, needs_gradient, rows
 from tilemul.torch._kernels import kernels
 from tilemul.torch._layout import LAYOUT, Layout, bytes_and_layout, packed_array
@@ -160,10 +160,9 @@ def packed_linear(
         return on_nested(packed_linear, x, data, bias, activation, invariant, layout)
     if not x.is_floating_point():
         raise TypeError(f"linear: x is {x.dtype}; convert it to {dtype}")
-    device = x.device.type
-    casts = x.dtype != torch.float64 and device != "meta" and torch.is_autocast_enabled(device)
+    cast_type = None if x.dtype == torch.float64 else autocast_type(x)
     result = packed_linear_op(x.to(dtype), data, bias, activation, invariant, *layout)
-    return result.to(torch.get_autocast_dtype(device) if casts else x.dtype)
+    return result.to(x.dtype if cast_type is None else cast_type)
 
 
 def linear(
