@@ -15,7 +15,7 @@ from tilemul.torch._codes import Codes
 from tilemul.torch._files import Tensors, find, refuse
 from tilemul.torch._layout import COLUMN_STEP
 from tilemul.torch._operators import FLOATS
-from tilemul.torch._readers import ROPE_DIVISORS, Reader, Settings, Shape, option
+from tilemul.torch._reader import ROPE_DIVISORS, Reader, Settings, Shape, option
 
 _PIECE_WEIGHTS = 1 << 22
 """How many weights are decoded at a time. It bounds the memory of temporary tensors."""

@@ -27,7 +27,8 @@ from tilemul.torch._files import Safetensors, Tensors, find, read_json, refuse
 from tilemul.torch._layers import Quantized, QuantizedEmbedding, quantize
 from tilemul.torch._libraries import METHOD, untie
 from tilemul.torch._operators import FLOATS
-from tilemul.torch._readers import ROPE_DIVISORS, Reader, Saved, Settings, expert_layers, reader_for
+from tilemul.torch._quant_methods import Saved, reader_for
+from tilemul.torch._reader import ROPE_DIVISORS, Reader, Settings, expert_layers
 
 _RUNS_CODE = re.compile(r"auto_map|custom_pipelines|_?(attn|experts)_implementation.*")
 """Keys of a configuration by which Transformers would download code and run it."""

@@ -1,8 +1,4 @@
-"""The quantisation methods of safetensors checkpoints. Each reader turns tensors into `Codes`.
-
-A reader checks its settings when it is made. A layer has `n` outputs and `k` inputs, and its own
-tensors say whether it is quantised, since the lists of skipped layers vary.
-"""
+"""The readers of safetensors checkpoints: one for each `quant_method` of a configuration."""
 
 import functools
 import json
@@ -20,31 +16,14 @@ from tilemul.torch._files import Tensors, refuse
 from tilemul.torch._layout import layout_of, packed_array
 from tilemul.torch._libraries import METHOD
 from tilemul.torch._operators import FLOATS
-
-Settings = dict[str, Any]
-Shape = tuple[int, int]
-"""`(n, k)`."""
-
-ROPE_DIVISORS = "gguf_rope_divisors"
-"""The configuration's key for GGUF's `rope_freqs.weight`, which divides the rotary frequencies."""
+from tilemul.torch._reader import Reader, Settings, Shape, option
 
 _BYTES, _WORDS, _E4M3 = [torch.uint8], [torch.int32], [torch.float8_e4m3fn]
 _INDICES = torch.int32, torch.int64
-_EXPERT_NAMES = {"gate": ("gate_proj", "w1"), "up": ("up_proj", "w3"), "down": ("down_proj", "w2")}
 
 
 def _ceil(length: int, step: int) -> int:
     return -(-length // step)
-
-
-def option(settings: Settings, key: str, known: tuple[Any, ...], default: Any = None) -> Any:
-    """Return a setting, or refuse it by name."""
-    value = default if settings.get(key) is None else settings[key]
-    value = value.lower() if isinstance(value, str) else value
-    if value not in known:
-        choices = ", ".join(map(repr, known))
-        refuse(f"{key} is {settings.get(key)!r}, which is not supported; tilemul reads {choices}")
-    return value
 
 
 def _group(settings: Settings) -> int:
@@ -97,44 +76,6 @@ def _nvfp4(tensors: Tensors, layer: str, weight: str, shape: Shape, factor: Tens
     scales = _scales(tensors, f"{layer}.weight_scale", (n, _ceil(k, 16)), _E4M3).float()
     factors = {"super_scales": factor.expand(n, _ceil(k, 128))}
     return Codes(codes, 16, scales, "nvfp4", others=factors)
-
-
-def expert_layers(tensors: Tensors, experts: str, part: str, count: int) -> list[str]:
-    """Most files store each expert's part as a linear layer, under one of two names."""
-    usual, mixtrals = _EXPERT_NAMES[part]
-    is_mixtrals = any(name.startswith(f"{experts}.0.w1.") for name in tensors.stored_names)
-    return [f"{experts}.{index}.{mixtrals if is_mixtrals else usual}" for index in range(count)]
-
-
-class Reader:
-    """Reads a checkpoint of floats, in which no layer is quantised."""
-
-    markers: tuple[str, ...] = ()
-    """A layer is quantised if it has a tensor of one of these names."""
-
-    def __init__(self, settings: Settings) -> None:
-        self.tied: dict[str, str] = {}
-        """For modules that share another's packed bytes, that module."""
-
-    def holds(self, tensors: Tensors, layer: str) -> bool:
-        return any(f"{layer}.{marker}" in tensors for marker in self.markers)
-
-    def codes(self, tensors: Tensors, layer: str, shape: Shape) -> Iterator[Codes]:
-        raise NotImplementedError
-
-    def matrix(self, tensors: Tensors, layer: str, shape: Shape, dtype: torch.dtype) -> Matrix:
-        names = (name for each in self.markers if (name := f"{layer}.{each}") in tensors)
-        return packed(tensors.label(next(names, layer)), self.codes(tensors, layer, shape), dtype)
-
-    def holds_experts(self, tensors: Tensors, experts: str, part: str) -> bool:
-        return any(self.holds(tensors, f"{experts}.0.{name}") for name in _EXPERT_NAMES[part])
-
-    def experts(
-        self, tensors: Tensors, experts: str, part: str, count: int, shape: Shape, dtype: Any
-    ) -> Matrix:
-        layers = expert_layers(tensors, experts, part, count)
-        matrices = (self.matrix(tensors, layer, shape, dtype) for layer in layers)
-        return stacked(layers[0], matrices, count)
 
 
 class Gptq(Reader):
