@@ -28,6 +28,7 @@ from tilemul.torch._operators import dispatched_linear, packed_linear, refuse_sc
 from tilemul.torch._recipe import Recipe
 from tilemul.torch._weight import LazyWeight, read_only_op, refuse_write, unpack
 
+
 def align(layer: nn.Module) -> None:
     """Tensors that are mapped from a file may start at any byte, and each call would copy them."""
     for tensor in *layer.parameters(False), *layer.buffers(False):
