@@ -81,6 +81,8 @@ gpu::KernelHandle EmulatedGpu::load(const gpu::KernelSource& source) {
 }
 
 void EmulatedGpu::launch(gpu::KernelHandle kernel, const gpu::Launch& launch, Stream /*stream*/) {
+  if (launch.buffers.size() > gpu::Launch::max_buffers)
+    throw std::logic_error("the drivers have no room for so many buffers");
   Grid grid{.blocks = launch.blocks,
             .threads = launch.threads,
             .shared_bytes = launch.shared_bytes,

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/type_rules.hpp"
 #include "cpu/run/run.hpp"
 
 namespace tilemul::cpu {
@@ -57,7 +58,7 @@ void mirror(const Problem& p, int threads) {
 bool repays_mirroring(const Planner& planner, const Problem& p) {
   if (p.symmetry == Symmetry::none) return false;
   const Kernels& kernels = planner.machine.kernels({part_type(p.b_type())});
-  const int64_t parts = is_complex(p.output) ? 2 : 1;
+  const int64_t parts = parts_of(p.output);
   const int64_t terms = int64_t{kernels.lanes} * terms_at_once(kernels.packed);
   return p.k * parts * parts >= 16 * terms &&
          p.m * parts >= std::max(3 * kernels.packed.vectors * kernels.lanes, 48);

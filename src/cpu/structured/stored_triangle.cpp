@@ -1,4 +1,5 @@
 #include "cpu/structured/stored_triangle.hpp"
+#include "core/type_rules.hpp"
 
 #include <algorithm>
 
@@ -25,7 +26,7 @@ void copy_diagonal_block(const StoredTriangle& x, Range rows, Range cols, const 
 void StoredTriangle::copy(const Kernels& kernels, Range rows, Range cols, const Matrix& to) const {
   const int64_t begin = lower ? cols.begin : std::max(cols.begin, rows.end());
   const int64_t end = lower ? std::min(cols.end(), rows.begin) : cols.end();
-  const int parts = is_complex(dtype) ? 2 : 1;
+  const int parts = parts_of(dtype);
   if (begin < end) {
     const Matrix corner = from(matrix, rows.begin, begin);
     Packing packing{{corner.data, corner.row_stride, corner.col_stride / parts},

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "core/real_form.hpp"
+#include "core/type_rules.hpp"
 #include "cpu/run/sequence.hpp"
 #include "cpu/structured/stored_triangle.hpp"
 #include "cpu/structured/structured.hpp"
@@ -80,7 +81,7 @@ void multiply_symmetric_by_vector(const Planner& planner, const Problem& p, Stru
       128;  // Adding up the slices then takes a fiftieth of the time.
   const Kernels& kernels = planner.machine.kernels({part_type(p.output)});
   const int64_t bytes = size_of(p.output);
-  const int64_t parts = is_complex(p.output) ? 2 : 1;
+  const int64_t parts = parts_of(p.output);
   const int64_t matrix_bytes = p.m * p.m / 2 * bytes;
   const int64_t slices = std::bit_floor(static_cast<std::uint64_t>(
       std::clamp<int64_t>(std::min(matrix_bytes / slice_bytes, p.m / rows_per_slice), 1, 32)));

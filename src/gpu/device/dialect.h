@@ -197,6 +197,17 @@ TM_FUNCTION void store_global(TM_GLOBAL T* to, Vector<T, count> values) {
 #endif
 }
 
+// The same for lines that the caches should give up first, so that they keep the operands.
+template <int count, class T>
+TM_FUNCTION void stream_global(TM_GLOBAL T* to, Vector<T, count> values) {
+#if defined(__CUDACC_RTC__)
+  using Access = Words<sizeof(T) * count>;
+  __stcs(reinterpret_cast<Access*>(to), bit_cast<Access>(values));
+#else
+  store_global(to, values);
+#endif
+}
+
 template <int count, class T>
 TM_FUNCTION void store_shared(TM_SHARED T* to, Vector<T, count> values) {
   using Access = Words<sizeof(T) * count>;

@@ -38,6 +38,8 @@ struct TensorMap {
 // A kernel's arguments are its buffers, then its parameters as one struct, then any tensor maps as
 // one array.
 struct Launch {
+  static constexpr std::size_t max_buffers = 9;  // A kernel's own five, and four of its epilogue.
+
   std::array<std::uint32_t, 3> blocks{1, 1, 1};
   int threads = 0;
   int shared_bytes = 0;  // Dynamic shared memory.

@@ -51,7 +51,9 @@ class FamilyFit {
       : family_(family),
         products_(of_family(products, family)),
         start_(start),
-        count_(std::ranges::count(start_.constants(), family, &Costs::Constant::family)) {}
+        only_f64_(std::ranges::all_of(products_, is_f64)),
+        count_(std::ranges::count_if(start_.constants(), [&](const auto& x) { return moves(x); })) {
+  }
 
   Costs run(Deadline deadline) const {
     constexpr int most_steps = 30;
@@ -74,11 +76,18 @@ class FamilyFit {
     double loss;
   };
 
+  static bool is_f64(const TimedProduct& x) { return x.task.problem.a_type() == DType::f64; }
+
+  // Products that are all f64 say nothing of the constants that other types share.
+  bool moves(const Costs::Constant& constant) const {
+    return constant.family == family_ && (!only_f64_ || constant.name.starts_with("f64_"));
+  }
+
   Costs costs_at(const Numbers& logs) const {
     Costs costs = start_;
     auto log = logs.begin();
     for (const Costs::Constant& constant : costs.constants()) {
-      if (constant.family != family_) continue;
+      if (!moves(constant)) continue;
       constant.value = std::clamp(constant.value * std::exp(*log++), Costs::least, Costs::most);
     }
     return costs;
@@ -150,7 +159,8 @@ class FamilyFit {
   Kernel family_;
   std::vector<TimedProduct> products_;
   Costs start_;
-  int count_;  // Of the family's constants.
+  bool only_f64_;
+  int count_;  // Of the constants that move.
 };
 
 }  // namespace

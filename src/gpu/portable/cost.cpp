@@ -112,8 +112,11 @@ TileClocks clocks_of(const Task& task, const Description& device, const Design& 
       exposed * (clocks_to_copy(a, design, size, costs) + clocks_to_copy(b, design, size, costs));
 
   const bool in_vectors = design.splits > 1 || stores_vectors(p);
-  const double store = real(std::min<std::int64_t>(tile.m, p.m)) * tile.n * (size == 8 ? 2 : 1) *
-                           (in_vectors ? costs.per_output_in_vectors : costs.per_single_output) +
+  const double through_slabs =
+      (size == 8 ? 2 : 1) * (in_vectors ? costs.per_output_in_vectors : costs.per_single_output);
+  const double per_output =
+      design.stores_runs && in_vectors ? costs.f64_per_output_in_runs : through_slabs;
+  const double store = real(std::min<std::int64_t>(tile.m, p.m)) * tile.n * per_output +
                        outputs * (design.warp_slices - 1) * costs.per_sliced_accumulator;
 
   // Other blocks go on while this one waits for its stores to leave the SM.

@@ -231,6 +231,7 @@ KernelSource make_source(const Problem& p, const Design& d, bool marked) {
                       {"TILE_STAGED", d.is_staged},
                       {"TILE_WARP_SLICES", d.warp_slices},
                       {"TILE_SLABS_AT_ONCE", d.slabs_at_once},
+                      {"TILE_STORES_RUNS", d.stores_runs},
                       {"TILE_SPLITS_K", d.splits > 1},
                       {"TILE_FOLD_K", d.fold_k},
                       {"TILE_TOTALS_IN_MEMORY", d.has_totals_in_memory},
@@ -360,6 +361,9 @@ Design make_design(const Task& task, const Description& device, const Config& co
   design.slabs_at_once =
       std::min(tile.m, (design.bytes_per_matrix - guard_bytes) / slab_row_bytes) / slab_rows;
   while (tile.m / slab_rows % design.slabs_at_once != 0) --design.slabs_at_once;
+  // Four lanes of `mma.sync` hold 64 bytes of a row of f64.
+  design.stores_runs = p.a_type() == DType::f64 && design.uses_mma && device.profile.has.ldmatrix &&
+                       design.warp_slices == 1 && !p.epilogue.is_fused();
   design.matrices_per_block = count_matrices_per_block(task, device, design);
   design.accum_registers = tile.m * tile.n / (design.warps_m * design.warps_n * device.lanes) *
                            (accumulator_bytes(p.a_type()) / 4);

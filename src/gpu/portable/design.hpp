@@ -35,6 +35,7 @@ struct Design {
   int warps_n = 1;
   int warp_slices = 1;         // Sets of such warps, along K.
   int slabs_at_once = 1;       // That go through shared memory to C together.
+  bool stores_runs = false;    // Whether sums may skip that, if C is aligned and is not read.
   int matrices_per_block = 1;  // Matrices of the batch that a block takes.
   PanelDesign a;
   PanelDesign b;

@@ -44,9 +44,9 @@ constexpr Choice for_f32[] = {
     {{64, 64, 16, 4}, 4}, {{64, 128, 16, 4}, 4},   {{128, 128, 16, 8}, 4},
 };
 constexpr Choice for_f64[] = {
-    {{16, 16, 16, 1}, 1},  {{16, 16, 64, 4}, 4, 4}, {{32, 32, 32, 4}, 4},  {{32, 64, 16, 4}, 4},
-    {{64, 32, 16, 4}, 4},  {{64, 64, 16, 4}, 4},    {{96, 128, 16, 8}, 4}, {{128, 96, 16, 8}, 4},
-    {{128, 64, 16, 4}, 3}, {{128, 128, 16, 8}, 4},
+    {{16, 16, 16, 1}, 1},  {{16, 16, 64, 4}, 4, 4}, {{32, 32, 32, 4}, 4, 2}, {{32, 64, 16, 4}, 4},
+    {{64, 32, 16, 4}, 4},  {{64, 64, 16, 4}, 4},    {{64, 64, 32, 4}, 1},    {{96, 128, 16, 8}, 4},
+    {{128, 96, 16, 8}, 4}, {{128, 64, 16, 4}, 3},   {{64, 128, 16, 4}, 3},   {{128, 128, 16, 8}, 4},
 };
 constexpr Choice for_quantized[] = {
     {{16, 32, 128, 2}, 8}, {{16, 128, 128, 4}, 4}, {{32, 64, 128, 4}, 4},
@@ -79,6 +79,16 @@ std::vector<Choice> adapted(std::vector<Choice> choices, const Task& task,
   return choices;
 }
 
+// The deep 16 x 16 tile is for few outputs. With more than two for each SM it lost on all 23
+// products that were timed on an H200, by 14 to 110 %, which the cost model does not foresee.
+std::vector<Choice> choices_for_f64(const Problem& p, const Description& device) {
+  std::vector<Choice> choices(std::begin(for_f64), std::end(for_f64));
+  if (std::min(p.m, p.n) > atom &&
+      ceil_div(p.m, atom) * ceil_div(p.n, atom) > 2 * device.compute_units)
+    std::erase_if(choices, [](const Choice& x) { return x.tile.m == atom && x.warp_slices > 1; });
+  return choices;
+}
+
 std::vector<Choice> choices_for(const Task& task, const Description& device) {
   const auto all = [](std::span<const Choice> x) { return std::vector(x.begin(), x.end()); };
   const DType input = task.problem.a_type();
@@ -95,7 +105,7 @@ std::vector<Choice> choices_for(const Task& task, const Description& device) {
     return choices;
   }
   if (has_block_scales) return adapted(all(for_block_scales), task, device);
-  if (input == DType::f64) return adapted(all(for_f64), task, device);
+  if (input == DType::f64) return adapted(choices_for_f64(task.problem, device), task, device);
   if (input == DType::f32 || !uses_mma(task, device)) return adapted(all(for_f32), task, device);
   std::vector<Choice> choices =
       copies_asynchronously(task, device) ? all(for_16_bits) : all(for_16_bits_staged);

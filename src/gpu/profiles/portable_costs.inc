@@ -1,6 +1,6 @@
 // The constants of the portable kernel's cost model, portable/cost.cpp. Fitted on an H200 with NVRTC
 // 13.0, to 340 products in f16, f32 and f64, with `cp.async` and without.
-// The two of f64 were fitted to 236 others.
+// Those of f64 were fitted to 300 others.
 
 // ---- The launch and device memory
 // Microseconds for any launch, and the foreign kernel that follows it in the timings.
@@ -18,9 +18,9 @@ COST(fma_over_peak, 0.995)
 // For matrix instructions.
 COST(mma_over_peak, 0.563)
 // For f64, by either.
-COST(f64_over_peak, 0.89)
+COST(f64_over_peak, 0.916)
 // The share of the fragments' and copies' costs, below, that f64's slow multiplies do not hide.
-COST(f64_exposed_loads, 0.2)
+COST(f64_exposed_loads, 0.0646)
 // The share added to a block's own time if no scheduler has a second warp of it to hide waits.
 COST(lone_warp, 0.108)
 
@@ -41,6 +41,8 @@ COST(per_single_byte, 0.0418)
 COST(per_warp, 85.3)
 // For each element of C that is stored in a vector.
 COST(per_output_in_vectors, 0.135)
+// For each of f64 that goes straight from its accumulator to C.
+COST(f64_per_output_in_runs, 0.292)
 // For each that is stored alone.
 COST(per_single_output, 0.218)
 // For each accumulator of each further slice of K among the warps.

@@ -5,7 +5,6 @@
 #include <mutex>
 #include <optional>
 
-#include "core/epilogue.hpp"
 #include "core/text.hpp"
 #include "gpu/drivers/backends.hpp"
 #include "gpu/drivers/common_driver.hpp"
@@ -18,8 +17,7 @@
 namespace tilemul::gpu::cuda {
 namespace {
 
-constexpr std::size_t max_buffers = 5 + term::count;  // Of the Hopper kernel with an epilogue.
-constexpr std::size_t max_maps = 10;                  // Of that kernel with a gate.
+constexpr std::size_t max_maps = 10;  // Of the Hopper kernel with a gate.
 
 // Never released: kernels and pools live as long as the process.
 Handle primary_context(int device) {
@@ -299,9 +297,9 @@ class CudaDriver final : public CommonDriver<api, check, ContextScope> {
   void launch(KernelHandle kernel, const Launch& launch, Stream stream) override {
     const ContextScope scope(device_);
     // These are not cleared, since each element is set before its use.
-    std::array<void*, max_buffers> addresses;
+    std::array<void*, Launch::max_buffers> addresses;
     std::array<EncodedTensorMap, max_maps> maps;
-    std::array<void*, max_buffers + 2> arguments;
+    std::array<void*, Launch::max_buffers + 2> arguments;
     std::size_t count = 0;
     for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
       arguments[count++] = &(addresses.at(i) = address_of(launch.buffers[i]));

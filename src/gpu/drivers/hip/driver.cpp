@@ -169,9 +169,8 @@ class HipDriver final : public CommonDriver<api, check, DeviceScope> {
   }
 
   void launch(KernelHandle kernel, const Launch& launch, Stream stream) override {
-    constexpr std::size_t most_buffers = 8;
-    std::array<void*, most_buffers> addresses{};
-    std::array<void*, most_buffers + 1> arguments{};
+    std::array<void*, Launch::max_buffers> addresses{};
+    std::array<void*, Launch::max_buffers + 1> arguments{};
     for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
       addresses.at(i) = address_of(launch.buffers[i]);
       arguments[i] = &addresses[i];

@@ -130,25 +130,48 @@ class Multiplier {
 
   // Writes this warp's part of a slab to a row-major array.
   TM_FUNCTION void write_slab(int slab, TM_SHARED Accumulator* to, int pitch) const {
-    constexpr int run = Instruction::run;
-    constexpr Accumulator scale = int(AccumulatorScale<Instruction>::value);
     TM_UNROLL
     for (int j = 0; j < atoms_n; ++j) {
       TM_UNROLL
-      for (int i = 0; i < atom_sums; i += run) {
-        Vector<Accumulator, run> accum;
-        // The zeros that fill a tile turn a sum of -0 into +0. So does this, whatever the tile.
+      for (int i = 0; i < atom_sums; i += run)
+        store_shared(to + row_in_slab(i) * pitch + col_of(j, i), run_of(slab, j, i));
+    }
+  }
+
+  // Gives each of this lane's runs to a `Storer`, row by row.
+  template <class Target>
+  TM_FUNCTION void store_runs(Target storer) const {
+    constexpr int runs_down = 2;  // In an atom, whose runs alternate between two rows.
+    TM_UNROLL
+    for (int row = 0; row < slabs * runs_down; ++row) {
+      const int slab = row / runs_down;
+      TM_UNROLL
+      for (int j = 0; j < atoms_n; ++j) {
         TM_UNROLL
-        for (int r = 0; r < run; ++r)
-          accum.at[r] = accum_[slab][j].at[i + r] * scale + Accumulator(0);
-        const int row = first_row_ + Instruction::row(lane_, i);
-        const int col = first_col_ + j * turn_cols + Instruction::col(lane_, i);
-        store_shared(to + row * pitch + col, accum);
+        for (int i = row % runs_down * run; i < atom_sums; i += runs_down * run)
+          storer.store_run(slab * slab_rows + row_in_slab(i), col_of(j, i), run_of(slab, j, i));
       }
     }
   }
 
  private:
+  TM_CONSTANT int run = Instruction::run;
+
+  TM_FUNCTION int row_in_slab(int i) const { return first_row_ + Instruction::row(lane_, i); }
+  TM_FUNCTION int col_of(int j, int i) const {
+    return first_col_ + j * turn_cols + Instruction::col(lane_, i);
+  }
+
+  // The sums from `i` on of atom `j`.
+  TM_FUNCTION Vector<Accumulator, run> run_of(int slab, int j, int i) const {
+    constexpr Accumulator scale = int(AccumulatorScale<Instruction>::value);
+    Vector<Accumulator, run> accum;
+    // The zeros that fill a tile turn a sum of -0 into +0. So does this, whatever the tile.
+    TM_UNROLL
+    for (int r = 0; r < run; ++r) accum.at[r] = accum_[slab][j].at[i + r] * scale + Accumulator(0);
+    return accum;
+  }
+
   int lane_;
   int first_row_;
   int first_col_;

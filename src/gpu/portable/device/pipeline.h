@@ -67,6 +67,12 @@ class Pipeline {
   }
 
   TM_FUNCTION void store(StorerC storer, int thread_index) const {
+#if TILE_STORES_RUNS
+    if (storer.takes_runs()) {
+      if (multiplies_) tile_.store_runs(storer);
+      return;
+    }
+#endif
     TM_SHARED Accumulator* rows = reinterpret_cast<TM_SHARED Accumulator*>(shared_);
     TM_UNROLL
     for (int first = 0; first < WarpTile::slabs; first += slabs_at_once) {

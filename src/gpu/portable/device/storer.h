@@ -1,5 +1,6 @@
 // Carries finished sums from shared memory through the epilogue to C, some slabs of rows at a time.
-// The detour lets a warp write whole lines of memory, whichever lanes held the sums.
+// The detour lets a warp write whole lines of memory, whichever lanes held the sums. Where the
+// lanes' own sums fill whole sectors, as those of f64 do, they may go straight to C.
 #pragma once
 
 #include "gpu/device/dialect.h"
@@ -41,6 +42,16 @@ class Storer {
     next_ += rows * strides_.row;
     operands_ = operands_.from(0, rows, 0);
     rows_left_ -= rows;
+  }
+
+  // Whether `store_run` serves, for a product with no terms in its epilogue.
+  TM_FUNCTION bool takes_runs() const { return in_vectors_ && !epilogue_.reads_c; }
+
+  // The place is counted from the block's first element.
+  TM_FUNCTION void store_run(int row, int col, Vector<Accumulator, width> accum) const {
+    const Vector<Output, width> values = finish<width, false>(accum, {}, {}, {}, {});
+    if (row < rows_left_ && col < cols_valid_)
+      stream_global(next_ + row * strides_.row + col, values);
   }
 
  private:
