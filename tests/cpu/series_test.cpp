@@ -17,7 +17,8 @@ class SeriesTiles : public EachIsa {
   static void for_each_shape(const std::function<void(verify::Case)>& check) {
     for (const DType type : {DType::f32, DType::f64}) {
       for (int n = 2; n <= max_series_cols + 1; ++n) {
-        for (int m = 1; m <= max_tile_rows + 3 && !HasFailure(); ++m) {
+        for (int m = 1;
+             m <= (n > max_tile_rows ? max_series_rows : max_tile_rows) + 3 && !HasFailure(); ++m) {
           // Where K may be unrolled, each length is tried.
           for (int k = n <= max_unrolled_side ? 1 : max_unrolled_side + 1;
                k <= max_unrolled_side + 1; ++k)

@@ -12,6 +12,10 @@ namespace tilemul::cpu {
 // Wider rows are mostly whole vectors, and their products long enough to hide a call.
 inline constexpr int max_series_cols = 16;
 
+// One tile takes all of a square matrix that wide, if the registers allow: on Zen 5, a batch of
+// 9 x 9 takes 0.6 of the time that it does with two.
+inline constexpr int max_series_rows = max_series_cols;
+
 // Where no side of a tile is longer, a loop over K has nearly as many instructions as its steps.
 inline constexpr int max_unrolled_side = 4;
 
@@ -42,8 +46,8 @@ using SeriesKernel = int (*)(const Series&, const std::byte* a, const std::byte*
 
 struct SeriesKernels {
   struct Width {
-    int rows;                             // In the tallest tile, or 0 if there is none.
-    SeriesKernel by_rows[max_tile_rows];  // By rows - 1.
+    int rows;                               // In the tallest tile, or 0 if there is none.
+    SeriesKernel by_rows[max_series_rows];  // By rows - 1.
   };
   Width by_cols[max_series_cols];  // By n - 1.
   // By n - 1, k - 1 and rows - 1, for an A with contiguous rows.

@@ -141,12 +141,17 @@ class SeriesTile {
         step(tile, of_a, b + p * series.b_row_stride, last);
       }
     } else {
+      // A tall tile has more rows than there are registers for their offsets.
+      constexpr int shared = rows <= max_tile_rows ? rows : 4;  // The rows of one pointer.
+      const std::byte* first[(rows - 1) / shared + 1]{a};
+      TILEMUL_UNROLL for (int i = 1; i * shared < rows; ++i)
+          S::advance(first[i] = first[i - 1], shared * series.a_row_stride);
       const auto of_a = [&](int i) __attribute__((always_inline)) {
-        return a + i * series.a_row_stride;
+        return first[i / shared] + i % shared * series.a_row_stride;
       };
       const auto next_step = [&]() __attribute__((always_inline)) {
         step(tile, of_a, b, last);
-        S::advance(a, series.a_col_stride);
+        TILEMUL_UNROLL for (const std::byte*& row : first) S::advance(row, series.a_col_stride);
         S::advance(b, series.b_row_stride);
       };
       int64_t steps = series.k;
@@ -217,9 +222,10 @@ class SeriesTable {
   }
 
   // Three quarters of the registers may accumulate.
-  static constexpr int tallest(int vectors) {
+  static constexpr int tallest(int n, int vectors) {
     const int rows = Isa::registers * 3 / 4 / vectors;
-    return rows < max_tile_rows ? rows : max_tile_rows;
+    const int most = n > max_tile_rows && Isa::registers > 16 ? max_series_rows : max_tile_rows;
+    return rows < most ? rows : most;
   }
 
   // Tiles of several vectors serve every n that fits them, since moving the last back costs
@@ -253,8 +259,8 @@ class SeriesTable {
   static constexpr void add_width(SeriesKernels& all) {
     constexpr int vectors = Row<n>::whole + 1;
     if constexpr (n > 1 && vectors <= max_tile_vectors) {
-      all.by_cols[n - 1].rows = tallest(vectors);
-      Row<n>::template add_heights<0, tallest(vectors)>(all.by_cols[n - 1].by_rows);
+      all.by_cols[n - 1].rows = tallest(n, vectors);
+      Row<n>::template add_heights<0, tallest(n, vectors)>(all.by_cols[n - 1].by_rows);
       if constexpr (n <= max_unrolled_side) add_unrolled<n>(all);
     }
   }

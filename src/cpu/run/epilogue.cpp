@@ -94,14 +94,28 @@ void apply_gate(const Kernels& kernels, const Matrix& gate_sums, Block& buffer,
   }
 }
 
+// For a block whose epilogue has no more than alpha and beta.
+[[gnu::always_inline]] inline void finish_plainly(const Kernels& kernels, const Subproblem& block,
+                                                  const Finishing& part) {
+  if (block.epilogue == nullptr) return kernels.finish[static_cast<int>(block.output)](part);
+  kernels.complex->finish(part, {block.epilogue->alpha_imag, block.epilogue->beta_imag});
+}
+
+bool is_fused(const Subproblem& block) { return block.epilogue != nullptr && !block.is_complex; }
+
 [[gnu::noinline]] void finish_triangle(const Kernels& kernels, const Subproblem& block,
-                                       const Matrix& sums, int64_t slices, int64_t slice_stride) {
+                                       const Finishing& all) {
   const Triangle triangle = block.triangle->from(block.row, block.col);
+  Finishing row = all;
+  row.m = 1;
   for (int64_t i = 0; i < block.m; ++i) {
     const int64_t begin = triangle.begin(i, block.n);
-    Subproblem row = block_of(block, i, begin, 1, triangle.end(i, block.n) - begin);
-    row.triangle = nullptr;
-    if (row.n > 0) finish(kernels, row, from(sums, i, begin), slices, slice_stride);
+    row.n = triangle.end(i, block.n) - begin;
+    if (row.n <= 0) continue;
+    row.sums.data = from(all.sums, i, begin).data;
+    row.c.data = from(all.c, i, begin).data;
+    is_fused(block) ? apply_epilogue(kernels, block_of(block, i, begin, 1, row.n), row, nullptr)
+                    : finish_plainly(kernels, block, row);
   }
 }
 
@@ -109,11 +123,10 @@ void apply_gate(const Kernels& kernels, const Matrix& gate_sums, Block& buffer,
 
 void finish(const Kernels& kernels, const Subproblem& block, const Matrix& sums, int64_t slices,
             int64_t slice_stride) {
-  if (block.triangle != nullptr) return finish_triangle(kernels, block, sums, slices, slice_stride);
   const Finishing all{block.m, block.n, sums, block.c, block.scalars, slices, slice_stride};
-  if (block.epilogue == nullptr) return kernels.finish[static_cast<int>(block.output)](all);
-  if (!block.is_complex) return apply_epilogue(kernels, block, all, nullptr);
-  kernels.complex->finish(all, {block.epilogue->alpha_imag, block.epilogue->beta_imag});
+  if (block.triangle != nullptr) return finish_triangle(kernels, block, all);
+  if (is_fused(block)) return apply_epilogue(kernels, block, all, nullptr);
+  finish_plainly(kernels, block, all);
 }
 
 void finish_gated(const Kernels& kernels, const Subproblem& block, const Matrix& sums,

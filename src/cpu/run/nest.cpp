@@ -96,10 +96,12 @@ class Nest {
     return from({scratch_, plan_.nest.a_row_stride, word_bytes_}, row - stage.rows.begin, 0);
   }
 
-  // `col` begins a panel.
+  // `col` begins a panel, but in a triangle it may begin any vector.
   std::byte* packed_b(const Stage& stage, int64_t col) const {
+    const int64_t before = col - stage.cols.begin;
+    const int64_t within = p_.triangle != nullptr ? before % tiling_.nr : 0;
     return scratch_ + plan_.nest.b_offset +
-           (col - stage.cols.begin) * words(stage.k.size) * word_bytes_;
+           ((before - within) * words(stage.k.size) + within) * word_bytes_;
   }
 
   Matrix sums_of(const Stage& stage, Range rows, Range cols, int thread) const {
@@ -221,6 +223,8 @@ class Nest {
     const int64_t n = cols.size;
     if (triangle.begin(rows.end() - 1, n) == 0 && triangle.end(rows.begin, n) == n)
       return multiply_block(stage, rows, cols, thread, true);
+    const int64_t step =
+        uses_amx(tiling_) ? tiling_.nr : kernels_.lanes;  // AMX reads whole panels.
     const auto panel_at = [&](int64_t col) { return col == n ? n : col - col % tiling_.nr; };
     for_blocks(rows, tiling_.mr, [&](Range strip) {
       const auto multiply = [&](int64_t begin, int64_t end, bool is_whole) {
@@ -230,7 +234,11 @@ class Nest {
       const int64_t last = strip.end() - 1;
       const int64_t begin = std::min(round_up(triangle.begin(last, n), tiling_.nr), n);
       const int64_t end = panel_at(triangle.end(strip.begin, n));
-      multiply(panel_at(triangle.begin(strip.begin, n)), begin, false);
+      const int64_t first = triangle.begin(strip.begin, n);
+      const int64_t first_vector = first == n ? n : first & -step;
+      const int64_t next_panel = std::min(round_up(first_vector, tiling_.nr), n);
+      multiply(first_vector, next_panel, false);
+      multiply(next_panel, begin, false);
       multiply(begin, end, true);
       multiply(end, triangle.end(last, n), false);
     });
