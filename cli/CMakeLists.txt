@@ -11,7 +11,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
 # repays the time that optimising takes.
 set(hot_sources bench/stopwatch.cpp formats/npy.cpp peers/cblas.cpp peers/ggml.cpp
     peers/ggml_formats.cpp peers/onednn.cpp peers/own.cpp peers/xsmm.cpp)
-set(row_sources cases/case.cpp cases/selection.cpp cases/shapes_file.cpp
+set(row_sources cases/case.cpp cases/selection.cpp cases/shapes_file.cpp cases/typed_shapes.cpp
     formats/csv.cpp formats/json_file.cpp formats/text_file.cpp strings.cpp)
 list(REMOVE_ITEM sources ${hot_sources} ${row_sources} main.cpp)
 add_library(tilemul_program_hot OBJECT ${hot_sources} ${row_sources})

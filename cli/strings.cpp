@@ -70,6 +70,17 @@ std::optional<std::int64_t> parse_integer(std::string_view text) {
   return value;
 }
 
+std::vector<std::int64_t> parse_sizes(std::string_view text, char separator, std::int64_t most,
+                                      std::int64_t least) {
+  std::vector<std::int64_t> sizes;
+  for (const std::string& part : split(text, separator)) {
+    const std::optional<std::int64_t> size = parse_integer(trim(part));
+    if (!size || *size < least || *size > most) return {};
+    sizes.push_back(*size);
+  }
+  return sizes;
+}
+
 std::string format_figure(double value) {
   const bool has_magnitude = value != 0 && std::isfinite(value);
   const int exponent =

@@ -33,6 +33,10 @@ std::string quote(std::string_view text);
 // Decimal digits with an optional minus sign, and nothing else.
 std::optional<std::int64_t> parse_integer(std::string_view text);
 
+// Empty unless every part is a number from `least` to `most`.
+std::vector<std::int64_t> parse_sizes(std::string_view text, char separator, std::int64_t most,
+                                      std::int64_t least = 1);
+
 // Three significant digits or all the whole ones, without an exponent: 0.0123, 45.6, 7890.
 std::string format_figure(double value);
 std::string format_bytes(double bytes);

@@ -30,12 +30,10 @@ std::string utc_now() {
 
 Limits measure_limits(DeviceInfo info, int threads, const std::set<DType>& dtypes,
                       Precision precision) {
-  constexpr double large_last_level_cache = 64 << 20;
   const bool on_cpu = info.device.backend == Backend::cpu;
   if (on_cpu) info.compute_units = threads;
   const double seconds = on_cpu ? 0.1 : 0.04;  // Other programs disturb a CPU.
-  Limits limits{.gb_s = tools::memory_rate(info, seconds).burst * 1e-9,
-                .cached_bytes = on_cpu ? large_last_level_cache : 0};
+  Limits limits{.gb_s = tools::memory_rate(info, seconds).burst * 1e-9, .of_cpu = on_cpu};
   const auto gflops = [&](DType dtype) {
     return tools::peak_operations_per_second(info, dtype, seconds) * 1e-9;
   };
@@ -61,9 +59,7 @@ class Run {
       : plan_(benchmark),
         device_(benchmark.device.device),
         threads_(benchmark.rules.options.threads),
-        obstacles_(benchmark.cases.size()) {
-    if (threads_ == 0) threads_ = get_num_threads();
-  }
+        obstacles_(benchmark.cases.size()) {}
 
   Results finish() {
     prepare_cases();
@@ -146,10 +142,10 @@ class Run {
     return measure_limits(plan_.device, threads_, runnable_types(), plan_.rules.options.precision);
   }
 
-  // A CPU's row that beats a limit shows that another program disturbed the probe.
+  // A row that beats a limit suggests that another program disturbed the probe.
   void revise_limits(const Row& row) {
     Limits& limits = results_.limits;
-    if (!on_cpu() || limits.share(row).value_or(0) <= 1 || revisions_left_ == 0) return;
+    if (!limits.is_beaten_by(row) || revisions_left_ == 0) return;
     --revisions_left_;
     const Limits again = probe();
     limits.gb_s = std::max(limits.gb_s, again.gb_s);
@@ -242,8 +238,39 @@ class Run {
   Results results_;
 };
 
+Benchmark with_threads(Benchmark benchmark, int threads) {
+  set_num_threads(threads);
+  benchmark.rules.options.threads = threads;
+  std::erase_if(benchmark.peers.found, [&](const std::shared_ptr<Peer>& peer) {
+    try {
+      peer->set_threads(threads);
+      return false;
+    } catch (const Error& error) {
+      print_note(concat("leaving out ", peer->info().name, ": ", error.what()));
+      return true;
+    }
+  });
+  return benchmark;
+}
+
 }  // namespace
 
-Results run_benchmark(const Benchmark& benchmark) { return Run(benchmark).finish(); }
+Runs run_benchmark(const Benchmark& benchmark, const std::vector<int>& thread_counts) {
+  Runs runs;
+  for (const int threads : thread_counts) {
+    if (!runs.empty() && !runs.back().complete) {  // The count is recorded, with nothing measured.
+      Results unreached = runs.back();
+      unreached.method["threads"] = concat(threads);
+      unreached.limits = {};
+      unreached.rows.clear();
+      runs.push_back(unreached);
+      continue;
+    }
+    if (!runs.empty()) say("\n");
+    const Benchmark one = thread_counts.size() > 1 ? with_threads(benchmark, threads) : benchmark;
+    runs.push_back(Run(one).finish());
+  }
+  return runs;
+}
 
 }  // namespace tilemul::cli

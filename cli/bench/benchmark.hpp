@@ -17,8 +17,8 @@ struct Benchmark {
   PeerSearch peers{};
 };
 
-// Stops early, with the rows so far, on Ctrl-C or when the device fails. Throws if tilemul refuses
-// every case.
-Results run_benchmark(const Benchmark& benchmark);
+// One run for each thread count, of which the peers were found with the largest. Stops early, with
+// the rows so far, on Ctrl-C or when the device fails. Throws if tilemul refuses every case.
+Runs run_benchmark(const Benchmark& benchmark, const std::vector<int>& thread_counts);
 
 }  // namespace tilemul::cli

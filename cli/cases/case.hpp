@@ -14,6 +14,7 @@
 namespace tilemul::cli {
 
 constexpr int operand_alignment = 256;  // What a GPU's allocator gives.
+constexpr int most_threads = 4096;
 
 // What a case has beyond C = A B in one type. Its groups share the rows evenly, its scales are
 // those of both A and B, and its bias and residual have C's type.

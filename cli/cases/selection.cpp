@@ -14,29 +14,6 @@
 namespace tilemul::cli {
 namespace {
 
-// Empty unless every part is a number from 1 to `most`.
-std::vector<std::int64_t> parse_sizes(const std::string& text, char separator, std::int64_t most) {
-  std::vector<std::int64_t> sizes;
-  for (const std::string& part : split(text, separator)) {
-    const std::int64_t size = parse_integer(trim(part)).value_or(0);
-    if (size < 1 || size > most) return {};
-    sizes.push_back(size);
-  }
-  return sizes;
-}
-
-// The case's layout is left empty, for `usual_layout` to fill in.
-Case parse_shape(const std::string& text, DType dtype) {
-  const std::string plain = replace_all(lower_case(text), "×", "x");
-  std::vector<std::int64_t> s = parse_sizes(plain, 'x', std::numeric_limits<std::int64_t>::max());
-  if (s.size() == 3) s.insert(s.begin(), 1);
-  if (s.size() != 4) {
-    refuse(quote(text), " is neither a suite nor a shape; use MxNxK or BxMxNxK with sides from 1, ",
-           "or one of ", join(suite_names(), ", "));
-  }
-  return {"shapes", dtype, "", s[1], s[2], s[3], s[0]};
-}
-
 // 8-bit and packed weights are those of linear layers, and peers take fp8 in no other layout.
 std::string usual_layout(DType dtype, bool packed) {
   return packed || size_of(dtype) == 1 ? "NT" : "NN";
@@ -78,8 +55,10 @@ bool DeviceChoice::names_gpu() const {
 }
 
 void CaseChoice::declare(Command& command) {
-  command.add("CASES", names_,
-              "Shapes as MxNxK or BxMxNxK, and suites: " + join(suite_names(), ", "));
+  command.add(
+      "CASES", names_,
+      "Shapes as MxNxK or BxMxNxK, whose sides may be ranges (FIRST:LAST[:STEP]), and suites: " +
+          join(suite_names(), ", "));
   command.add(
       "--shapes FILE.csv", shapes_file_,
       "A trace, or a table with columns m, n, k and optionally dtype, layout, batch, count");
@@ -175,7 +154,7 @@ std::vector<Case> CaseChoice::resolve(Backend backend, const std::vector<Case>& 
   std::vector<Case> typed;
   for (const std::string& name : names_) {
     const std::vector<Case> suite = suite_cases(lower_case(name), backend, seed_);
-    if (suite.empty()) typed.push_back(parse_shape(name, usual));
+    if (suite.empty()) std::ranges::move(parse_shapes(name, usual), std::back_inserter(typed));
     add_variants(suite, list);
   }
   add_variants(typed, list);
@@ -197,20 +176,34 @@ bool CaseChoice::list(const std::vector<Case>& cases) const {
   return true;
 }
 
-void OptionsChoice::declare(Command& command) {
-  constexpr int most_threads = 4096;
+void OptionsChoice::declare(Command& command, bool takes_several_thread_counts) {
+  takes_several_ = takes_several_thread_counts;
   command.add("--precision P", precision_, "full (the default), fma, or for f32 tf32");
   command.add("--batch-invariant", batch_invariant_, "A row's bits do not depend on other rows");
   command.add("--tile TM,TN,TK,WARPS", tile_, "Force the portable GPU kernel with this tile");
   command.add("--kernel F", kernel_, "Force a family of GPU kernels, such as portable");
-  command.add("--threads", threads_, 0, most_threads, "CPU threads; default: every usable core");
+  command.add(takes_several_ ? "--threads N,..." : "--threads N", threads_,
+              "CPU threads; default: every usable core");
+}
+
+std::vector<int> OptionsChoice::thread_counts() const {
+  const std::vector<std::int64_t> typed = parse_sizes(threads_, ',', most_threads, 0);
+  if (typed.empty() || (typed.size() > 1 && !takes_several_)) {
+    refuse("--threads is ", quote(threads_), "; use a whole number from 0 to ", most_threads,
+           takes_several_ ? ", or several, such as 1,2,4" : "");
+  }
+  std::vector<int> counts;
+  for (const std::int64_t count : typed)
+    append_if_new(counts, count != 0 ? static_cast<int>(count) : get_num_threads());
+  return counts;
 }
 
 Options OptionsChoice::resolve() const {
-  Options options{.precision = parse_precision(precision_),
-                  .batch_invariant = batch_invariant_,
-                  .kernel = parse_kernel(kernel_),
-                  .threads = static_cast<int>(threads_)};
+  Options options{
+      .precision = parse_option("--precision", [&] { return parse_precision(precision_); }),
+      .batch_invariant = batch_invariant_,
+      .kernel = parse_option("--kernel", [&] { return parse_kernel(kernel_); }),
+      .threads = thread_counts().front()};
   if (tile_.empty()) return options;
   const std::vector<std::int64_t> sizes = parse_sizes(tile_, ',', std::numeric_limits<int>::max());
   if (sizes.size() != 4) {

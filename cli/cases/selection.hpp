@@ -12,6 +12,14 @@
 
 namespace tilemul::cli {
 
+// Returns what `parse` does, and puts the option's name before its refusal.
+template <class Parse>
+auto parse_option(const char* option, const Parse& parse) try {
+  return parse();
+} catch (const Error& error) {
+  throw Error(error.code(), std::string(option) + ": " + error.what());
+}
+
 // `--device`.
 class DeviceChoice {
  public:
@@ -68,15 +76,17 @@ class CaseChoice {
 // `--precision`, `--batch-invariant`, `--tile`, `--kernel` and `--threads`.
 class OptionsChoice {
  public:
-  void declare(Command& command);
-  Options resolve() const;
+  void declare(Command& command, bool takes_several_thread_counts = false);
+  Options resolve() const;  // With the first thread count.
+  std::vector<int> thread_counts() const;
 
  private:
   std::string precision_ = "full";
   bool batch_invariant_ = false;
   std::string tile_;
   std::string kernel_ = "auto";
-  std::int64_t threads_ = 0;
+  std::string threads_ = "0";
+  bool takes_several_ = false;
 };
 
 }  // namespace tilemul::cli

@@ -1,4 +1,4 @@
-// Where cases come from: a named suite, a user's table of shapes, or a model.
+// Where cases come from: a named suite, a typed shape, a user's table of shapes, or a model.
 #pragma once
 
 #include <array>
@@ -17,6 +17,9 @@ std::vector<std::string> suite_names();
 
 // Empty if there is no such suite. `seed` draws the shapes of the random suites.
 std::vector<Case> suite_cases(const std::string& name, Backend backend, std::uint64_t seed);
+
+// MxNxK or BxMxNxK, whose sides may be ranges, or one range for cubes. The layouts are left empty.
+std::vector<Case> parse_shapes(const std::string& text, DType dtype);
 
 // A trace, or a table typed by hand. Repeated rows are merged, and rows that do no work are
 // dropped. `usual` is the type of a row that names none.

@@ -55,8 +55,7 @@ CallMode resolve_calls(const BenchArguments& arguments, Device device) {
 }
 
 // Each file is tried even if an earlier one failed, so that a long run is not lost.
-bool save(const Results& results, const BenchArguments& arguments,
-          std::optional<Plotter>& plotter) {
+bool save(const Runs& runs, const BenchArguments& arguments, std::optional<Plotter>& plotter) {
   bool saved = true;
   const auto attempt = [&](bool wanted, const auto& step) {
     try {
@@ -66,11 +65,13 @@ bool save(const Results& results, const BenchArguments& arguments,
       saved = false;
     }
   };
-  attempt(!arguments.json.empty(), [&] { write_results_json(arguments.json, results); });
-  attempt(!arguments.csv.empty(), [&] { write_results_csv(arguments.csv, results); });
+  attempt(!arguments.json.empty(), [&] { write_results_json(arguments.json, runs); });
+  attempt(!arguments.csv.empty(), [&] { write_results_csv(arguments.csv, runs); });
   attempt(plotter.has_value(), [&] {
-    print_note("wrote " + plotter->save_results(results));
-    for (const std::string& path : plotter->draw(results)) print_note("wrote " + path);
+    print_note("wrote " + plotter->save_results(runs));
+    for (const std::string& path : plotter->draw(runs)) print_note("wrote " + path);
+    for (const std::string& path : plotter->draw_together(name_runs(runs, "")))
+      print_note("wrote " + path);
   });
   return saved;
 }
@@ -82,11 +83,14 @@ ExitCode bench(const BenchArguments& arguments) {
   if (arguments.planned && device.device.backend != Backend::cpu)
     refuse("--planned is for the CPU, but the device is ", to_string(device.device),
            "; leave it out");
+  const std::vector<int> thread_counts = arguments.options.thread_counts();
+  if (thread_counts.size() > 1 && device.device.backend != Backend::cpu)
+    refuse("--threads has several counts, but the device is ", to_string(device.device),
+           "; add --device cpu");
   const PeerSearch peers =
       arguments.cases.only_lists()
           ? PeerSearch{}
-          : find_peers(device.device, options.threads != 0 ? options.threads : get_num_threads(),
-                       arguments.against);
+          : find_peers(device.device, std::ranges::max(thread_counts), arguments.against);
   const std::vector<Case> cases = arguments.cases.resolve(device.device.backend);
   if (arguments.cases.only_lists()) {
     if (arguments.json != "-") arguments.cases.list(cases);
@@ -101,12 +105,14 @@ ExitCode bench(const BenchArguments& arguments) {
   const std::int64_t usual_rounds = calls == CallMode::lone ? lone_rounds : streamed_rounds;
   const Rules rules{options, arguments.rounds != 0 ? arguments.rounds : usual_rounds,
                     static_cast<double>(arguments.turn_ms) * 1e-3, arguments.planned};
-  const Results results =
-      run_benchmark({device, cases, rules, calls, arguments.cases.seed(), peers});
-  if (!save(results, arguments, plotter)) return failed;
+  const Runs runs =
+      run_benchmark({device, cases, rules, calls, arguments.cases.seed(), peers}, thread_counts);
+  if (!save(runs, arguments, plotter)) return failed;
 
   const auto is_wrong = [](const Row& row) { return !row.ours.failure.empty(); };
-  if (std::any_of(results.rows.begin(), results.rows.end(), is_wrong)) return failed;
+  for (const Results& run : runs) {
+    if (std::ranges::any_of(run.rows, is_wrong)) return failed;
+  }
   return stop_requested() ? interrupted : success;
 }
 
@@ -117,7 +123,7 @@ void add_bench(Command& program) {
   auto& arguments = command.on_run(bench);
   arguments.cases.declare(command);
   arguments.device.declare(command);
-  arguments.options.declare(command);
+  arguments.options.declare(command, /*takes_several_thread_counts=*/true);
   command.add("--against LIB", arguments.against,
               "Race only this peer: a name, a CBLAS library's file, or none; may be repeated");
   command.add("--calls HOW", arguments.calls,

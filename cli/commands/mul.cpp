@@ -2,6 +2,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <filesystem>
 #include <functional>
 
 #include "cases/selection.hpp"
@@ -37,8 +39,30 @@ ResultShape result_shape(const Array& a, const Array& b, const MulArguments& arg
   refuse(error.what(), " (a is ", arguments.a, " and b is ", arguments.b, ")");
 }
 
-std::optional<DType> optional_type(const std::string& name) {
-  return name.empty() ? std::nullopt : std::optional(parse_type(name));
+std::optional<DType> optional_type(const char* option, const std::string& name) {
+  if (name.empty()) return std::nullopt;
+  return parse_option(option, [&] { return parse_type(name); });
+}
+
+// The library's refusals name `matmul`'s arguments.
+std::string in_own_words(std::string message) {
+  constexpr std::pair<const char*, const char*> words[] = {
+      {"matmul: c is", "--out-dtype is"},
+      {"; make c ", "; use "},
+      {"matmul: a and b are", "the inputs, or --dtype, are"},
+      {"--replay: replay: a and b are", "--replay: the inputs are"},
+      {"--replay: replay: ", "--replay: "},
+      {"matmul: bias is", "--bias is"},
+      {"matmul: activation is", "--activation is"},
+      {", which takes only alpha and beta", "; leave it out"},
+      {"matmul: tile is", "--tile is"},
+      {"matmul: kernel is", "--kernel is"},
+      {"a tile is forced", "--tile is given"},
+      {"batch_invariant", "--batch-invariant"},
+      {"precision '", "--precision '"},
+      {"matmul: ", ""}};
+  for (const auto& [theirs, own] : words) message = replace_all(message, theirs, own);
+  return message;
 }
 
 struct Method {
@@ -58,8 +82,10 @@ Method choose_method(const MulArguments& arguments, Options options, DType dtype
   }
   if (is_fused(options))
     refuse("--replay gives a product's own bits, so leave out --bias and --activation");
-  if (options.threads != 0) set_num_threads(options.threads);
-  return {concat("with the bits of ", tools::replayed_instruction(arch, dtype), " on ", arch),
+  set_num_threads(options.threads);
+  const auto instruction =
+      parse_option("--replay", [&] { return tools::replayed_instruction(arch, dtype); });
+  return {concat("with the bits of ", instruction, " on ", arch),
           [arch](auto& a, auto& b, auto& c) { mma::replay(arch, a, b, c); }};
 }
 
@@ -95,12 +121,28 @@ void check_range(const Array& c, const std::vector<Array>& inputs, const MulArgu
   print_note(message);
 }
 
-ExitCode mul(const MulArguments& arguments) {
+// Other names, such as one without an extension, promise no format.
+void check_output_name(const std::string& path) {
+  if (path.empty()) refuse("--output is empty; name a file");
+  constexpr std::array others{
+      ".arrow", ".bin", ".bz2",  ".csv", ".feather", ".gguf",        ".gz",      ".h5",   ".hdf5",
+      ".json",  ".mat", ".mtx",  ".nc",  ".npz",     ".onnx",        ".parquet", ".pdf",  ".pickle",
+      ".pkl",   ".png", ".pt",   ".pth", ".raw",     ".safetensors", ".tif",     ".tiff", ".tsv",
+      ".txt",   ".xls", ".xlsx", ".xz",  ".zarr",    ".zip",         ".zst"};
+  std::filesystem::path name(path);
+  if (std::ranges::count(others, lower_case(name.extension().string())) != 0) {
+    refuse("--output is ", quote(path), ", but mul writes only NumPy's .npy format; name it ",
+           quote(name.replace_extension(".npy").string()));
+  }
+}
+
+ExitCode mul(const MulArguments& arguments) try {
   Options options = arguments.options.resolve();
-  options.activation = parse_activation(arguments.activation);
-  const std::optional<DType> as = optional_type(arguments.dtype);
-  const std::optional<DType> out_dtype = optional_type(arguments.out_dtype);
-  if (arguments.output.empty()) refuse("--output is empty; name a file");
+  options.activation =
+      parse_option("--activation", [&] { return parse_activation(arguments.activation); });
+  const std::optional<DType> as = optional_type("--dtype", arguments.dtype);
+  const std::optional<DType> out_dtype = optional_type("--out-dtype", arguments.out_dtype);
+  check_output_name(arguments.output);
   Array a = read_npy(arguments.a, as, as);
   Array b = read_npy(arguments.b, as, as);
   const ResultShape result = result_shape(a, b, arguments);
@@ -121,6 +163,10 @@ ExitCode mul(const MulArguments& arguments) {
   say(fmt::format("{}: {} {}, {}\n", printable(arguments.output), to_string(shape),
                   to_string(c.dtype), method.description));
   return success;
+} catch (const Error& error) {
+  const std::string message = error.what();
+  if (!message.starts_with("matmul: ") && !message.starts_with("--replay: ")) throw;
+  throw Error(error.code(), in_own_words(message));
 }
 
 }  // namespace

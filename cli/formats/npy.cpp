@@ -101,6 +101,11 @@ double count_elements(const std::vector<int64_t>& shape, double zero_as = 0) {
   return count;
 }
 
+// As in NumPy, even an empty array's strides must fit an integer.
+bool is_possible(const std::vector<int64_t>& shape, int element_bytes) {
+  return count_elements(shape, 1) * element_bytes < 0x1p62;
+}
+
 std::shared_ptr<void> allocate_elements(const std::vector<int64_t>& shape, int element_bytes) {
   const double bytes = count_elements(shape) * element_bytes;
   const auto available = static_cast<double>(available_host_memory());
@@ -108,6 +113,8 @@ std::shared_ptr<void> allocate_elements(const std::vector<int64_t>& shape, int e
     fail(ErrorCode::out_of_memory, "an array of shape ", to_string(shape), " needs ",
          format_bytes(bytes), " of memory, and the host has ", format_bytes(available));
   }
+  if (!is_possible(shape, element_bytes))
+    refuse("no array of ", element_bytes, "-byte elements can have shape ", to_string(shape));
   return allocate_host_memory(static_cast<int64_t>(bytes));
 }
 
@@ -122,7 +129,7 @@ std::shared_ptr<void> read_elements(InputFile& file, const NpyHeader& header,
            format_bytes(needed - static_cast<double>(present)),
            " of that are missing; save or copy it again");
   };
-  if (count_elements(header.shape, 1) * element_bytes >= 0x1p62) {
+  if (!is_possible(header.shape, element_bytes)) {
     refuse(file.path(), " claims shape ", to_string(header.shape),
            ", which no array can have; save it again");
   }

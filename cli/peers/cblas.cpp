@@ -41,6 +41,8 @@ class Cblas final : public Peer {
     return all;
   }
 
+  void set_threads(int threads) override { set_host_threads(library_, threads); }
+
  private:
   template <class T>
   std::vector<Routine> typed_routines(const BlasShape& s, const std::string& prefix) const {

@@ -45,7 +45,12 @@ class Ggml {
     alignas(std::max_align_t) std::array<std::byte, 4096> parameters{};
     call<void>("threadpool_params_init", parameters.data(), default_threads());
     call<void>("backend_cpu_set_threadpool", backend_, call("threadpool_new", parameters.data()));
-    call<void>("backend_cpu_set_n_threads", backend_, default_threads());
+    set_threads(default_threads());
+  }
+
+  // At most as many as its pool was made with.
+  void set_threads(int threads) const {
+    call<void>("backend_cpu_set_n_threads", backend_, threads);
   }
 
   template <class Result = Handle, class... Parameters>
@@ -194,6 +199,7 @@ class GgmlPeer final : public Peer {
 
   bool goes_beyond_blas() const override { return true; }
   bool quantizes_weights() const override { return true; }
+  void set_threads(int threads) override { ggml_.set_threads(threads); }
 
   std::vector<Routine> routines(const Case& product, Precision /*precision*/) override {
     const std::vector<WeightFormat> names = rival_formats(product.variant.quantization);

@@ -69,6 +69,16 @@ void prepare_environment(int threads) {
   setenv("OPENBLAS_THREAD_TIMEOUT", "24", 0);
 }
 
+void set_host_threads(const SharedLibrary& library, int threads) {
+  if (auto* blis = library.find<void(std::int64_t)>("bli_thread_set_num_threads"))
+    return blis(threads);
+  for (const char* name :
+       {"openblas_set_num_threads", "MKL_Set_Num_Threads", "omp_set_num_threads"}) {
+    if (auto* set = find_blas_symbol<void(int)>(library, name)) return set(threads);
+  }
+  refuse("its thread count is fixed when it loads; race it with one count at a time");
+}
+
 SharedLibrary open_host_library(const std::vector<std::string>& files) {
   std::vector<std::string> candidates;
   for (const std::filesystem::path& folder : library_folders()) {

@@ -32,6 +32,9 @@ void prepare_environment(int threads);
 // a newer C++ runtime, the program starts again with it: call this before reading any input.
 SharedLibrary open_host_library(const std::vector<std::string>& files);
 
+// Throws if the library, with those that it needs, has no function for this.
+void set_host_threads(const SharedLibrary& library, int threads);
+
 // The same code, with global state of its own.
 std::optional<SharedLibrary> open_second_copy(const SharedLibrary& library);
 

@@ -83,6 +83,8 @@ class OneDnn final : public Peer {
     library.bind(wait_, "dnnl_stream_wait");
   }
 
+  void set_threads(int threads) override { set_host_threads(library_, threads); }
+
   std::vector<Routine> routines(const Case& product, Precision /*precision*/) override {
     if (product.variant.scales != Scale::none)
       fail(ErrorCode::unsupported_type, "it is not raced with scales");

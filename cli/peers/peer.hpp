@@ -48,6 +48,9 @@ class Peer {
   // get `Case::for_peers`, which never has bits or groups.
   virtual bool quantizes_weights() const { return false; }
 
+  // Gives a CPU's peer fewer threads than it was found with, or as many again. Throws if it cannot.
+  virtual void set_threads(int /*threads*/) {}
+
  private:
   PeerInfo info_;
 };

@@ -22,7 +22,7 @@ constexpr const char* panel_defaults =
     "reset\nunset key\nset border 3 lc rgb '#555555'\nset tics nomirror out scale 0.5\n"
     "set grid ytics lc rgb '#dddddd' lt 1 lw 0.7\nset title offset 0,-0.7\n";
 
-std::string describe_run(const Results& results) {
+std::vector<std::string> facts_of(const Results& results) {
   std::vector<std::string> parts{trim("tilemul " + results.tilemul_version)};
   if (!results.driver.empty()) parts.push_back(results.driver);
   for (const auto& [key, value] : results.method) {
@@ -33,7 +33,22 @@ std::string describe_run(const Results& results) {
   parts.push_back(results.date.substr(0, results.date.find('T')));
   if (!results.complete) parts.emplace_back("stopped early");
   std::erase(parts, "");
-  return join(parts, "  ·  ");
+  return parts;
+}
+
+std::string describe_runs(const std::vector<const Results*>& runs) {
+  std::vector<std::string> shared = facts_of(*runs.front());
+  for (const Results* run : runs) {
+    const std::vector<std::string> own = facts_of(*run);
+    std::erase_if(shared, [&](const std::string& x) { return std::ranges::count(own, x) == 0; });
+  }
+  return join(shared, "  ·  ");
+}
+
+std::string devices_of(const std::vector<const Results*>& runs) {
+  std::vector<std::string> names;
+  for (const Results* run : runs) append_if_new(names, run->device_name);
+  return join(names, " and ");
 }
 
 std::string plot_command(const std::vector<Curve>& curves) {
@@ -68,9 +83,9 @@ std::string tick_list(const std::vector<Tick>& ticks) {
   return "(" + join(items, ", ") + ")";
 }
 
-Page::Page(const Results& results, std::string title, Layout layout)
-    : title_(results.device_name + ": " + std::move(title)),
-      subtitle_(describe_run(results)),
+Page::Page(const std::vector<const Results*>& runs, std::string title, Layout layout)
+    : title_(devices_of(runs) + ": " + std::move(title)),
+      subtitle_(describe_runs(runs)),
       layout_(layout) {}
 
 double Page::width() const {

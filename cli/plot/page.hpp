@@ -16,6 +16,8 @@ std::string colour(std::size_t index);
 int filled_marker(std::size_t index);
 int hollow_marker(std::size_t index);
 
+constexpr const char* limit_style = "lines dt 2 lw 1.5 lc rgb '#555555'";
+
 struct Curve {
   std::string title;  // Empty to stay out of the legend.
   std::string style;  // What follows gnuplot's `with`.
@@ -42,7 +44,8 @@ class Page {
     double below = 0.7;  // Room for those of the x axis.
   };
 
-  Page(const Results& results, std::string title, Layout layout);
+  // The head says what all the runs have in common.
+  Page(const std::vector<const Results*>& runs, std::string title, Layout layout);
 
   // Fills the next panel, across and then down. `settings` are gnuplot commands, one a line.
   void add_panel(const std::string& settings, const std::vector<Curve>& curves);
@@ -64,9 +67,5 @@ class Page {
   std::vector<std::string> panels_;
   std::vector<Curve> legend_;
 };
-
-// The pages of the `gemv` and `square` suites, each suite's ratios, and a roofline, as far as the
-// run has rows for them.
-std::vector<Picture> make_pictures(const Results& results);
 
 }  // namespace tilemul::cli

@@ -3,7 +3,6 @@
 #include <cctype>
 
 #include "output.hpp"
-#include "plot/page.hpp"
 #include "report/results_file.hpp"
 #include "strings.hpp"
 #include "tools/support.hpp"
@@ -29,6 +28,16 @@ std::string as_file_name(const std::string& text) {
 
 }  // namespace
 
+std::vector<NamedRun> name_runs(const Runs& runs, const std::string& name) {
+  if (runs.size() == 1) return {{name, &runs.front()}};
+  std::vector<NamedRun> named;
+  for (const Results& run : runs) {
+    const std::string threads = run.threads() + (run.threads() == "1" ? " thread" : " threads");
+    named.push_back({name.empty() ? threads : concat(name, ", ", threads), &run});
+  }
+  return named;
+}
+
 void Plotter::declare_formats(Command& command, std::vector<std::string>& formats) {
   command.add("--format F,...", formats, "Pictures as pdf (the default), png or svg");
 }
@@ -47,22 +56,33 @@ std::string Plotter::fresh_path(const std::string& stem, std::string_view extens
   return folder_ / name;
 }
 
-std::vector<std::string> Plotter::draw(const Results& results) {
-  std::vector<std::string> paths;
-  for (const Picture& picture : make_pictures(results)) {
-    const std::string stem = as_file_name(results.device_name) + "_" + as_file_name(picture.name);
+void Plotter::write(const std::vector<Picture>& pictures, const std::string& prefix,
+                    std::vector<std::string>& paths) {
+  for (const Picture& picture : pictures) {
     for (const std::string& format : formats_) {
-      paths.push_back(fresh_path(stem, format));
+      paths.push_back(fresh_path(as_file_name(prefix) + "_" + as_file_name(picture.name), format));
       write_output(paths.back(), render(picture, format));
     }
   }
+}
+
+std::vector<std::string> Plotter::draw(const Runs& runs) {
+  std::vector<std::string> paths;
+  for (const auto& [name, results] : name_runs(runs, ""))
+    write(make_pictures(*results), results->device_name + " " + name, paths);
   return paths;
 }
 
-std::string Plotter::save_results(const Results& results) {
-  const std::string name = results.device_name + " " + join(results.suites(), " ");
+std::vector<std::string> Plotter::draw_together(const std::vector<NamedRun>& runs) {
+  std::vector<std::string> paths;
+  write(make_joint_pictures(runs), "together", paths);
+  return paths;
+}
+
+std::string Plotter::save_results(const Runs& runs) {
+  const std::string name = runs.front().device_name + " " + join(runs.front().suites(), " ");
   std::string path = fresh_path(as_file_name(name), "json");
-  write_results_json(path, results);
+  write_results_json(path, runs);
   return path;
 }
 

@@ -7,10 +7,14 @@
 #include <vector>
 
 #include "arguments.hpp"
-#include "plot/gnuplot.hpp"
+#include "plot/pictures.hpp"
 #include "report/results.hpp"
 
 namespace tilemul::cli {
+
+// Each run of a file, by the file's `name`, which may be empty, and its thread count if they
+// differ.
+std::vector<NamedRun> name_runs(const Runs& runs, const std::string& name);
 
 class Plotter {
  public:
@@ -21,10 +25,13 @@ class Plotter {
           const std::vector<std::string>& formats);
 
   // These return the paths that they wrote. If an earlier call used a name, it gets a number.
-  std::vector<std::string> draw(const Results& results);
-  std::string save_results(const Results& results);
+  std::vector<std::string> draw(const Runs& runs);  // Each on its own.
+  std::vector<std::string> draw_together(const std::vector<NamedRun>& runs);
+  std::string save_results(const Runs& runs);
 
  private:
+  void write(const std::vector<Picture>& pictures, const std::string& prefix,
+             std::vector<std::string>& paths);
   std::string fresh_path(const std::string& stem, std::string_view extension);
 
   std::filesystem::path folder_;

@@ -28,19 +28,36 @@ std::optional<double> Row::ratio() const {
   return peer->us / ours.us;
 }
 
-std::optional<double> Limits::share(const Row& row) const {
-  const auto rate = gflops.find(row.product.dtype);
-  if (!row.ours.counts() || rate == gflops.end() || rate->second <= 0 || gb_s <= 0) {
+double Limits::gflops_of(DType dtype) const {
+  return gflops.contains(dtype) ? gflops.at(dtype) : 0;
+}
+
+std::optional<double> Limits::least_us(const Case& product) const {
+  constexpr double large_last_level_cache = 64 << 20;
+  const double rate = gflops_of(product.dtype);
+  if (rate <= 0 || gb_s <= 0) return std::nullopt;
+  const double by_memory = product.bytes() / gb_s * 1e-3;
+  const double by_rate = product.flops() / rate * 1e-3;
+  if (of_cpu && by_memory > by_rate && product.bytes() <= large_last_level_cache)
     return std::nullopt;
-  }
-  const double of_memory = row.gb_s(row.ours) / gb_s;
-  const double of_rate = row.gflops(row.ours) / rate->second;
-  if (of_memory > of_rate && row.product.bytes() <= cached_bytes) return std::nullopt;
-  if (of_memory > 1 && cached_bytes > 0) return std::nullopt;  // Partly from a still larger cache.
   // A CPU multiplies int8 activations by other instructions than those whose rate was measured.
-  const bool on_integers = row.product.variant.quantization.activations == ActivationFormat::int8;
-  if (of_rate > of_memory && on_integers && cached_bytes > 0) return std::nullopt;
-  return std::max(of_rate, of_memory);
+  const bool on_integers = product.variant.quantization.activations == ActivationFormat::int8;
+  if (of_cpu && by_rate > by_memory && on_integers) return std::nullopt;
+  return std::max(by_memory, by_rate);
+}
+
+bool Limits::is_beaten_by(const Row& row) const {
+  return row.ours.counts() && row.ours.us < least_us(row.product).value_or(0);
+}
+
+std::optional<double> Limits::share(const Row& row) const {
+  const std::optional<double> least = least_us(row.product);
+  if (!least || !row.ours.counts() || is_beaten_by(row)) return std::nullopt;
+  return *least / row.ours.us;
+}
+
+std::string Results::threads() const {
+  return method.contains("threads") ? method.at("threads") : "";
 }
 
 std::vector<std::string> Results::suites() const {

@@ -48,10 +48,15 @@ struct PeerInfo {
 struct Limits {
   double gb_s = 0;
   std::map<DType, double> gflops{};
-  double cached_bytes = 0;  // Operands up to this size may stay in a cache, which is faster.
+  bool of_cpu = false;  // Its operands may stay in a cache, whose bandwidth is not measured.
 
-  // The row's speed as a share of the lower of the two roofs above it. Empty if that was not
-  // measured, as a cache's bandwidth is not.
+  double gflops_of(DType dtype) const;
+
+  // The case's time at the lower of the two roofs. Empty if the roof above it was not measured.
+  std::optional<double> least_us(const Case& product) const;
+
+  // A row that is faster than that shows that the probes fell short, and has no share.
+  bool is_beaten_by(const Row& row) const;
   std::optional<double> share(const Row& row) const;
 };
 
@@ -71,7 +76,12 @@ struct Results {
   // In order of appearance.
   std::vector<std::string> suites() const;
   std::vector<const Row*> rows_of(const std::string& suite) const;
+
+  std::string threads() const;  // Empty for a GPU.
 };
+
+// What one command found, and one file holds: a run for each thread count. It is never empty.
+using Runs = std::vector<Results>;
 
 // The ratios of the rows that have one.
 struct Summary {

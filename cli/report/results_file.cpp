@@ -150,13 +150,35 @@ Row read_row(const JsonObject& object) {
   return row;
 }
 
-Limits read_limits(const JsonObject& object) {
-  Limits limits{object.number("gb_s", 0)};
+Limits read_limits(const JsonObject& object, const std::string& device) {
+  Limits limits{.gb_s = object.number("gb_s", 0), .of_cpu = device == "cpu"};
   const JsonObject rates = object.object("gflops");
   for (const std::string& name : rates.keys()) {
     limits.gflops[parse_member(rates, name, name, parse_type)] = rates.number(name);
   }
   return limits;
+}
+
+// `common` is all that the runs share.
+Runs read_by_threads(const JsonObject& file, const Results& common) {
+  const auto threads_of = [](const JsonObject& object) {
+    return concat(object.integer("threads", 1, most_threads));
+  };
+  Runs runs;
+  for (const JsonObject& limits : file.objects("limits_by_threads")) {
+    if (std::ranges::count(runs, threads_of(limits), &Results::threads) != 0)
+      limits.refuse_member("threads", "an earlier entry has that count");
+    Results& run = runs.emplace_back(common);
+    run.method["threads"] = threads_of(limits);
+    run.limits = read_limits(limits, run.device);
+  }
+  if (runs.empty()) file.refuse_member("limits_by_threads", "it needs an entry");
+  for (const JsonObject& row : file.objects("rows")) {
+    const auto run = std::ranges::find(runs, threads_of(row), &Results::threads);
+    if (run == runs.end()) row.refuse_member("threads", "limits_by_threads has no such count");
+    run->rows.push_back(read_row(row));
+  }
+  return runs;
 }
 
 std::string csv_cells(const Results& results, const Row& row) {
@@ -187,28 +209,40 @@ void write_cases_json(const std::string& path, const std::vector<Case>& cases) {
   write_json(path, file);
 }
 
-void write_results_json(const std::string& path, const Results& results) {
+void write_results_json(const std::string& path, const Runs& runs) {
+  const Results& first = runs.front();
   Json file{{"format", format_name},
             {"version", format_version},
-            {"tilemul", results.tilemul_version},
-            {"date", results.date},
+            {"tilemul", first.tilemul_version},
+            {"date", first.date},
             {"device",
-             {{"id", results.device},
-              {"name", results.device_name},
-              {"arch", results.arch},
-              {"driver", results.driver}}},
-            {"method", results.method},
+             {{"id", first.device},
+              {"name", first.device_name},
+              {"arch", first.arch},
+              {"driver", first.driver}}},
+            {"method", first.method},
             {"peers", Json::array()},
-            {"limits", to_json(results.limits)},
-            {"complete", results.complete},
-            {"summary", summary_json(results)},
+            {"limits", to_json(first.limits)},
+            {"complete", runs.back().complete},
+            {"summary", Json::array()},
             {"rows", Json::array()}};
-  for (const PeerInfo& peer : results.peers) file["peers"].push_back(to_json(peer));
-  for (const Row& row : results.rows) file["rows"].push_back(to_json(row));
+  for (const PeerInfo& peer : first.peers) file["peers"].push_back(to_json(peer));
+  std::vector<std::string> counts;
+  for (const Results& run : runs) {
+    counts.push_back(run.threads());
+    const auto add = [&](const char* list, Json object) {
+      if (runs.size() > 1) object["threads"] = std::stoi(run.threads());
+      file[list].push_back(std::move(object));
+    };
+    for (const Json& suite : summary_json(run)) add("summary", suite);
+    for (const Row& row : run.rows) add("rows", to_json(row));
+    if (runs.size() > 1) add("limits_by_threads", to_json(run.limits));
+  }
+  if (runs.size() > 1) file["method"]["threads"] = join(counts, ",");
   write_json(path, file);
 }
 
-Results read_results_json(const std::string& path) {
+Runs read_results_json(const std::string& path) {
   const JsonObject file = JsonObject::parse(read_json_text(path), path);
   if (file.text("format", "") != format_name) {
     refuse(path, " holds no benchmark results; make one with tilemul bench --json");
@@ -232,30 +266,36 @@ Results read_results_json(const std::string& path) {
     results.peers.push_back({peer.text("name"), peer.text("version", ""), peer.text("kernel", ""),
                              "", peer.text("warning", "")});
   }
-  results.limits = read_limits(file.object("limits"));
+  results.limits = read_limits(file.object("limits"), results.device);
   results.complete = file.flag("complete", true);
+  if (file.has("limits_by_threads")) return read_by_threads(file, results);
   for (const JsonObject& row : file.objects("rows")) results.rows.push_back(read_row(row));
-  return results;
+  return {results};
 }
 
-void write_results_csv(const std::string& path, const Results& results) {
+void write_results_csv(const std::string& path, const Runs& runs) {
+  const std::vector<PeerInfo>& peers = runs.front().peers;
   std::string text =
       "device,suite,label,dtype,layout,batch,m,n,k,count,kernel,us,spread,gflops,gb_s,"
       "error,best_peer,best_peer_us,ratio,problem";
-  for (const PeerInfo& peer : results.peers) text += "," + csv_text_cell(peer.name + "_us");
-  std::vector<const char*> fields;  // Those that some row uses.
+  for (const PeerInfo& peer : peers) text += "," + csv_text_cell(peer.name + "_us");
+  std::vector<const char*> fields;  // Those that some row uses. The first run has every case.
   for (const char* field : Variant::fields) {
     const auto uses = [&](const Row& row) { return !row.product.variant.get(field).empty(); };
-    if (std::ranges::any_of(results.rows, uses)) fields.push_back(field);
+    if (std::ranges::any_of(runs.front().rows, uses)) fields.push_back(field);
   }
   for (const char* field : fields) text += concat(",", field);
-  for (const Row& row : results.rows) {
-    text += "\n" + csv_cells(results, row);
-    for (const PeerInfo& peer : results.peers) {
-      const Timing* timing = row.timing_of(peer.name);
-      text += timing != nullptr ? fmt::format(",{:.5g}", timing->us) : ",";
+  if (runs.size() > 1) text += ",threads";
+  for (const Results& run : runs) {
+    for (const Row& row : run.rows) {
+      text += "\n" + csv_cells(run, row);
+      for (const PeerInfo& peer : peers) {
+        const Timing* timing = row.timing_of(peer.name);
+        text += timing != nullptr ? fmt::format(",{:.5g}", timing->us) : ",";
+      }
+      for (const char* field : fields) text += "," + row.product.variant.get(field);
+      if (runs.size() > 1) text += "," + run.threads();
     }
-    for (const char* field : fields) text += "," + row.product.variant.get(field);
   }
   write_output(path, text, "\n");
 }

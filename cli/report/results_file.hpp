@@ -10,12 +10,12 @@ namespace tilemul::cli {
 // Cases that have not been run.
 void write_cases_json(const std::string& path, const std::vector<Case>& cases);
 
-void write_results_json(const std::string& path, const Results& results);
+void write_results_json(const std::string& path, const Runs& runs);
 
 // Refuses anything but a result file of a version that this program knows.
-Results read_results_json(const std::string& path);
+Runs read_results_json(const std::string& path);
 
 // A line for each case, with a column for each peer's time.
-void write_results_csv(const std::string& path, const Results& results);
+void write_results_csv(const std::string& path, const Runs& runs);
 
 }  // namespace tilemul::cli

@@ -1,5 +1,6 @@
 // A peer with known faults: plain loops, posing as an old OpenBLAS. With FAKE_BLAS_FAULT=gemm or
 // gemv, that routine returns at once.
+#include <cstdio>
 #include <cstring>
 
 extern "C" char** environ;
@@ -50,6 +51,7 @@ void cblas_sgemv(int /*order*/, int op, int rows, int cols, float /*alpha*/, con
   if (!is_faulty("gemv")) multiply(op, 0, m, 1, k, a, lda, x, k, y, m);
 }
 
+void openblas_set_num_threads(int count) { std::fprintf(stderr, "fake BLAS: %d threads\n", count); }
 const char* openblas_get_config() { return "OpenBLAS 0.3.9 DYNAMIC_ARCH"; }
 const char* openblas_get_corename() { return "generic"; }
 }

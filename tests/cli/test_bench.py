@@ -55,6 +55,32 @@ def test_a_run_is_recorded(blas):
     assert summary["geometric_mean"] == pytest.approx(math.prod(ratios) ** (1 / 16), rel=2e-3)
 
 
+def test_several_thread_counts_in_one_run(blas, tmp_path):
+    saved, table = tmp_path / "run.json", tmp_path / "run.csv"
+    flags = ["8:16", *BRIEFLY[:-1], "2,1", "--against", blas]
+    told = tilemul("bench", *flags, "--json", saved, "--csv", table).stderr
+    assert told.splitlines() == ["fake BLAS: 2 threads", "fake BLAS: 1 threads"]
+    results = json.loads(saved.read_text())
+    assert results["method"]["threads"] == "2,1"
+    assert [(row["threads"], row["m"]) for row in results["rows"]] == [
+        (2, 8),
+        (2, 16),
+        (1, 8),
+        (1, 16),
+    ]
+    for member in "summary", "limits_by_threads":
+        assert [entry["threads"] for entry in results[member]] == [2, 1]
+    assert [row["threads"] for row in csv.DictReader(io.StringIO(table.read_text()))] == list(
+        "2211"
+    )
+
+    one = tmp_path / "one.json"
+    tilemul("bench", "8:16", *BRIEFLY, "--against", "none", "--json", one)
+    cases = as_json("compare", saved, one, "--threshold", 1000)["cases"]
+    assert [case["case"] for case in cases] == [f"f32 NN {n}x{n}x{n} threads=1" for n in (8, 16)]
+    assert "whole number" in refusal("tune", "--threads", "1,2")
+
+
 def test_peers_get_unpacked_weights_and_equal_groups_as_a_batch(blas):
     flags = ["--bits", "0,4", "--group", 32, "--groups", "0,2,5", "--against", blas]
     rows = bench("6x16x128", *flags)["rows"]

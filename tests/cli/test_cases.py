@@ -30,6 +30,20 @@ def test_types_and_layouts_multiply():
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("16:100", ["16x16x16", "32x32x32", "64x64x64"]),
+        ("1:7:3x8x9", ["1x8x9", "4x8x9", "7x8x9"]),
+        ("5x2:4x2:4x9", ["5x2x2x9", "5x4x4x9"]),
+        ("1:2x8x3:6", ["1x8x3", "2x8x3", "1x8x6", "2x8x6"]),
+        (f"{2**62}:{2**63 - 1}x1x1", [f"{2**62}x1x1"]),
+    ],
+)
+def test_ranges(text, shapes):
+    assert listed(text) == [f"shapes f32 NN {shape}" for shape in shapes]
+
+
 def test_variants_multiply_and_weights_default_to_a_linear_layers():
     assert listed("2x3x4", "--bits", "0,4", "--group", "32,128") == [
         f"shapes f32 NT 2x3x4{variant}" for variant in ("", " bits=4 group=32", " bits=4")
@@ -52,6 +66,11 @@ def test_random_shapes_follow_the_seed():
         (["4x4"], "MxNxK"),
         (["0x4x4"], "sides from 1"),
         (["4x4x99999999999999999999"], "MxNxK"),
+        (["8:4x4x4"], "smaller end first"),
+        (["1:2:3:4"], "FIRST:LAST:STEP"),
+        (["1:8:0"], "sides from 1"),
+        (["1:200:1x1:201:1x4"], "more than 10000 shapes"),
+        (["--threads", "1,x"], "such as 1,2,4"),
         (["--layout", "NX"], "NN, NT, TN or TT"),
         (["--tile", "1,2"], "TM,TN,TK,WARPS"),
         (["--threads", "-1"], "--threads is '-1'"),

@@ -322,6 +322,35 @@ def test_missing_paths(tmp_path):
     assert "is a folder" in refusal("mul", a, a, "-o", tmp_path)
 
 
+@pytest.mark.parametrize("name", ["c.csv", "c.TXT", "c.npz", "c.npy.gz"])
+def test_an_output_name_of_another_format_is_refused(command, tmp_path, name):
+    arguments = command(np.ones(2), np.ones(2))[:-1]
+    assert "only NumPy's .npy" in refusal(*arguments, tmp_path / name)
+    assert not (tmp_path / name).exists()
+    tilemul(*arguments, tmp_path / "product.1")
+    assert np.load(tmp_path / "product.1") == 2
+
+
+@pytest.mark.parametrize(
+    ("dtype", "flags", "words"),
+    [
+        ("f4", ["--out-dtype", "f64"], "--out-dtype is f64 but the product is f32; use "),
+        ("f4", ["--out-dtype", "real"], "--out-dtype: unknown"),
+        ("f4", ["--dtype", "i32"], "--dtype"),
+        ("f4", ["--activation", "tanh"], "--activation: unknown"),
+        ("c8", ["--activation", "relu"], "--activation is given"),
+        ("f4", ["--precision", "high"], "--precision: unknown"),
+        ("f4", ["--tile", "16,16,16,1", "--device", "cpu"], "--tile is"),
+        ("f4", ["--kernel", "portable", "--device", "cpu"], "--kernel is"),
+        ("f4", ["--replay", "sm_90"], "--replay: "),
+        ("f2", ["--replay", "sm_1"], "--replay: "),
+    ],
+)
+def test_messages_name_the_programs_own_options(refused, dtype, flags, words):
+    message = refused(np.ones((2, 2), dtype), np.ones((2, 2), dtype), *flags)
+    assert words in message and "matmul" not in message and "alpha" not in message
+
+
 def test_complex_files(mul, refused):
     a = (integers((3, 4)) + 1j * integers((3, 4), seed=1)).astype(">c8")
     b = integers((4, 2), "f8")

@@ -62,28 +62,61 @@ def test_the_gemv_pages(save, plot):
 
 
 def test_square_has_a_panel_per_layout(save, plot):
-    pictures = plot(save([row(layout=name) for name in ("NN", "NT", "TT")]), "--format", "svg")
+    rows = [row(layout=name, m=n, n=n, k=n) for name in ("NN", "NT", "TT") for n in (64, 96, 128)]
+    pictures = plot(save(rows), "--format", "svg")
     words = words_in(pictures["Acme_GPU_9000_f16_square.svg"])
-    assert {"layout NN", "layout NT", "layout TT", "TFLOP/s"} <= set(words)
+    assert {"layout NN", "layout NT", "layout TT", "M = N = K", "TFLOP/s"} <= set(words)
     assert "2.00" in words_in(pictures["Acme_GPU_9000_square_ratios.svg"])
     assert "memory, 3000 GB/s" in words_in(pictures["Acme_GPU_9000_roofline.svg"])
+
+
+def test_a_users_shapes_get_a_curve_for_each_size_that_varies(save, plot):
+    cases = as_json("bench", "1:8x96x80", "32:256x32:256x7", "3x5x9", "9x3x5", "--list")["cases"]
+    pictures = plot(save([row(**{**case, "dtype": "f16"}) for case in cases]), "--format", "svg")
+    words = words_in(pictures["Acme_GPU_9000_f16_shapes.svg"])
+    assert {"layout NN, N = 96, K = 80", "M", "layout NN, K = 7", "M = N", "256"} <= set(words)
+    assert {"3x5x9", "9x3x5"} <= set(words)
+    assert {"1x96x80", "256x256x7"} <= set(words_in(pictures["Acme_GPU_9000_roofline.svg"]))
+
+
+def test_two_runs_share_a_picture(save, plot):
+    rows = [row(m=n, n=n, k=n) for n in (64, 96, 128)]
+    old, new = save(rows[:2], tilemul="0.1.0"), save(rows[1:], device={"name": "Other"})
+    pictures = plot(
+        old.rename(old.with_stem("before")), new.rename(new.with_stem("after")), "--format", "svg"
+    )
+    words = words_in(pictures["together_f16_square.svg"])
+    assert {"before", "after", "before, best peer", "64", "96", "128"} <= set(words)
+    assert "Acme(R) GPU 9000 and Other: f16 square products" in words
+
+
+def test_thread_counts_share_a_picture(save, plot):
+    rows = [row(m=n, n=n, k=n, threads=count) for count in (1, 4) for n in (64, 96)]
+    limits = [{"threads": count, "gb_s": 10 * count} for count in (1, 4)]
+    pictures = plot(save(rows, limits_by_threads=limits), "--format", "svg")
+    assert {"1 thread", "4 threads"} <= set(words_in(pictures["together_f16_square.svg"]))
+    assert "Acme_GPU_9000_4_threads_roofline.svg" in pictures
 
 
 def test_formats_and_two_runs_of_one_device(save, plot):
     bare = save([row(suite="shapes", peers={}), row(us=0, skipped="too large")], limits={})
     pictures = plot(bare, bare)
-    assert set(pictures) == {"Acme_GPU_9000_roofline.pdf", "Acme_GPU_9000_roofline_2.pdf"}
+    rooflines = {"Acme_GPU_9000_roofline.pdf", "Acme_GPU_9000_roofline_2.pdf"}
+    assert set(pictures) == {*rooflines, "together_f16_shapes.pdf"}
     assert pictures["Acme_GPU_9000_roofline.pdf"].startswith(b"%PDF")
     assert plot(bare, "--format", "png")["Acme_GPU_9000_roofline.png"].startswith(b"\x89PNG")
 
 
 def test_text_stays_text(save, plot, tmp_path):
     text = "../'\"`touch made`\nsystem 'touch made'; @x %s <b> & a_b^c\\"
-    rows = [row(suite=suite, label=text, peers={text: {"us": 1}}) for suite in ("square", text)]
+    peers = {text: {"us": 1}}
+    rows = [
+        row(suite=suite, label=text, peers=peers, m=m) for suite in ("square", text) for m in (8, 9)
+    ]
     saved = save(rows, device={"name": text, "driver": text}, peers=[{"name": text}], date=text)
     pictures = plot(saved, "--format", "svg")
     assert sorted(path.name for path in tmp_path.iterdir()) == [saved.name, "out"]
-    assert len(pictures) == 4
+    assert len(pictures) == 5
     for name, svg in pictures.items():
         assert name.removesuffix(".svg").replace("_", "").isalnum()
         assert any("`touch made`" in words and "%s <b> & a_b^c" in words for words in words_in(svg))
@@ -109,6 +142,26 @@ def test_what_counts_as_a_change(save, new, change):
     (case,) = as_json("compare", *files, status=status)["cases"]
     assert (case["case"], case["change"]) == ("f16 NN 64x64x64", change)
     assert ("64x64x64" in tilemul("compare", *files, status=status).stdout) == (change != "none")
+
+
+@pytest.mark.parametrize(
+    ("size", "us", "gb_s", "gflops", "change"),
+    [
+        (4096, 20, 3000, 4.5e5, "none"),  # The rate halved,
+        (4096, 30, 3000, 4.5e5, "slower"),
+        (4096, 20, 1500, 9e5, "slower"),  # and a large cube does not wait for memory.
+        (64, 20, 1500, 9e5, "none"),
+        (4096, 5, 3000, 18e5, "none"),
+        (4096, 10, 3000, 18e5, "none"),  # Only the limit moved.
+    ],
+)
+def test_a_machine_whose_limits_moved(save, size, us, gb_s, gflops, change):
+    cube = {"m": size, "n": size, "k": size, "peers": {}}
+    limits = {"gb_s": gb_s, "gflops": {"f16": gflops}}
+    files = save([row(**cube)]), save([row(us, **cube)], limits=limits)
+    done = tilemul("compare", *files, "--json", "-", status=int(change == "slower"))
+    assert json.loads(done.stdout)["cases"][0]["change"] == change
+    assert "measured limits moved" in done.stderr
 
 
 @pytest.mark.parametrize("kept", [0, 1])
@@ -143,6 +196,7 @@ def test_different_ways_of_calling(save):
         ({"rows": [row(us="fast")]}, "rows[0].us is 'fast'"),
         ({"rows": [row(layout="N'")]}, "rows[0].layout"),
         ({"rows": [row(peers={"BLAS": 3})]}, "rows[0].peers.BLAS is '3'"),
+        ({"limits_by_threads": [{"threads": 2}], "rows": [row(threads=3)]}, "rows[0].threads"),
         ({"rows": [row(m=1)]}, "no case in common"),
     ],
 )

@@ -14,11 +14,13 @@
 #include "gpu/drivers/kernel_cache.hpp"
 #include "gpu/plan/dense_task.hpp"
 #include "gpu/plan/tuning.hpp"
+#include "gpu/profiles/profile_file.hpp"
 #include "mma/rewrite.hpp"
-#include "plot/page.hpp"
+#include "plot/pictures.hpp"
 #include "report/results_file.hpp"
 #include "report/table.hpp"
 #include "runtime/files.hpp"
+#include "strings.hpp"
 
 namespace tilemul::fuzz {
 namespace {
@@ -89,24 +91,37 @@ bool shapes(std::string_view bytes) {
   return all_have_work(cli::read_shapes_file(as_file(bytes), DType::f32));
 }
 
+bool ranges(std::string_view bytes) {
+  std::vector<cli::Case> cases = cli::parse_shapes(std::string(bytes), DType::f32);
+  for (cli::Case& each : cases) each.count = 1;
+  return all_have_work(cases);
+}
+
 bool model(std::string_view bytes) {
   return all_have_work(cli::read_model(as_file(bytes), {1, 1 << 24}, DType::f32));
 }
 
 bool results(std::string_view bytes) {
   const std::string path = as_file(bytes);
-  const cli::Results read = cli::read_results_json(path);
-  const auto names = [](const cli::Results& results) {
+  const cli::Runs read = cli::read_results_json(path);
+  const auto names = [](const cli::Runs& runs) {
     std::string all;
-    for (const cli::Row& row : results.rows) all += row.product.name() + "\n";
+    for (const cli::Results& run : runs) {
+      for (const cli::Row& row : run.rows) all += run.threads() + " " + row.product.name() + "\n";
+    }
     return all;
   };
   require("results can be shown, drawn and saved again", [&] {
-    cli::format_preamble(read);
-    for (const cli::Row& row : read.rows) cli::format_row(row, read.limits);
-    for (const std::string& suite : read.suites()) cli::format_suite_summary(read, suite);
-    cli::format_verdict(read);
-    cli::make_pictures(read);
+    std::vector<cli::NamedRun> named;
+    for (const cli::Results& run : read) {
+      cli::format_preamble(run);
+      for (const cli::Row& row : run.rows) cli::format_row(row, run.limits);
+      for (const std::string& suite : run.suites()) cli::format_suite_summary(run, suite);
+      cli::format_verdict(run);
+      cli::make_pictures(run);
+      named.push_back({run.threads(), &run});
+    }
+    cli::make_joint_pictures(named);
     cli::write_results_csv(path, read);
     cli::write_results_json(path, read);
     return names(cli::read_results_json(path)) == names(read);
@@ -167,12 +182,33 @@ bool tuning(std::string_view bytes) {
   return config.has_value();
 }
 
+// The shipped constants change, so the bytes replace as many of a good file's last lines.
+bool profile(std::string_view bytes) {
+  static const gpu::Description& card = gpu::describe_architecture("sm_90");
+  static const std::vector<std::string> good =
+      cli::split(cli::trim(gpu::profile_text(card, card.profile.costs)), '\n');
+  const std::vector<std::string> given = cli::split(bytes, '\n');
+  std::vector<std::string> lines(good.begin(),
+                                 good.end() - std::min(std::ssize(given) - 1, std::ssize(good)));
+  lines.insert(lines.end(), given.begin(), given.end());
+  const gpu::ParsedProfile parsed = gpu::parse_profile(lines, card);
+  require("a profile has either costs or a fault",
+          [&] { return parsed.costs.has_value() == parsed.fault.empty(); });
+  if (!parsed.costs) return false;
+  require("a profile can be saved and read again", [&] {
+    const std::string text = gpu::profile_text(card, *parsed.costs);
+    return gpu::parse_profile(cli::split(text, '\n'), card).costs.has_value();
+  });
+  return true;
+}
+
 }  // namespace
 
 bool feed(std::string_view parser, std::string_view bytes) try {
   static const std::map<std::string_view, bool (*)(std::string_view)> parsers{
-      {"npy", npy},       {"shapes", shapes}, {"model", model},  {"results", results},
-      {"shader", shader}, {"cache", cache},   {"tuning", tuning}};
+      {"npy", npy},         {"shapes", shapes}, {"model", model},
+      {"results", results}, {"shader", shader}, {"cache", cache},
+      {"tuning", tuning},   {"ranges", ranges}, {"profile", profile}};
   return parsers.at(parser)(bytes);
 } catch (const Error&) {
   return false;
