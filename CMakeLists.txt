@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(tilemul VERSION 0.1.0 LANGUAGES CXX
+project(tilemul VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Matrix multiplication on CPUs and GPUs")
 
 # A part that is AUTO is built if its libraries are installed or can be fetched.

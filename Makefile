@@ -2,10 +2,12 @@
 #
 #   make                 build everything into build/
 #   make bench           build the program and race it: make bench ARGS="square --device cpu"
+#   make wheel           write one wheel for any Linux and Python to dist/ (needs micromamba)
 #   make test            the quick tests
 #   make test-full       the tests in full, and the targets below
 #   make test-torch      the PyTorch tests, which make test skips without it (needs the network)
 #   make test-packages   install the Python package in each way that users do (needs the network)
+#   make test-wheel      install that wheel on each of three Pythons, and test it there
 #   make test-emulated   the CPU tests under qemu, on older x86 processors and on Arm
 #   make test-macos      compile and link the library for arm64 macOS, with Zig
 #   make test-hiprtc     compile kernels with AMD's own run-time compiler
@@ -36,6 +38,7 @@ PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
 
 .PHONY: all bench test test-full test-packages test-emulated test-macos test-asan test-tsan
 .PHONY: test-programs test-torch test-hiprtc test-sanitizers fuzz lint install package clean
+.PHONY: wheel test-wheel
 .NOTPARALLEL:
 
 all:
@@ -64,7 +67,7 @@ test-full:
 	@scripts/setup build python tools
 	@$(MAKE) test-programs
 	@scripts/side-by-side test test-emulated test-asan test-tsan test-packages test-macos \
-	  test-torch test-hiprtc
+	  test-torch test-hiprtc $(if $(and $(shell command -v micromamba),$(wildcard /proc)),test-wheel)
 
 test-torch: test-programs
 	@scripts/setup torch
@@ -75,6 +78,14 @@ test-torch: test-programs
 test-packages:
 	@scripts/setup build python
 	$(PYTEST) -m packages
+
+wheel:
+	@scripts/setup wheel
+	scripts/build-wheel
+
+test-wheel: wheel
+	@scripts/setup python
+	$(PYTEST) -m wheel
 
 test-emulated: all
 	@scripts/setup tools

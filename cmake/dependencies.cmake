@@ -76,7 +76,8 @@ tilemul_needs(TILEMUL_BUILD_CLI CLI11 fmt nlohmann_json)
 tilemul_needs(TILEMUL_BUILD_TESTS GTest)
 
 if(TILEMUL_BUILD_PYTHON)
-  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module NumPy)
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module NumPy
+               ${SKBUILD_SABI_COMPONENT})
   if(Python_FOUND)
     execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir ERROR_QUIET
                     OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)

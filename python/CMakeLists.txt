@@ -2,7 +2,8 @@
 #   tilemul/{*.py, torch/*.py, _core.*.so, lib/libtilemul*.so, bin/tilemul}
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tilemul)
 
-nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
+# The stable ABI is used only where scikit-build-core asks for it, as in scripts/build-wheel.
+nanobind_add_module(tilemul_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   ../src/tools/broadcast.cpp
   src/array.cpp
   src/epilogue_array.cpp
@@ -17,8 +18,10 @@ nanobind_add_module(tilemul_python NOMINSIZE NB_SUPPRESS_WARNINGS
   src/torch_kernels.cpp
 )
 target_include_directories(tilemul_python SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
-target_compile_options(nanobind-static PRIVATE -w)
-set_target_properties(nanobind-static PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+get_target_property(nanobind tilemul_python LINK_LIBRARIES)
+list(FILTER nanobind INCLUDE REGEX ^nanobind-)
+target_compile_options(${nanobind} PRIVATE -w)
+set_target_properties(${nanobind} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # The shared libraries have the process's one thread pool and its drivers, so no archive is linked.
 target_include_directories(tilemul_python PRIVATE ../src)
 target_link_libraries(tilemul_python PRIVATE tilemul Python::NumPy)

@@ -257,7 +257,7 @@ TILEMUL_API tilemul_status tilemul_get_num_threads(int* threads);
 /** Why this thread's latest failed call failed, or "". Valid until its next failure. */
 TILEMUL_API const char* tilemul_last_error(void);
 
-/** The library's version, such as "0.1.0". */
+/** The library's version, such as "0.2.0". */
 TILEMUL_API const char* tilemul_version(void);
 
 /** alpha = 1, and all else zero. */

@@ -116,7 +116,7 @@ TILEMUL_API std::vector<CheckResult> check(Device device);
 TILEMUL_API void set_num_threads(int threads);
 TILEMUL_API int get_num_threads();
 
-/// The library's version, such as "0.1.0".
+/// The library's version, such as "0.2.0".
 TILEMUL_API std::string_view version();
 
 }  // namespace tilemul

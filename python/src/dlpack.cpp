@@ -127,8 +127,8 @@ class DlpackLibrary final : public Library {
     if (!lengths || !strides) throw nb::python_error();
     std::uint64_t stride = 1;  // It wraps only for a size that the library refuses.
     for (auto axis = std::ssize(shape) - 1; axis >= 0; --axis) {
-      PyTuple_SET_ITEM(lengths.ptr(), axis, nb::int_(shape[axis]).release().ptr());
-      PyTuple_SET_ITEM(strides.ptr(), axis, nb::int_(stride).release().ptr());
+      NB_TUPLE_SET_ITEM(lengths.ptr(), axis, nb::int_(shape[axis]).release().ptr());
+      NB_TUPLE_SET_ITEM(strides.ptr(), axis, nb::int_(stride).release().ptr());
       stride *= std::max<std::int64_t>(shape[axis], 1);
     }
     const nb::object gpu =

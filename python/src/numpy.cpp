@@ -49,8 +49,15 @@ DType dtype_of(PyArrayObject* array, const char* name) {
     if (PyArray_TYPE(array) == number) return dtype;
   }
   PyArray_Descr* type = PyArray_DESCR(array);
+  const nb::handle scalar(reinterpret_cast<PyObject*>(type->typeobj));
   for (const AddedType& added : added_types) {
-    if (std::string_view(type->typeobj->tp_name).ends_with(added.name)) return added.dtype;
+    if (scalar.ptr() == added.type) return added.dtype;
+  }
+  const nb::str scalar_name = nb::type_name(scalar);
+  for (AddedType& added : added_types) {
+    if (!std::string_view(scalar_name.c_str()).ends_with(added.name)) continue;
+    if (added.type == nullptr) added.type = scalar.inc_ref().ptr();
+    return added.dtype;
   }
   refuse_type(name, nb::str(nb::handle(reinterpret_cast<PyObject*>(type))).c_str());
 }

@@ -56,9 +56,21 @@ def test_pkg_config(prefix, tmp_path):
     flags = run("pkg-config", "--cflags", "--libs", "tilemul", env={"PKG_CONFIG_PATH": folder})
     program, trace = tmp_path / "multiply", tmp_path / "trace.csv"
     compile_c = ["cc", "-std=c99", "-pedantic-errors", ROOT / "examples/multiply.c", "-o", program]
-    run(*compile_c, *shlex.split(flags.stdout), f"-Wl,-rpath,{folder.parent}")
+    run(*compile_c, *shlex.split(flags.stdout))
     assert run(program, env={"TILEMUL_TRACE": trace}).stdout == "8 10\n20 22\n"
     assert [row["k"] for row in read_trace(trace)] == ["3"]
+
+
+def test_the_documented_pkg_config_lines(tmp_path):
+    need(shutil.which("pkg-config"), "pkg-config")
+    run("cmake", "--install", BUILD, "--prefix", tmp_path / ".local")
+    shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True)
+    lines = (ROOT / "docs/building.md").read_text().splitlines()
+    (export,) = (line for line in lines if line.startswith("export PKG_CONFIG_PATH"))
+    builds = [line for line in lines if "$(pkg-config" in line]
+    for line, printed in zip(builds, ["8 10\n20 22\n", "1 2 3 6\n4 5 6 15\n"], strict=True):
+        script = f"{export}\n{line}\n./a.out"
+        assert run("sh", "-ec", script, cwd=tmp_path, env={"HOME": tmp_path}).stdout == printed
 
 
 # Only LAPACK calls dgemm, in its LU factorisation.
@@ -93,7 +105,7 @@ def test_a_linker_that_drops_unused_libraries_keeps_the_overlay(prefix, tmp_path
     run("cmake", "--build", tmp_path)
     folder = next(prefix.glob("**/pkgconfig"))
     flags = run("pkg-config", "--libs", "tilemul_blas", env={"PKG_CONFIG_PATH": folder}).stdout
-    link = ["-Wl,--as-needed", *shlex.split(flags), lapack, f"-Wl,-rpath,{folder.parent}"]
+    link = ["-Wl,--as-needed", *shlex.split(flags), lapack]
     run("cc", "solver.c", "-o", "configured", *link, cwd=tmp_path)
     for program in "first", "last", "configured":
         trace = tmp_path / f"{program}.csv"
@@ -165,7 +177,7 @@ def test_only_a_program_that_calls_the_mma_library_loads_it(prefix, tmp_path):
     run("cmake", "--build", tmp_path)
     folder = next(prefix.glob("**/pkgconfig"))
     flags = run("pkg-config", "--cflags", "--libs", "tilemul", env={"PKG_CONFIG_PATH": folder})
-    link = [*shlex.split(flags.stdout), f"-Wl,-rpath,{folder.parent}"]
+    link = shlex.split(flags.stdout)
     run("c++", "-std=c++20", "replay.cpp", "-o", "replay_pc", *link, cwd=tmp_path)
     example = ROOT / "examples/multiply.c"
     run("cc", "-Wl,--no-as-needed", example, "-o", "multiply_pc", *link, cwd=tmp_path)
