@@ -80,7 +80,10 @@ void add_peers(Peers& found, const Peers& more) {
 }  // namespace
 
 PeerSearch find_peers(Device device, int threads, const std::vector<std::string>& against) {
-  if (device.backend == Backend::cpu) prepare_environment(threads);
+  if (device.backend == Backend::cpu) {
+    prepare_environment(threads);
+    set_num_threads(threads);  // ggml and libxsmm follow this, which may have been read already.
+  }
   PeerSearch search;
   for (const std::string& name : against) {
     if (name != "none") add_peers(search.found, open_named(name, device));
