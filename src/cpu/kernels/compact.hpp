@@ -2,7 +2,9 @@
 // so each has a single dot kernel for any number of rows, and all share the code that packs.
 #pragma once
 
+#include "cpu/kernels/blocks_ahead.hpp"
 #include "cpu/kernels/compact_decoder.hpp"
+#include "cpu/kernels/pack.hpp"
 
 namespace tilemul::cpu {
 

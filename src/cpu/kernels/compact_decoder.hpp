@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cpu/kernels/compact_fields.hpp"
-#include "cpu/kernels/quantized.hpp"
+#include "cpu/kernels/quantized_decoder.hpp"
 
 namespace tilemul::cpu {
 

@@ -8,6 +8,7 @@
 //   step 0, group 1   | column 0: 0 b 0 0 | column 1: 0 b 0 0 | ...
 #pragma once
 
+#include "cpu/kernels/blocks_ahead.hpp"
 #include "cpu/kernels/int8/tile.hpp"
 
 namespace tilemul::cpu {

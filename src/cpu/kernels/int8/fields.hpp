@@ -3,7 +3,7 @@
 
 #include "cpu/kernels/compact_fields.hpp"
 #include "cpu/kernels/int8/form.hpp"
-#include "cpu/kernels/quantized.hpp"
+#include "cpu/kernels/quantized_decoder.hpp"
 
 namespace tilemul::cpu {
 

@@ -2,6 +2,7 @@
 // rows, so it needs no packed B at any M. A row's sums are the same however many rows there are.
 #pragma once
 
+#include "cpu/kernels/blocks_ahead.hpp"
 #include "cpu/kernels/int8/amx_kernel.hpp"
 #include "cpu/kernels/int8/pack_a.hpp"
 #include "cpu/kernels/int8/tile.hpp"
