@@ -3,6 +3,7 @@
 
 #include <immintrin.h>
 
+#include "cpu/isa/unmasked.hpp"
 #include "cpu/kernels/table.hpp"
 
 namespace tilemul::cpu {

@@ -1,4 +1,5 @@
 // Any processor: 16-byte vectors, as the compiler can make them, and no fused multiply-add.
+#include "cpu/isa/unmasked.hpp"
 #include "cpu/kernels/table.hpp"
 
 namespace tilemul::cpu {

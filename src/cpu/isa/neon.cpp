@@ -4,6 +4,7 @@
 
 #include <arm_neon.h>
 
+#include "cpu/isa/unmasked.hpp"
 #include "cpu/kernels/table.hpp"
 
 namespace tilemul::cpu {
