@@ -70,9 +70,7 @@ void multiply_group(const GemmBatch<T>& call, int64_t group, cpu::Range all, int
   const int64_t cycles = side(shape.m) * side(shape.n) * side(shape.k) * sizeof(T) / 64;
   const Team team =
       all.size >= int64_t{4} * threads ? team_for(planner, all.size * cycles) : Team{};
-  const int64_t each = 1 + planner.machine.profile->cycles_per_task / cycles;
-  parallel_for(all.blocks(each), team, [&](int64_t task, int /*thread*/) {
-    const cpu::Range own = all.block(task, each);
+  cpu::for_batch_tasks(planner, all, cycles, team, [&](cpu::Range own) {
     for (int64_t i = own.begin; i < own.end(); ++i) {
       const Product<T> p = call.product(group, i);
       if (!p.changes_c() || multiply_if_tiny(p)) continue;

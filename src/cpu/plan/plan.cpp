@@ -123,22 +123,10 @@ void partition(Plan& plan, const Problem& p, int64_t cuts) {
   }
 }
 
-Team team_of(const Planner& planner, double cycles) {
-  const Profile& profile = *planner.machine.profile;
-  if (planner.threads == 1 || cycles < static_cast<double>(profile.least_shared_cycles)) return {};
-  // Starting t threads costs t * cycles_per_hire, and each then works for cycles / t. The sum is
-  // least at t = sqrt(cycles / cycles_per_hire).
-  const double useful =
-      std::min(cycles / profile.cycles_per_thread, std::sqrt(cycles / profile.cycles_per_hire));
-  return {static_cast<int>(
-              std::min<double>(std::min(planner.threads, max_threads), std::max(useful, 2.0))),
-          cycles < profile.cycles_to_wake};
-}
-
 // Chooses the threads, and how they share the work.
 void share_work(Plan& plan, const Problem& p, double cycles, const Planner& planner) {
   const Profile& profile = *planner.machine.profile;
-  const Team team = team_of(planner, cycles);
+  const Team team = team_for(planner, cycles);
   if (team.threads == 1 || (plan.tiny && p.batch == 1)) return;
   plan.threads = team.threads;
   plan.brief = team.brief;
@@ -198,8 +186,16 @@ void complete(Plan& plan, const Problem& p, const Planner& planner) {
 
 }  // namespace
 
-Team team_for(const Planner& planner, int64_t cycles) {
-  return team_of(planner, static_cast<double>(cycles));
+Team team_for(const Planner& planner, double cycles) {
+  const Profile& profile = *planner.machine.profile;
+  if (planner.threads == 1 || cycles < static_cast<double>(profile.least_shared_cycles)) return {};
+  // Starting t threads costs t * cycles_per_hire, and each then works for cycles / t. The sum is
+  // least at t = sqrt(cycles / cycles_per_hire).
+  const double useful =
+      std::min(cycles / profile.cycles_per_thread, std::sqrt(cycles / profile.cycles_per_hire));
+  return {static_cast<int>(
+              std::min<double>(std::min(planner.threads, max_threads), std::max(useful, 2.0))),
+          cycles < profile.cycles_to_wake};
 }
 
 Plan Planner::operator()(const Problem& problem) const {

@@ -122,7 +122,7 @@ struct Planner {
 };
 
 // The threads that are worth starting for a pass of about that many cycles.
-Team team_for(const Planner& planner, std::int64_t cycles);
+Team team_for(const Planner& planner, double cycles);
 
 // No plan needs more for each of its threads.
 inline constexpr std::int64_t most_scratch_bytes = 31 << 20;

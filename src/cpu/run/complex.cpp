@@ -59,15 +59,12 @@ void run_tiny_batch(const Planner& planner, const Problem& p) {
   constexpr int64_t cycles_per_call = 100;
   const Kernels& kernels = planner.machine.kernels({part_type(p.output)});
   const int64_t cycles = cycles_per_call + p.m * p.k * vectors_for(kernels, 2 * p.n);
-  const int64_t each = 1 + planner.machine.profile->cycles_per_task / cycles;
-  const Range all{0, p.batch};
-  parallel_for(
-      all.blocks(each), team_for(planner, p.batch * cycles), [&](int64_t task, int /*thread*/) {
-        const Range own = all.block(task, each);
-        for (int64_t i = own.begin; i < own.end(); ++i)
-          run_tiny_complex(gemm_of(p, i), kernels, {p.a_format.conjugate, p.b_format.conjugate},
-                           planner.batch_invariant);
-      });
+  const Team team = team_for(planner, p.batch * cycles);
+  for_batch_tasks(planner, {0, p.batch}, cycles, team, [&](Range own) {
+    for (int64_t i = own.begin; i < own.end(); ++i)
+      run_tiny_complex(gemm_of(p, i), kernels, {p.a_format.conjugate, p.b_format.conjugate},
+                       planner.batch_invariant);
+  });
 }
 
 // B is the small operand.

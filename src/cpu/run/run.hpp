@@ -10,6 +10,15 @@
 
 namespace tilemul::cpu {
 
+// Calls `body(matrices)` for stretches of a batch that each repay a task.
+template <class Body>
+void for_batch_tasks(const Planner& planner, Range batch, std::int64_t cycles_each, Team team,
+                     const Body& body) {
+  const std::int64_t per_task = 1 + planner.machine.profile->cycles_per_task / cycles_each;
+  parallel_for(batch.blocks(per_task), team,
+               [&](std::int64_t task, int /*thread*/) { body(batch.block(task, per_task)); });
+}
+
 // groups.cpp: each group is planned as a product of its own. The offsets have been checked.
 void run_groups(const Planner& planner, const Problem& problem, const Workspace& workspace);
 
