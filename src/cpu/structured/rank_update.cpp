@@ -23,7 +23,7 @@ bool is_added_to_its_image(const Planner& planner, const Problem& p) {
 void update_from_whole(const Planner& planner, Problem p, bool hermitian, int slices) {
   const Kernels& kernels = planner.machine.kernels({part_type(p.output)});
   const int64_t bytes = size_of(p.output);
-  const int64_t parts = bytes / kernels.sum_bytes;
+  const int64_t parts = parts_of(p.output);
   const int64_t pitch = padded_stride(p.n * bytes);
   Sequence::run(planner, slices * p.m * pitch, {}, [&](Sequence& sequence) {
     Problem whole = p;

@@ -1,4 +1,4 @@
-// The stored triangle of a square matrix, and its way into dense rows that tiles can read.
+// The stored triangle of a square matrix, and the ways into and out of dense rows for the tiles.
 #pragma once
 
 #include <cstdint>
@@ -24,6 +24,13 @@ struct StoredTriangle {
 // Copies elements of that type into contiguous rows.
 inline PackKernel row_packer(const Kernels& kernels, DType dtype) {
   return is_complex(dtype) ? kernels.complex->pack_a : kernels.in_place.pack_a;
+}
+
+// Stores sums as elements of that type. Only a complex one reads the scalars' imaginary parts.
+inline void finish_as(const Kernels& kernels, DType dtype, const Finishing& sums,
+                      const Scalars& imaginary_parts) {
+  if (is_complex(dtype)) return kernels.complex->finish(sums, imaginary_parts);
+  kernels.finish[static_cast<int>(dtype)](sums);
 }
 
 inline std::int64_t padded_row_bytes(std::int64_t bytes) {

@@ -120,8 +120,7 @@ void multiply_symmetric_by_vector(const Planner& planner, const Problem& p, Stru
                        {p.epilogue.alpha, p.epilogue.beta},
                        slices + 1,
                        pitch};
-  if (parts == 1) return kernels.finish[static_cast<int>(p.output)](sums);
-  kernels.complex->finish(sums, {p.epilogue.alpha_imag, p.epilogue.beta_imag});
+  finish_as(kernels, p.output, sums, {p.epilogue.alpha_imag, p.epilogue.beta_imag});
 }
 
 }  // namespace tilemul::cpu

@@ -30,7 +30,7 @@ class TriangularProduct {
         unit_diagonal_(of_a.unit_diagonal),
         solves_(solves),
         bytes_(size_of(p.output)),
-        parts_(bytes_ / kernels_.sum_bytes),
+        parts_(parts_of(p.output)),
         tiling_(widest_tiling(kernels_, kernels_.packed, p.n * parts_)),
         line_bytes_(int64_t{tiling_.nr} * kernels_.sum_bytes),
         // One chain of a tile. Few columns do not repay packing a large triangle.
@@ -184,9 +184,7 @@ class TriangularProduct {
   }
 
   void copy(const Matrix& panel, int64_t rows, int64_t cols, const Matrix& to, Scalar alpha) const {
-    const Finishing finishing{rows, cols, panel, to, {alpha.real(), 0}};
-    if (parts_ == 2) return kernels_.complex->finish(finishing, {alpha.imag(), 0});
-    kernels_.finish[static_cast<int>(p_.output)](finishing);
+    finish_as(kernels_, p_.output, {rows, cols, panel, to, {alpha.real(), 0}}, {alpha.imag(), 0});
   }
 
   void scale(const Panels& x, Scalar alpha) const {
