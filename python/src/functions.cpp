@@ -99,7 +99,8 @@ nb::object grouped(nb::handle left, nb::handle right, nb::handle ends, nb::handl
     if (activation) options.activation = parse_activation(*activation);
     Arguments arguments{.out = out, .terms = {scale_a, scale_b, {}, residual}, .gate = gate};
     if (!out_dtype.is_none()) arguments.out_dtype = parsed<parse_dtype>("dtype_name", out_dtype);
-    return grouped_product(left, right, ends, arguments, options);
+    Array a = library_of(left).input(left, "a");
+    return grouped_product(a, right, ends, arguments, options);
   });
 }
 
@@ -181,9 +182,8 @@ void bind_matmul(nb::module_& module) {
 
 }  // namespace
 
-nb::object grouped_product(nb::handle left, nb::handle right, nb::handle ends, Arguments arguments,
+nb::object grouped_product(Array& a, nb::handle right, nb::handle ends, Arguments arguments,
                            Options& options) {
-  Array a = library_of(left).input(left, "a");
   Array b = right_operand(right);
   const Array offsets = library_of(ends).input(ends, "offsets");
   if (a.axes() != 2 || b.axes() != 3 || offsets.axes() != 1 || a.shape[1] != b.shape[1] ||

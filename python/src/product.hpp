@@ -56,7 +56,7 @@ class Product {
 };
 
 // Checks the operands and the offsets of a grouped product, and runs it.
-nb::object grouped_product(nb::handle left, nb::handle right, nb::handle ends, Arguments arguments,
+nb::object grouped_product(Array& a, nb::handle right, nb::handle ends, Arguments arguments,
                            Options& options);
 
 }  // namespace tilemul::python

@@ -130,15 +130,16 @@ nb::object weight_gradient(nb::handle left, nb::handle right, bool into_f32) {
 }
 
 // `b` and `gate` are packed, or (groups, K, N).
-nb::object grouped(nb::handle a, nb::handle b, nb::handle offsets, nb::handle gate, int activation,
-                   bool batch_invariant) {
+nb::object grouped(nb::handle left, nb::handle b, nb::handle offsets, nb::handle gate,
+                   int activation, bool batch_invariant) {
   const InTorchKernel in_kernel;
   const BorrowedThreads borrowing(torch_threads);
   Options options;
   options.activation = static_cast<Activation>(activation);
   options.batch_invariant = batch_invariant;
   return on_behalf_of("grouped_matmul", [&] {
-    options.precision = torch_precision(library_of(a).input(a, "a"));
+    Array a = library_of(left).input(left, "a");
+    options.precision = torch_precision(a);
     return grouped_product(a, b, offsets, {.gate = gate}, options);
   });
 }
