@@ -23,7 +23,7 @@ struct NamedRun {
 // Speeds against size, with the curves of all the runs that have a suite, if several do.
 std::vector<Picture> make_joint_pictures(const std::vector<NamedRun>& runs);
 
-// The parts of those.
+// What those two are made of, in sizes.cpp, ratios.cpp and roofline.cpp.
 
 using Rows = std::vector<const Row*>;
 

@@ -300,8 +300,8 @@ inline constexpr int amx_steps = 16;
 void amx_bf16_block(const AmxBlock& block);
 void amx_i8_block(const AmxBlock& block);
 
-// For int8 activations: many products of one tile each, whose B is unsigned. The first call shapes
-// the registers for their rows, and the last ends their use.
+// For int8 activations: many products of one tile each, whose B is unsigned. The registers are
+// shaped for their rows once before them all, and released after.
 void amx_shape_for_codes(std::int64_t rows);
 void amx_multiply_codes(const Gemm& tile);
 void amx_release();

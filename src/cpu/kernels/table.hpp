@@ -240,7 +240,7 @@ class Table {
     all.dot.rows = int8_dot_rows;
     all.dot.row_step = int8_tile_rows;
     for (auto& kernel : all.dot.by_rows) kernel = Format::template dot<Int8DotKernel>;
-    // From a whole register of rows on.
+    // AMX takes over once the rows fill one of its registers.
     if constexpr (on_amx)
       all.dot.by_rows[max_skinny_rows - 1] = Format::template dot<Int8AmxKernel>;
     all.needs_amx = on_amx;

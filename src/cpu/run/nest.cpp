@@ -223,8 +223,8 @@ class Nest {
     const int64_t n = cols.size;
     if (triangle.begin(rows.end() - 1, n) == 0 && triangle.end(rows.begin, n) == n)
       return multiply_block(stage, rows, cols, thread, true);
-    const int64_t step =
-        uses_amx(tiling_) ? tiling_.nr : kernels_.lanes;  // AMX reads whole panels.
+    // A strip may begin at any vector, but AMX reads whole panels.
+    const int64_t step = uses_amx(tiling_) ? tiling_.nr : kernels_.lanes;
     const auto panel_at = [&](int64_t col) { return col == n ? n : col - col % tiling_.nr; };
     for_blocks(rows, tiling_.mr, [&](Range strip) {
       const auto multiply = [&](int64_t begin, int64_t end, bool is_whole) {
@@ -256,8 +256,8 @@ class Nest {
     const Matrix& result = to_c ? c : ends_chain ? totals : chain;
 
     const auto run = [&](int64_t first, int64_t n, int64_t vectors) {
-      Strip
-          block;  // With braces, GCC clears it by `rep stos`, which takes some 30 cycles to start.
+      // With braces, GCC would clear it by `rep stos`, which takes some 30 cycles to start.
+      Strip block;
       set_inputs(block, stage, rows, {cols.begin + first, n});
       if (p_.block_scales != nullptr) {
         block.c = from(totals, 0, first);

@@ -1,7 +1,8 @@
 #include "cpu/structured/stored_triangle.hpp"
-#include "core/type_rules.hpp"
 
 #include <algorithm>
+
+#include "core/type_rules.hpp"
 
 namespace tilemul::cpu {
 namespace {

@@ -18,6 +18,7 @@ struct StoredTriangle {
 
   // Copies what it has of these rows and columns to `to`, which begins at their corner. Real
   // elements may be followed by up to a vector of zeros, so the rows have `padded_row_bytes`.
+  // A unit diagonal may hold any bits, so the diagonal is only moved, which raises no exception.
   void copy(const Kernels& kernels, Range rows, Range cols, const Matrix& to) const;
 };
 

@@ -77,8 +77,7 @@ void multiply_symmetric(const Planner& planner, const Problem& p, Structure of_a
 // Slices of the rows with equal areas each add to a y of their own. The size alone decides them.
 void multiply_symmetric_by_vector(const Planner& planner, const Problem& p, Structure of_a) {
   constexpr int64_t slice_bytes = 1 << 17;
-  constexpr int64_t rows_per_slice =
-      128;  // Adding up the slices then takes a fiftieth of the time.
+  constexpr int64_t rows_per_slice = 128;  // Adding up the slices then takes 2 % of the time.
   const Kernels& kernels = planner.machine.kernels({part_type(p.output)});
   const int64_t bytes = size_of(p.output);
   const int64_t parts = parts_of(p.output);
