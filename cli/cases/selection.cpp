@@ -188,9 +188,9 @@ void OptionsChoice::declare(Command& command, bool takes_several_thread_counts) 
 
 std::vector<int> OptionsChoice::thread_counts() const {
   const std::vector<std::int64_t> typed = parse_sizes(threads_, ',', most_threads, 0);
-  if (typed.empty() || (typed.size() > 1 && !takes_several_)) {
+  if (typed.empty() || (typed.size() > 1 && (!takes_several_ || std::ranges::min(typed) == 0))) {
     refuse("--threads is ", quote(threads_), "; use a whole number from 0 to ", most_threads,
-           takes_several_ ? ", or several, such as 1,2,4" : "");
+           takes_several_ ? ", or several from 1, such as 1,2,4" : "");
   }
   std::vector<int> counts;
   for (const std::int64_t count : typed)

@@ -93,7 +93,7 @@ nb::object converted(nb::handle object, DType dtype) {
 nb::object view(nb::handle base, npy_intp first, int axes, const npy_intp* lengths,
                 const npy_intp* strides) {
   PyArrayObject* array = as_array(base);
-  Py_INCREF(PyArray_DESCR(array));
+  Py_INCREF(reinterpret_cast<PyObject*>(PyArray_DESCR(array)));
   nb::object result = checked(
       PyArray_NewFromDescr(&PyArray_Type, PyArray_DESCR(array), axes, lengths, strides,
                            PyArray_BYTES(array) + first * PyArray_ITEMSIZE(array), 0, nullptr));

@@ -133,9 +133,13 @@ TileClocks clocks_of(const Task& task, const Description& device, const Design& 
                       tile.k * size / (32.0 * design.warp_slices) * costs.per_32_bytes_of_k;
   const int tiles_in_flight = design.is_staged ? 1 : std::max(design.stages - 1, 1);
   const double k_tiles = real(ceil_div(design.slice_length, tile.k));
+  const double filling =
+      p.a_type() == DType::f64
+          ? (design.stages - 1) * (design.a.bytes + design.b.bytes) * costs.f64_per_byte_ahead
+          : 0;
   return {costs.block_latency + k_tiles * overlapped(step, costs.load_latency / tiles_in_flight) +
               store * slowdown(tile.warps) + drain,
-          k_tiles * (multiply + copy) + store + tile.warps * costs.per_warp,
+          k_tiles * (multiply + copy) + store + tile.warps * costs.per_warp + filling,
           k_tiles * (clocks_in_l2(a, design, p.a_format, device) +
                      clocks_in_l2(b, design, p.b_format, device))};
 }
@@ -167,9 +171,14 @@ double predicted_us(const Task& task, const Description& device, const Config& c
                                : pipelined(one_tile.alone, count_of_tiles * one_tile.busy);
   };
   const double full_rounds = std::floor(per_sm / design.blocks_per_sm);
-  const double clocks = full_rounds * together(design.blocks_per_sm) +
-                        together(per_sm - full_rounds * design.blocks_per_sm);
-  const double l2_clocks = per_sm * design.matrices_per_block * one_tile.in_l2;
+  const double round = together(design.blocks_per_sm);
+  const double rest = together(per_sm - full_rounds * design.blocks_per_sm);
+  const bool is_f64 = p.a_type() == DType::f64;
+  const double uneven =
+      is_f64 && design.blocks_per_sm == 2 && full_rounds > 0 && rest > 0 ? costs.f64_last_round : 0;
+  const double clocks = full_rounds * round + std::lerp(rest, round, uneven);
+  const double l2_clocks =
+      (is_f64 ? costs.f64_in_l2 : 1) * per_sm * design.matrices_per_block * one_tile.in_l2;
 
   const double bytes = real(workspace_limit(p));  // Those of A, B and C.
   const double waves = blocks / (device.compute_units * design.blocks_per_sm);

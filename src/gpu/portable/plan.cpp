@@ -86,6 +86,10 @@ std::vector<Choice> choices_for_f64(const Problem& p, const Description& device)
   if (std::min(p.m, p.n) > atom &&
       ceil_div(p.m, atom) * ceil_div(p.n, atom) > 2 * device.compute_units)
     std::erase_if(choices, [](const Choice& x) { return x.tile.m == atom && x.warp_slices > 1; });
+  // The tile of one stage starts soonest. Over a longer K its blocks come to wait in step.
+  constexpr int most_k_in_one_stage = 128;
+  if (p.k > most_k_in_one_stage)
+    std::erase_if(choices, [](const Choice& x) { return x.tile.warps > 1 && x.stages == 1; });
   return choices;
 }
 

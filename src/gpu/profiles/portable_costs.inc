@@ -1,6 +1,6 @@
 // The constants of the portable kernel's cost model, portable/cost.cpp. Fitted on an H200 with NVRTC
 // 13.0, to 340 products in f16, f32 and f64, with `cp.async` and without.
-// Those of f64 were fitted to 300 others.
+// Those of f64 were fitted to 500 others.
 
 // ---- The launch and device memory
 // Microseconds for any launch, and the foreign kernel that follows it in the timings.
@@ -18,9 +18,12 @@ COST(fma_over_peak, 0.995)
 // For matrix instructions.
 COST(mma_over_peak, 0.563)
 // For f64, by either.
-COST(f64_over_peak, 0.916)
+COST(f64_over_peak, 0.935)
 // The share of the fragments' and copies' costs, below, that f64's slow multiplies do not hide.
-COST(f64_exposed_loads, 0.0646)
+COST(f64_exposed_loads, 0.00403)
+// The share of a last round's empty places that take their time all the same, with two blocks of
+// f64 on an SM. Those end together, so the first SMs to finish take all that are left.
+COST(f64_last_round, 0.605)
 // The share added to a block's own time if no scheduler has a second warp of it to hide waits.
 COST(lone_warp, 0.108)
 
@@ -37,12 +40,14 @@ COST(per_shifted_byte, 0.0323)
 COST(per_shifted_line, 1.61)
 // For each byte that is copied an element at a time.
 COST(per_single_byte, 0.0418)
+// In f64, for each byte of the stages that fill before the first multiply, and drain with checks.
+COST(f64_per_byte_ahead, 0.00596)
 // To start each warp.
 COST(per_warp, 85.3)
 // For each element of C that is stored in a vector.
 COST(per_output_in_vectors, 0.135)
 // For each of f64 that goes straight from its accumulator to C.
-COST(f64_per_output_in_runs, 0.292)
+COST(f64_per_output_in_runs, 0.341)
 // For each that is stored alone.
 COST(per_single_output, 0.218)
 // For each accumulator of each further slice of K among the warps.
@@ -73,6 +78,8 @@ COST(l2_per_request, 0.784)
 COST(l2_per_straddling_request, 1.28)
 // The share by which all that grows with each block that reads the same lines at the same time.
 COST(l2_per_reader, 0.000999)
+// The factor on all that for f64.
+COST(f64_in_l2, 1.1)
 
 // ---- The second pass of split-K, as gemv_costs.inc describes it
 COST(second_pass, 0.944)
