@@ -13,7 +13,7 @@ namespace tilemul::cpu {
 inline constexpr int max_series_cols = 16;
 
 // One tile takes all of a square matrix that wide, if the registers allow: on Zen 5, a batch of
-// 9 x 9 takes 0.6 of the time that it does with two.
+// 9 x 9 takes 0.7 of the time that it does with two.
 inline constexpr int max_series_rows = max_series_cols;
 
 // Where no side of a tile is longer, a loop over K has nearly as many instructions as its steps.

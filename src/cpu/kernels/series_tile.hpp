@@ -118,6 +118,12 @@ class SeriesTile {
   static constexpr int vectors = whole + 1;
   static constexpr int whole_bytes = whole * sizeof(Vector);
 
+  // Rows of two cache lines leave the load ports time to fetch a dense batch's later matrices. From
+  // memory, f64 16 x 16 then takes three quarters of the time on Zen 5. Narrower tiles only lose.
+  static constexpr bool prefetches =
+      vectors == 2 && sizeof(typename Last::Vector) == cache_line_bytes;
+  static constexpr int lead_bytes = 4096;
+
   struct Accumulators {
     Vector first[rows][vectors > 1 ? vectors - 1 : 1];  // C++ has no empty arrays.
     typename Last::Vector last[rows][1];
@@ -149,7 +155,14 @@ class SeriesTile {
       const auto of_a = [&](int i) __attribute__((always_inline)) {
         return first[i / shared] + i % shared * series.a_row_stride;
       };
+      const std::byte* later_a = a + lead_bytes;
       const auto next_step = [&]() __attribute__((always_inline)) {
+        if constexpr (prefetches) {
+          __builtin_prefetch(later_a);
+          later_a += cache_line_bytes;
+          __builtin_prefetch(b + lead_bytes);
+          __builtin_prefetch(b + lead_bytes + cache_line_bytes);
+        }
         step(tile, of_a, b, last);
         TILEMUL_UNROLL for (const std::byte*& row : first) S::advance(row, series.a_col_stride);
         S::advance(b, series.b_row_stride);

@@ -1,4 +1,4 @@
-// Nothing here prefetches. For batches in memory, that gained a sixth on f64 6 x 6 and lost a
+// This loop does not prefetch. For batches in memory, that gained a sixth on f64 6 x 6 and lost a
 // quarter on 16 x 16, on Zen 1: the processor follows three ascending streams by itself.
 #include "cpu/run/tiny_batch.hpp"
 
@@ -36,7 +36,15 @@ void TinyBatch::choose_tiles(const SeriesKernels& kernels) {
   const int64_t b_row_stride = copies_b_ ? x.n * kernels_->sum_bytes : x.b.row_stride;
   const bool unrolls =
       x.n <= max_unrolled_side && x.k <= max_unrolled_side && x.a.col_stride == kernels_->sum_bytes;
-  const int64_t tiles = ceil_div(x.m, unrolls ? max_unrolled_side : width.rows);
+  // A tall tile of long rows starts on many lines of A at once. From memory, f32 16 x 16 then takes
+  // 1.8 times as long on Zen 5.
+  constexpr int64_t most_cached_bytes = 4 << 20;  // Of each operand.
+  constexpr int64_t longest_short_row = 48;
+  const int64_t row_bytes = x.n * kernels_->sum_bytes;
+  const bool stays_low =
+      row_bytes > longest_short_row && batch_ * x.m * row_bytes > most_cached_bytes;
+  const int64_t tallest = stays_low ? std::min(width.rows, max_tile_rows) : width.rows;
+  const int64_t tiles = ceil_div(x.m, unrolls ? max_unrolled_side : tallest);
   const auto band = [&](int64_t rows, int64_t count) {
     const Offsets down{rows * x.a.row_stride, 0, rows * x.c.row_stride};
     return Band{{x.n, x.k, x.a.row_stride, x.a.col_stride, b_row_stride, x.c.row_stride, x.scalars,
