@@ -1,7 +1,10 @@
 // Runs the fit of `tilemul tune --profile` on recorded times, and makes one family's constants the
-// shipped ones by rewriting their list.
+// shipped ones by rewriting their list. Times that are all of f64 move only f64's constants. After
+// changing a kernel, record the sample in tests/gpu/timings again, and refit on other shapes:
 //
-//   tilemul tune random random-aligned gemv --candidates 60 --times times.txt
+//   export TILEMUL_CACHE_DIR=$(mktemp -d)
+//   tilemul tune square llm gemv random random-aligned --candidates 60 --times times.txt
+//   cmake --build build --target fit_costs
 //   fit_costs src/gpu/profiles/hopper_costs.inc times.txt
 #include <algorithm>
 #include <iomanip>

@@ -1,3 +1,6 @@
+// A new format needs a row in format.hpp, and its name in view.hpp and tilemul.h. New levels or
+// types of scale also need cases here, in cpu/kernels/compact_decoder.hpp and compact_fields.hpp,
+// and in gpu/device/compact_*.h.
 #include "core/quantized_column.hpp"
 
 #include <algorithm>

@@ -1,3 +1,11 @@
+// To add an element type:
+// 1. Add it at the end of `DType` and of `tilemul_dtype`, name it in names.cpp, and convert it in
+//    elements.cpp.
+// 2. Give it a row in type_rules.hpp, a bound in verify/judge.cpp, and cases in api/check.cpp.
+// 3. On the CPU, give it a way to widen, or a type like `IntegerWords` for its instruction.
+// 4. On a GPU, give it a type in device/types.h and `widen`, and `narrow` if C may have it. The FMA
+//    and matrix-vector kernels then take it.
+// 5. For Python, map it in python/src/numpy.cpp, dlpack.cpp and _adapters.py.
 #include "core/type_rules.hpp"
 
 #include <vector>

@@ -26,6 +26,7 @@ need_overlay()
 SKIPPED = {
     r"^(pip install|python -m build|apt install)": "needs the network",
     r"^cmake ": "builds a project",
+    r"^export PKG_CONFIG_PATH": "needs an installation at home, which tests/package makes",
     r"^mpirun ": "needs MPI ranks, which tests/package starts",
     r"^python (benchmarks|examples)/": "measures for minutes",
     r"fit_costs ": "needs a GPU's timings",
@@ -51,6 +52,7 @@ COPIED = {
     CORPUS / "results/good-run": ["run.json", "old.json", "new.json"],
     CORPUS / "shader/good-helper": ["shader.metal", "shaders/shader.metal"],
     ROOT / "examples/multiply.c": ["multiply.c"],
+    ROOT / "examples/linear_layer.cpp": ["linear_layer.cpp"],
 }
 WRITTEN = {
     "calls.csv": "m,n,k\n2,3,4\n",

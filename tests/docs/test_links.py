@@ -42,3 +42,8 @@ def test_the_source_files_that_are_named(page: Path) -> None:
 def test_the_readme_leads_to_every_page() -> None:
     linked = {file for file, _ in links_of(ROOT / "README.md")}
     assert set((ROOT / "docs").glob("*.md")) <= linked
+
+
+def test_the_manual_is_short() -> None:
+    words = sum(len(page.read_text().split()) for page in PAGES if page.name != "CHANGELOG.md")
+    assert words <= 15_000

@@ -1,3 +1,8 @@
+// To add an instruction set:
+// 1. Write isa/NAME.cpp with the primitives that kernels/simd.hpp lists, and declare its table in
+//    kernels/kernels.hpp. Without masked loads, it can build on isa/unmasked.hpp.
+// 2. Add it, with its flags, to src/cpu/CMakeLists.txt.
+// 3. Detect it in runtime/processor.cpp, and list it here.
 #include "cpu/profiles/machine.hpp"
 
 #include <strings.h>

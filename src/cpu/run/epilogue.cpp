@@ -1,6 +1,11 @@
 // The epilogue goes through the L1 cache a block at a time: its operands are widened, its kernel
 // combines them with the sums, and the usual finisher rounds and stores. So one small kernel serves
 // every type and layout.
+//
+// A new term needs a row in core/epilogue.hpp, and a counterpart to each `bias`, or to each
+// `residual` if it has a value for each element, in cpu/kernels/epilogue.hpp,
+// gpu/device/epilogue.h, options.hpp, tilemul.h, c_interface.cpp, functions.cpp and _core.pyi. Its
+// tests need one in src/verify.
 #include <algorithm>
 #include <array>
 #include <cstring>

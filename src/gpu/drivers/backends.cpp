@@ -1,3 +1,10 @@
+// A new maker needs what profiles/profile.cpp lists for an architecture, and:
+// 1. A `Backend`, with its name in core/names.cpp and its constant in tilemul.h.
+// 2. device/dialect/NAME.h, with what the head of dialect.h lists, selected there.
+// 3. For matrix instructions, dialect/NAME_mma.h, with the interface at the head of
+//    portable/device/multiplier.h, selected in instance.h beside it.
+// 4. Its compiler's built-ins in tests/emulator/device/NAME.h, named in tests/emulator/module.cpp.
+// 5. A `Driver`, registered here.
 #include "gpu/drivers/backends.hpp"
 
 #include "core/text.hpp"
