@@ -85,7 +85,7 @@ wheel:
 
 test-wheel: wheel
 	@scripts/setup python
-	$(PYTEST) -m wheel
+	$(PYTEST) -m wheel tests/package
 
 test-emulated: all
 	@scripts/setup tools

@@ -43,14 +43,14 @@ def test_it_works_outside_the_checkout(wheel, version, module, tmp_path):
         ).stdout
 
     run(TOOLS / f"python{version}/bin/python", "-m", "venv", tmp_path / "venv")
-    inside("pip", "install", wheel, "pytest", "hypothesis", "ml_dtypes")
+    inside("pip", "install", wheel, "pytest", "hypothesis", "ml_dtypes", "threadpoolctl")
     loaded = inside("python", "-c", "import tilemul._core as core; print(core.__file__)")
     assert loaded.startswith(str(tmp_path)) and module in loaded.rpartition("/")[2]
 
     suites = [ROOT / f"tests/python/test_{name}.py" for name in SUITES]
     (tmp_path / "pytest.ini").write_text(f"[pytest]\npythonpath = {ROOT}/tests\n")
     options = ["-q", "-c", "pytest.ini", "--noconftest", "-p", "no:cacheprovider"]
-    inside("pytest", *options, *suites, TILEMUL_TEST_FULL="")
+    inside("pytest", *options, *suites, TILEMUL_TEST_FULL="", TILEMUL_BUILD_DIR=tmp_path)
 
     race = ["bench", "64x64x64", "--device", "cpu", "--rounds", 1, "--against", "none"]
     assert "every result is right" in inside("tilemul", *race)
