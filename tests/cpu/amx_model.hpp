@@ -81,7 +81,7 @@ class AmxModel {
     require(mode != 0 || base != 5);
     x.address = registers[order.at(base + ((code[1] & 0x20) == 0 ? 8 : 0))];
     std::int32_t displacement = 0;
-    if (mode == 1) displacement = std::bit_cast<std::int8_t>(code[x.length]);
+    if (mode == 1) displacement = (code[x.length] ^ 0x80) - 0x80;  // Signed.
     if (mode == 2) std::memcpy(&displacement, code + x.length, sizeof displacement);
     x.address += displacement;
     x.length += mode * mode;

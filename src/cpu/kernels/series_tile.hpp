@@ -147,35 +147,7 @@ class SeriesTile {
         step(tile, of_a, b + p * series.b_row_stride, last);
       }
     } else {
-      // A tall tile has more rows than there are registers for their offsets.
-      constexpr int shared = rows <= max_tile_rows ? rows : 4;  // The rows of one pointer.
-      const std::byte* first[(rows - 1) / shared + 1]{a};
-      TILEMUL_UNROLL for (int i = 1; i * shared < rows; ++i)
-          S::advance(first[i] = first[i - 1], shared * series.a_row_stride);
-      const auto of_a = [&](int i) __attribute__((always_inline)) {
-        return first[i / shared] + i % shared * series.a_row_stride;
-      };
-      const std::byte* later_a = a + lead_bytes;
-      const auto next_step = [&]() __attribute__((always_inline)) {
-        if constexpr (prefetches) {
-          __builtin_prefetch(later_a);
-          later_a += cache_line_bytes;
-          __builtin_prefetch(b + lead_bytes);
-          __builtin_prefetch(b + lead_bytes + cache_line_bytes);
-        }
-        step(tile, of_a, b, last);
-        TILEMUL_UNROLL for (const std::byte*& row : first) S::advance(row, series.a_col_stride);
-        S::advance(b, series.b_row_stride);
-      };
-      int64_t steps = series.k;
-      if constexpr (vectors > 1) {
-        // A first step of its own saves copying zeros: up to 5 % on Zen 1.
-        next_step();
-        while (--steps != 0) next_step();
-      } else {
-        do next_step();
-        while (--steps != 0);
-      }
+      loop_over_k(tile, series, a, b, last);
     }
     const int64_t row_stride = series.c_row_stride;
     if (!series.unscaled) [[unlikely]] {
@@ -188,6 +160,39 @@ class SeriesTile {
           S::store(c + v * sizeof(Vector), tile.first[i][v]);
       Last::store(c + whole_bytes, tile.last[i][0], last);
       S::advance(c, row_stride);
+    }
+  }
+
+  TILEMUL_INLINE static void loop_over_k(Accumulators& tile, const Series& series,
+                                         const std::byte* a, const std::byte* b, int last) {
+    // A tall tile has more rows than there are registers for their offsets.
+    constexpr int shared = rows <= max_tile_rows ? rows : 4;  // The rows of one pointer.
+    const std::byte* first[(rows - 1) / shared + 1]{a};
+    TILEMUL_UNROLL for (int i = 1; i * shared < rows; ++i)
+        S::advance(first[i] = first[i - 1], shared * series.a_row_stride);
+    const auto of_a = [&](int i) __attribute__((always_inline)) {
+      return first[i / shared] + i % shared * series.a_row_stride;
+    };
+    const std::byte* later_a = a + lead_bytes;
+    const auto next_step = [&]() __attribute__((always_inline)) {
+      if constexpr (prefetches) {
+        __builtin_prefetch(later_a);
+        later_a += cache_line_bytes;
+        __builtin_prefetch(b + lead_bytes);
+        __builtin_prefetch(b + lead_bytes + cache_line_bytes);
+      }
+      step(tile, of_a, b, last);
+      TILEMUL_UNROLL for (const std::byte*& row : first) S::advance(row, series.a_col_stride);
+      S::advance(b, series.b_row_stride);
+    };
+    int64_t steps = series.k;
+    if constexpr (vectors > 1) {
+      // A first step of its own saves copying zeros: up to 5 % on Zen 1.
+      next_step();
+      while (--steps != 0) next_step();
+    } else {
+      do next_step();
+      while (--steps != 0);
     }
   }
 

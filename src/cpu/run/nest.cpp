@@ -227,9 +227,9 @@ class Nest {
     const int64_t step = uses_amx(tiling_) ? tiling_.nr : kernels_.lanes;
     const auto panel_at = [&](int64_t col) { return col == n ? n : col - col % tiling_.nr; };
     for_blocks(rows, tiling_.mr, [&](Range strip) {
-      const auto multiply = [&](int64_t begin, int64_t end, bool is_whole) {
-        if (begin < end)
-          multiply_block(stage, strip, {cols.begin + begin, end - begin}, thread, is_whole);
+      const auto multiply = [&](int64_t left, int64_t right, bool is_whole) {
+        if (left < right)
+          multiply_block(stage, strip, {cols.begin + left, right - left}, thread, is_whole);
       };
       const int64_t last = strip.end() - 1;
       const int64_t begin = std::min(round_up(triangle.begin(last, n), tiling_.nr), n);

@@ -29,7 +29,7 @@ void fill_in(const Planner& planner, const StoredTriangle& stored, bool hermitia
   const int64_t height = strip_height(std::max(rows.size, cols.size));
   const int64_t bytes = rows.size * cols.size * to.col_stride;
   parallel_for(
-      rows.blocks(height), team_for(planner, bytes / 4), [&](int64_t task, int /*thread*/) {
+      rows.blocks(height), team_for(planner, bytes / 4.0), [&](int64_t task, int /*thread*/) {
         const Range strip = rows.block(task, height);
         const Matrix target = from(to, strip.begin - rows.begin, 0);
         (stored.lower ? stored : mirror).copy(kernels, strip, cols, target);
@@ -102,7 +102,7 @@ void multiply_symmetric_by_vector(const Planner& planner, const Problem& p, Stru
     const double depth = a.lower ? std::sqrt(share) : 1 - std::sqrt(1 - share);
     return static_cast<int64_t>(depth * static_cast<double>(p.m)) & -symv_rows;
   };
-  const Team team = team_for(planner, matrix_bytes / (l2_bytes_per_cycle / 2));
+  const Team team = team_for(planner, 2.0 * matrix_bytes / l2_bytes_per_cycle);
   parallel_for(slices, team, [&](int64_t slice, int /*thread*/) {
     std::byte* y = scratch.data() + slice * pitch;
     std::memset(y, 0, pitch);

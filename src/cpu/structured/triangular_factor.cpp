@@ -36,7 +36,8 @@ class TriangularProduct {
         // One chain of a tile. Few columns do not repay packing a large triangle.
         leaf_(std::min({p.m, chain_steps / parts_, std::max<int64_t>(rows_in_common, 8 * p.n)})),
         pitch_(padded_row_bytes(leaf_ * bytes_)),
-        team_(team_for(planner, leaf_ * leaf_ * parts_ * vectors_for(kernels_, p.n * parts_) / 4)),
+        team_(
+            team_for(planner, leaf_ * leaf_ * parts_ * vectors_for(kernels_, p.n * parts_) / 4.0)),
         task_cols_(std::clamp<int64_t>(ceil_div(p.n * bytes_, line_bytes_ * team_.threads), 1,
                                        ceil_div(task_row_bytes, line_bytes_)) *
                    line_bytes_ / bytes_),
