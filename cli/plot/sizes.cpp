@@ -161,6 +161,7 @@ class SizePages {
                               0.95,
                               0.55 + 0.055 * static_cast<double>(longest_tick)};
     std::vector<const Results*> all;
+    all.reserve(runs_.size());
     for (const NamedRun& run : runs_) all.push_back(run.results);
     Page page(all, concat(to_string(dtype), " ", title), layout);
     for (const Sweep& sweep : sweeps) add_panel(page, sweep, dtype);

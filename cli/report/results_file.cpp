@@ -143,6 +143,9 @@ Row read_row(const JsonObject& object) {
            .label = object.text("label", ""),
            .variant = read_variant(object.object("variant"))},
           read_timing(object, "tilemul")};
+  // Only a case that was skipped may be one that has no operands, such as f64 in 4 bits.
+  if (row.ours.us != 0)
+    parse_member(object, "variant", "", [&](const std::string&) { return row.product.bytes(); });
   const JsonObject peers = object.object("peers");
   for (const std::string& name : peers.keys()) {
     row.peers.push_back(read_timing(peers.object(name), name));
