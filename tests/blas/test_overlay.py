@@ -62,15 +62,7 @@ assert (blas.sgemv(1, a, np.ones(3)) == a.sum(axis=1)).all()
 
 
 @pytest.mark.skipif(not FULL, reason="takes minutes")
-@pytest.mark.parametrize(
-    "module",
-    [
-        "numpy.linalg.tests.test_linalg",
-        "scipy.linalg.tests.test_blas",
-        "scipy.linalg.tests.test_basic",
-        "scipy.linalg.tests.test_decomp_cholesky",
-    ],
-)
+@pytest.mark.parametrize("module", ["numpy.linalg", "scipy.linalg"])
 def test_their_own_tests_pass(module, tmp_path):
     need(importlib.util.find_spec("scipy"), "SciPy")
     environment = {"LD_PRELOAD": OVERLAY, "TILEMUL_TRACE": tmp_path / "trace.csv"}
