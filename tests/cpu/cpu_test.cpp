@@ -218,7 +218,12 @@ TEST(Cpu, Serves32CallersAtOnceOnSmallStacks) {
   };
   pthread_attr_t small_stack;
   pthread_attr_init(&small_stack);
-  ASSERT_EQ(pthread_attr_setstacksize(&small_stack, 128 << 10), 0);
+#if defined(__SANITIZE_ADDRESS__)  // Its red zones surround every vector that a kernel has.
+  constexpr int stack_bytes = 512 << 10;
+#else
+  constexpr int stack_bytes = 128 << 10;
+#endif
+  ASSERT_EQ(pthread_attr_setstacksize(&small_stack, stack_bytes), 0);
   std::array<pthread_t, 32> callers{};
   for (pthread_t& caller : callers)
     ASSERT_EQ(pthread_create(&caller, &small_stack, call, nullptr), 0);

@@ -24,8 +24,9 @@ TM_FUNCTION Complex add_multiple(Complex sum, PART factor, Complex z) {
 
 using namespace tilemul::gpu;
 
-TM_KERNEL(tilemul_combine, square_threads, 4, TM_BUFFER(0, const PART, sums), TM_BUFFER(1, PART, c),
-          TM_PARAMS(2, CombineParams, p)) {
+// Four sums of f64 for each element would spill with four blocks on an SM.
+TM_KERNEL(tilemul_combine, square_threads, PARTS_AS_ROWS ? 3 : 4, TM_BUFFER(0, const PART, sums),
+          TM_BUFFER(1, PART, c), TM_PARAMS(2, CombineParams, p)) {
   using Share = SquareShare<sizeof(Complex)>;
   const Place place = TM_PLACE;
   const Share share(p.squares, place);
