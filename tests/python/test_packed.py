@@ -55,7 +55,8 @@ def test_quantised_integers_keep_their_values(integer, bits):
 
 @pytest.mark.parametrize("integer", [np.uint8, np.int16, np.uint32, np.int64])
 def test_integers_are_packed_without_a_copy(integer):
-    codes, scales = np.full((512, 512), 200, integer).T, np.ones((4, 512), np.float32)
+    # Much larger than the 64 KiB in which NumPy may buffer a reduction.
+    codes, scales = np.full((1024, 1024), 200, integer).T, np.ones((8, 1024), np.float32)
     packed, peak = with_peak_bytes(lambda: tilemul.pack(codes, bits=8, scales=scales))
     assert peak < codes.size / 4 and (packed.unpack() == 200).all()
 
