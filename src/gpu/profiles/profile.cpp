@@ -8,13 +8,12 @@
 // To add an architecture of a maker that tilemul knows:
 // 1. Describe a typical card in description.cpp, and its instructions in mma/catalogue.cpp.
 // 2. Give it a row here, above any shorter prefix that matches, and rows in
-// portable/instruction.cpp
-//    and tests/gpu/instruction_cases.hpp. Types without a row there run on FMA. A new matrix
-//    instruction goes in device/dialect/.
+//    portable/instruction.cpp and tests/gpu/instruction_cases.hpp. Types without a row there run
+//    on FMA. A new matrix instruction goes in device/dialect/.
 // 3. Add it to the lists in tests/emulator/tile_test.cpp and gemv_test.cpp, and in
 //    tests/gpu/compile_test.cpp or amd_compiler_test.cpp.
 // 4. Once the GPU tests pass on the hardware, add it to `has_run_on_hardware` in
-// run/self_check.cpp.
+//    run/self_check.cpp.
 #include "gpu/profiles/profile.hpp"
 
 #include <algorithm>
