@@ -15,6 +15,7 @@
 #   make test-tsan       the host's C++ tests under ThreadSanitizer
 #   make test-sanitizers a sample of those two
 #   make fuzz            fuzz each parser for FUZZ_SECONDS, with Clang's libFuzzer
+#   make fuzz-torch      likewise the readers of PyTorch checkpoints
 #   make lint, make install [PREFIX=DIR], make package, make clean
 
 SHELL := bash
@@ -38,7 +39,7 @@ PYTEST = TILEMUL_BUILD_DIR='$(BUILD)' python3 -m pytest -q
 
 .PHONY: all bench test test-full test-packages test-emulated test-macos test-asan test-tsan
 .PHONY: test-programs test-torch test-hiprtc test-sanitizers fuzz lint install package clean
-.PHONY: wheel test-wheel
+.PHONY: wheel test-wheel fuzz-torch
 .NOTPARALLEL:
 
 all:
@@ -133,6 +134,11 @@ fuzz:
 	cd '$(BUILD)/fuzz' && for parser in $(PARSERS); do mkdir -p found/$$parser && \
 	  tests/fuzz/fuzz_$$parser -max_total_time=$(FUZZ_SECONDS) -close_fd_mask=2 found/$$parser \
 	    '$(CURDIR)'/tests/fuzz/corpus/$$parser || exit; done
+
+fuzz-torch: test-programs
+	@scripts/setup torch
+	PATH='$(BUILD)/torch/bin':$$PATH PYTHONPATH='$(BUILD)/python' \
+	  python3 tests/python/checkpoint_fuzzer.py $(FUZZ_SECONDS)
 
 lint:
 	@scripts/setup build python lint

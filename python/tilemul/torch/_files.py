@@ -47,8 +47,9 @@ def read_json(source: str, name: str) -> dict[str, Any] | None:
 class Tensors:
     """The tensors of a checkpoint, by the model's names for them. Each is read when asked for."""
 
-    def __init__(self, stored_names: dict[str, str]) -> None:
+    def __init__(self, stored_names: dict[str, str], files: Collection[Path]) -> None:
         self.stored_names = stored_names
+        self.total_bytes = sum(file.stat().st_size for file in files)
         self.unread = set(stored_names)
 
     def __contains__(self, name: str) -> bool:
@@ -125,7 +126,7 @@ class Safetensors(Tensors):
                     f"{source} has neither {single} nor an index of its shards; pickled weights, "
                     "such as pytorch_model.bin, are not read"
                 )
-            listed = index["weight_map"]
+            listed = {name: str(shard) for name, shard in index["weight_map"].items()}
         self._paths: dict[str, Path] = {}
         self._open_path: Path | None = None
         self._mapped_bytes = 0
@@ -138,7 +139,7 @@ class Safetensors(Tensors):
         for name, shard in listed.items():
             if name not in self._paths:
                 refuse(f"the index lists {name} in {shard}, which does not hold it")
-        super().__init__({name: name for name in self._paths})
+        super().__init__({name: name for name in self._paths}, set(self._paths.values()))
 
     @staticmethod
     def _names_in(path: Path) -> list[str]:

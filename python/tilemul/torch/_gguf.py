@@ -132,13 +132,18 @@ class _Header(gguf.GGUFReader):
         return start - orig_offs, [np.array([count], np.uint64)], [0], [kinds.UINT64]
 
     def _build_tensors(self, start_offs: int, fields: list[Any]) -> None:
-        tensors = []
+        """As in llama.cpp, each must follow the last. A damaged offset gives wrong weights."""
+        tensors, end = [], int(start_offs)
         for field in fields:
             try:
                 super()._build_tensors(start_offs, [field])
-            except (KeyError, ValueError) as error:
+            except (IndexError, KeyError, ValueError) as error:
                 raise ValueError(f"{field.name} is cut short or damaged ({error})") from None
-            tensors += self.tensors
+            [tensor] = self.tensors
+            if tensor.data_offset != end or not (tensor.shape.size and tensor.n_elements):
+                raise ValueError(f"{field.name} is empty, or does not follow the tensor before it")
+            end += tensor.n_bytes + -tensor.n_bytes % int(self.alignment)
+            tensors.append(tensor)
         self.tensors = tensors
 
 
@@ -164,7 +169,7 @@ class GgufTensors(Tensors):
     def __init__(self, source: str, name: str) -> None:
         self.metadata: Settings = {}
         stored: dict[str, _Entry] = {}
-        for path in _shards(source, name):
+        for path in (shards := _shards(source, name)):
             try:
                 header = _Header(path)
                 self.metadata |= {key: each.contents() for key, each in header.fields.items()}
@@ -190,7 +195,7 @@ class GgufTensors(Tensors):
             entries = self._named(stored_name, entry)
             self.entries |= entries
             stored_names |= dict.fromkeys(entries, stored_name)
-        super().__init__(stored_names)
+        super().__init__(stored_names, shards)
 
     @staticmethod
     def _named(stored_name: str, entry: _Entry) -> dict[str, _Entry]:
@@ -208,7 +213,7 @@ class GgufTensors(Tensors):
         if not module.endswith("_exps"):
             return {name: entry}
         count, *shape = entry.shape
-        size = entry.size // max(count, 1)
+        size = entry.size // count
         first = entry._replace(shape=tuple(shape), size=size)
         return {
             name.format(i): first._replace(offset=entry.offset + i * size) for i in range(count)
@@ -216,11 +221,18 @@ class GgufTensors(Tensors):
 
     def _setting(self, key: str, default: Any = None) -> Any:
         value = self.metadata.get(f"{self.architecture}.{key}", default)
-        return refuse(f"the file has no key {self.architecture}.{key}") if value is None else value
+        if not isinstance(value, int | float):
+            refuse(f"the file has no number for the key {self.architecture}.{key}")
+        return value
+
+    def _size(self, key: str, default: int | None = None) -> int:
+        if type(value := self._setting(key, default)) is not int or value <= 0:
+            refuse(f"{self.architecture}.{key} is {value}; it must be a positive integer")
+        return value
 
     def _head_size(self) -> int:
-        usual = self._setting("embedding_length") // self._setting("attention.head_count")
-        return int(self._setting("attention.key_length", usual))
+        usual = self._size("embedding_length") // self._size("attention.head_count")
+        return self._size("attention.key_length", usual)
 
     def _rope(self) -> Settings:
         rope = {"rope_type": "default", "rope_theta": self._setting("rope.freq_base", 10000.0)}
@@ -232,7 +244,7 @@ class GgufTensors(Tensors):
         if kind != "none" and factor not in (0, 1):
             rope |= {"rope_type": kind, "factor": factor}
         if rope["rope_type"] == "yarn":
-            length = self._setting("rope.scaling.original_context_length")
+            length = self._size("rope.scaling.original_context_length")
             rope["original_max_position_embeddings"] = length
         return rope
 
@@ -240,17 +252,17 @@ class GgufTensors(Tensors):
         """What `config.json` would hold."""
         if (table := self.entries.get("model.embed_tokens.weight")) is None:
             refuse("the checkpoint has no tensor token_embd.weight")
-        heads = self._setting("attention.head_count")
+        heads = self._size("attention.head_count")
         config = {
             "model_type": _MODEL_TYPES[self.architecture],
             "vocab_size": table.shape[0],
-            "hidden_size": self._setting("embedding_length"),
-            "intermediate_size": self._setting("feed_forward_length"),
-            "num_hidden_layers": self._setting("block_count"),
+            "hidden_size": self._size("embedding_length"),
+            "intermediate_size": self._size("feed_forward_length"),
+            "num_hidden_layers": self._size("block_count"),
             "num_attention_heads": heads,
-            "num_key_value_heads": self._setting("attention.head_count_kv", heads),
+            "num_key_value_heads": self._size("attention.head_count_kv", heads),
             "head_dim": self._head_size(),
-            "max_position_embeddings": self._setting("context_length"),
+            "max_position_embeddings": self._size("context_length"),
             "rms_norm_eps": self._setting("attention.layer_norm_rms_epsilon"),
             "rope_parameters": self._rope(),
             "tie_word_embeddings": "lm_head.weight" not in self,
@@ -258,15 +270,17 @@ class GgufTensors(Tensors):
         for ours, theirs in ("bos", "bos"), ("eos", "eos"), ("pad", "padding"):
             config[f"{ours}_token_id"] = self.metadata.get(f"tokenizer.ggml.{theirs}_token_id")
         if experts := self._setting("expert_count", 0):
-            config["num_experts_per_tok"] = self._setting("expert_used_count")
+            config["num_experts_per_tok"] = used = self._size("expert_used_count")
+            if used > experts:
+                refuse(f"{self.architecture}.expert_used_count is {used}, of {experts} experts")
             if self.architecture == "llama":
                 config |= {"model_type": "mixtral", "num_local_experts": experts}
             else:
-                width = self._setting("expert_feed_forward_length")
+                width = self._size("expert_feed_forward_length")
                 config |= {"num_experts": experts, "moe_intermediate_size": width}
                 config["norm_topk_prob"] = self.architecture == "qwen3moe"
             if self.architecture == "qwen2moe":
-                width = self._setting("expert_shared_feed_forward_length")
+                width = self._size("expert_shared_feed_forward_length")
                 config["shared_expert_intermediate_size"] = width
         if ROPE_DIVISORS in self:
             divisors = self.read(ROPE_DIVISORS, (self._head_size() // 2,), FLOATS)

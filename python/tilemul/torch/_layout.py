@@ -78,4 +78,4 @@ def stored_format(layout: Layout) -> list[int]:
 
 def layout_of(stored: list[int]) -> Layout:
     _, width, is_bfloat, k, n, *quantization = stored
-    return getattr(torch, f"{'b' * is_bfloat}float{width}"), (k, n), *quantization
+    return getattr(torch, f"bfloat{width}" if is_bfloat else f"float{width}"), (k, n), *quantization

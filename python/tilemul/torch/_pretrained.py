@@ -1,8 +1,10 @@
 """Builds a Transformers model without weights, and fills it from a checkpoint."""
 
+import contextlib
 import ctypes
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,7 @@ from tilemul.torch._layers import Quantized, QuantizedEmbedding, quantize
 from tilemul.torch._libraries import METHOD, untie
 from tilemul.torch._operators import FLOATS
 from tilemul.torch._quant_methods import Saved, reader_for
-from tilemul.torch._reader import ROPE_DIVISORS, Reader, Settings, expert_layers
+from tilemul.torch._reader import ROPE_DIVISORS, Reader, Settings, expert_layers, names, table
 
 _RUNS_CODE = re.compile(r"auto_map|custom_pipelines|_?(attn|experts)_implementation.*")
 """Keys of a configuration by which Transformers would download code and run it."""
@@ -37,6 +39,8 @@ _UNUSED = (
     r"\.(inv_freq|position_ids)$",
 )
 """Tensors for quantising activations or the cache, which stay floats, and computed ones."""
+_MOST_LAYERS = 4096
+"""Each is built before a tensor is read, so a damaged count would take hours and all memory."""
 
 
 def _gguf_file(source: str) -> tuple[str, str] | None:
@@ -51,14 +55,14 @@ def _gguf_file(source: str) -> tuple[str, str] | None:
             raise FileNotFoundError(f"from_pretrained: there is no file {source}")
         return f"{owner}/{name}", file
     if path.is_dir():
-        names = [] if any(path.glob("model*.safetensors*")) else os.listdir(path)
+        files = [] if any(path.glob("model*.safetensors*")) else os.listdir(path)
     elif path.is_absolute() or source.startswith("."):
         raise FileNotFoundError(f"from_pretrained: there is no folder {source}")
     else:
-        names = [] if find(source, "config.json") else huggingface_hub.list_repo_files(source)
+        files = [] if find(source, "config.json") else huggingface_hub.list_repo_files(source)
     firsts = [
         name
-        for name in sorted(names)
+        for name in sorted(files)
         if re.search(r"(-00001-of-\d{5}|(?<!-of-\d{5}))\.gguf$", name)
     ]
     if len(firsts) > 1:
@@ -76,19 +80,17 @@ def _without_code(config: Any) -> Any:
 
 def _quantization(source: str, config: Settings) -> Settings | None:
     """Take the settings out of the configuration. Older uploads have them in files of their own."""
-    owners = config, config.get("text_config") or {}
-    found = [
-        each.pop(key, None)
-        for each in owners
-        for key in ("quantization_config", "compression_config")
-    ]
-    own: Settings = dict(next(filter(None, found), {}))
+    own: Settings = {}
+    for owner in config, table(config, "text_config"):
+        for key in "quantization_config", "compression_config":
+            own = own or table(owner, key)
+            owner.pop(key, None)
     if "quant_method" in own:
         return own
     if settings := read_json(source, "quantize_config.json"):
         return {"quant_method": "gptq"} | settings
     if settings := read_json(source, "hf_quant_config.json"):
-        return {"quant_method": "modelopt", **settings.get("quantization", {})}
+        return {"quant_method": "modelopt", **table(settings, "quantization")}
     return own or None
 
 
@@ -96,8 +98,20 @@ def _as_auto_config_reads(settings: Settings) -> Settings:
     """Ministral's files name Mistral, whose classes would give every layer the sliding window."""
     if settings.get("model_type") != "mistral" or "layer_types" not in settings:
         return settings
-    names = [name.replace("Mistral", "Ministral") for name in settings.get("architectures") or ()]
-    return settings | {"model_type": "ministral", "architectures": names}
+    classes = [name.replace("Mistral", "Ministral") for name in names(settings, "architectures")]
+    return settings | {"model_type": "ministral", "architectures": classes}
+
+
+@contextlib.contextmanager
+def _given_to_transformers(what: str) -> Iterator[None]:
+    """It checks few values, and raises whatever a wrong one leads to."""
+    try:
+        yield
+    except ImportError:
+        raise
+    except Exception as error:
+        problem = f"{type(error).__name__}: {error}"
+        raise ValueError(f"from_pretrained: Transformers cannot use {what}: {problem}") from error
 
 
 def _empty_model(settings: Settings, dtype: torch.dtype) -> Any:
@@ -108,25 +122,33 @@ def _empty_model(settings: Settings, dtype: torch.dtype) -> Any:
             f"model_type is {kind!r}, which Transformers {transformers.__version__} does not "
             "have; a checkpoint's own code is never run"
         )
-    config = transformers.CONFIG_MAPPING[kind].from_dict(_without_code(settings))
-    with torch.device("meta"):
-        if not config.architectures:
-            model = transformers.AutoModelForCausalLM.from_config(config, dtype=dtype)
-        else:
-            build: Any = getattr(transformers, config.architectures[0], None)
-            if transformers.PreTrainedModel not in getattr(build, "__mro__", ()):
-                refuse(f"the architecture {config.architectures[0]} is not one of Transformers'")
-            model = build._from_config(config, dtype=dtype)
+    for each in settings, table(settings, "text_config"):
+        if isinstance(count := each.get("num_hidden_layers"), int) and count > _MOST_LAYERS:
+            refuse(f"the configuration has {count} layers; tilemul reads up to {_MOST_LAYERS}")
+    build = transformers.AutoModelForCausalLM.from_config
+    for name in names(settings, "architectures")[:1]:
+        architecture: Any = getattr(transformers, name, None)
+        if transformers.PreTrainedModel not in getattr(architecture, "__mro__", ()):
+            refuse(f"the architecture {name} is not one of Transformers'")
+        build = architecture._from_config
+    with _given_to_transformers("the configuration"):
+        config = transformers.CONFIG_MAPPING[kind].from_dict(_without_code(settings))
+        with torch.device("meta"):
+            model = build(config, dtype=dtype)
+        _compute_buffers(model, settings.get(ROPE_DIVISORS))
+    return model
+
+
+def _compute_buffers(model: Any, rope_divisors: list[float] | None) -> None:
     stored = model.state_dict().keys()
     for name, buffer in model.named_buffers():
         if name not in stored:
             _assign(model, name, torch.empty_like(buffer, device="cpu"))
     model.initialize_weights()
-    if divisors := settings.get(ROPE_DIVISORS):
+    if rope_divisors:
         for name, buffer in model.named_buffers():
             if name.endswith("inv_freq"):
-                buffer /= torch.tensor(divisors)
-    return model
+                buffer /= torch.tensor(rope_divisors)
 
 
 def _assign(model: nn.Module, name: str, value: Tensor) -> None:
@@ -167,10 +189,21 @@ class _Loader:
         self.model, self.tensors, self.reader = model, tensors, reader
         self.dtype, self.device = dtype, device
         self.ties: dict[str, str] = dict(model.all_tied_weights_keys)
-        self.ties |= {f"{name}.weight": f"{owner}.weight" for name, owner in reader.tied.items()}
+        weights = dict(model.named_parameters(remove_duplicate=False))
+        for pair in reader.tied.items():
+            name, source = (f"{each}.weight" for each in pair)
+            if name not in weights or source not in weights:
+                refuse(f"{name} is tied to {source}, but {type(model).__name__} lacks one of them")
+            self.ties[name] = source
 
     def load(self) -> None:
         """The largest modules come first, while there is room for their temporary copies."""
+        for name, weight in self.model.named_parameters():
+            if weight.numel() > 2 * self.tensors.total_bytes:  # No format has fewer than 4 bits.
+                refuse(
+                    f"the configuration gives {name} the shape {tuple(weight.shape)}, which is "
+                    "more than the whole checkpoint holds"
+                )
         modules = list(self.model.named_modules())
         modules.sort(key=lambda item: -sum(each.numel() for each in item[1].parameters(False)))
         for name, module in modules:
@@ -251,9 +284,9 @@ class _Loader:
             if bias.any():  # AutoGPTQ stores zeros for a layer that has none.
                 module.bias = nn.Parameter(bias.to(self.device, self.dtype, copy=True))
 
-    def _tie(self, *names: str) -> None:
+    def _tie(self, *pair: str) -> None:
         """A file may hold either of two tied tensors. If it holds both, they may differ."""
-        places = [name.rpartition(".") for name in names]
+        places = [name.rpartition(".") for name in pair]
         modules = [self.model.get_submodule(owner) for owner, _, _ in places]
         values = [
             getattr(module, leaf) for module, (_, _, leaf) in zip(modules, places, strict=True)
@@ -263,13 +296,13 @@ class _Loader:
         if any(isinstance(module, Quantized) for module in modules) and places[0][2] == "weight":
             if values[missing].is_meta and isinstance(source, Quantized):
                 self.tensors.check_shape(
-                    names[present], values[present].shape, values[missing].shape
+                    pair[present], values[present].shape, values[missing].shape
                 )
                 order = source._buffers.get("input_order")
                 self._quantize(modules[missing], Matrix(source.packed_weight, source.layout, order))
             untie(self.model)
         elif values[missing].is_meta or torch.equal(*values):
-            _assign(self.model, names[missing], values[present])
+            _assign(self.model, pair[missing], values[present])
         else:
             untie(self.model)
 
@@ -295,13 +328,14 @@ def load(
         refuse(f"the configuration's dtype is {stored!r}; pass a dtype of 16 bits or more")
     model = _empty_model(_as_auto_config_reads(config), dtype)
     if tensors is None:
-        stem = (settings or {}).get("model_file_base_name")  # AutoGPTQ's.
-        if not (stem and find(source, f"{Path(stem).name}.safetensors")):
+        stem = str((settings or {}).get("model_file_base_name") or "model")  # AutoGPTQ's.
+        if stem != "model" and not find(source, f"{Path(stem).name}.safetensors"):
             stem = "model"
         tensors = Safetensors(source, METHOD if isinstance(reader, Saved) else None, stem)
         _rename(tensors, model)
         if model.can_generate() and (generation := read_json(source, "generation_config.json")):
-            model.generation_config = transformers.GenerationConfig.from_dict(generation)
+            with _given_to_transformers("generation_config.json"):
+                model.generation_config = transformers.GenerationConfig.from_dict(generation)
     _Loader(model, tensors, reader, dtype, device).load()
     model.name_or_path = model.config.name_or_path = source
     if activations and not any(isinstance(each, Quantized) for each in model.modules()):

@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from tilemul.torch._files import Tensors, refuse
 from tilemul.torch._layout import layout_of, packed_array
 from tilemul.torch._libraries import METHOD
 from tilemul.torch._operators import FLOATS
-from tilemul.torch._reader import Reader, Settings, Shape, option
+from tilemul.torch._reader import Reader, Settings, Shape, names, option, table
 
 _BYTES, _WORDS, _E4M3 = [torch.uint8], [torch.int32], [torch.float8_e4m3fn]
 _INDICES = torch.int32, torch.int64
@@ -26,19 +26,30 @@ def _ceil(length: int, step: int) -> int:
     return -(-length // step)
 
 
+def _is_size(value: Any) -> bool:
+    return type(value) is int and 0 < value < 2**31
+
+
 def _group(settings: Settings) -> int:
     """Return `group_size`, where -1 stands for all inputs."""
-    size = settings.get("group_size")
-    if type(size) is not int or not (size > 0 or size == -1):
-        refuse(f"group_size is {size!r}; it must be positive, or -1")
-    return size
+    size: Any = settings.get("group_size")
+    if not _is_size(size) and size != -1:
+        refuse(f"group_size is {size!r}; it must be a number of inputs, or -1")
+    return int(size)
 
 
 def _block(settings: Settings, key: str) -> Shape:
     match settings.get(key):
-        case [int(n), int(k)] if min(n, k) > 0:
+        case [n, k] if _is_size(n) and _is_size(k):
             return n, k
     refuse(f"{key} is {settings.get(key)!r}; tilemul reads two positive sizes")
+
+
+def _pattern(key: str, text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        refuse(f"{text!r} in {key} is no regular expression: {error}")
 
 
 def _scales(tensors: Tensors, name: str, shape: tuple[int, ...], dtypes: Any) -> Tensor:
@@ -90,21 +101,22 @@ class Gptq(Reader):
         for unknown in "rotation", "adapter":
             option(settings, unknown, (None,))
         # Rules that begin with "-:" exclude layers, which then have no `qweight`.
-        rules = (settings.get("dynamic") or {}).items()
+        dynamic = table(settings, "dynamic")
+        rules = [(each, table(dynamic, each)) for each in dynamic if not each.startswith("-:")]
         self.rules = [
             (
-                pattern.removeprefix("+:"),
+                _pattern("dynamic", pattern.removeprefix("+:")),
                 option(merged, "bits", (4, 8)),
                 _group(merged),
                 bool(merged.get("desc_act")),
             )
             for pattern, overrides in [*rules, ("", {})]
-            if not pattern.startswith("-:") and (merged := settings | overrides)
+            for merged in [settings | overrides]
         ]
 
     def codes(self, tensors: Tensors, layer: str, shape: Shape) -> Iterator[Codes]:
         (n, k), stored = shape, tensors.label(f"{layer}.qweight").removesuffix(".qweight")
-        _, bits, group, act_order = next(rule for rule in self.rules if re.match(rule[0], stored))
+        _, bits, group, act_order = next(rule for rule in self.rules if rule[0].match(stored))
         group, per_word = k if group == -1 else group, 32 // bits
         groups = _ceil(k, group)
         words = tensors.read(f"{layer}.qweight", (_ceil(k, per_word), n), _WORDS)
@@ -150,48 +162,57 @@ class Awq(Reader):
 
 class CompressedTensors(Reader):
     markers = "weight_packed", "weight_scale"
-    _KINDS = (
-        ("pack-quantized", "int", (4, 8)),
-        ("int-quantized", "int", (4, 8)),
-        ("float-quantized", "float", (8,)),
-        ("nvfp4-pack-quantized", "float", (4,)),
-    )
+    _KINDS: ClassVar[dict[str, tuple[str, tuple[int, ...]]]] = {
+        "pack-quantized": ("int", (4, 8)),
+        "int-quantized": ("int", (4, 8)),
+        "float-quantized": ("float", (8,)),
+        "nvfp4-pack-quantized": ("float", (4,)),
+    }
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         for key in "transform_config", "sparsity_config", "moe_sparsity_config":
             if settings.get(key):
                 refuse(f"{key} is not empty, and tilemul does not apply it")
-        kinds = {name: rest for name, *rest in self._KINDS}
-        option(
-            settings, "format", (*kinds, "naive-quantized", "mixed-precision"), "mixed-precision"
-        )
-        self.schemes: list[Settings] = []
-        for group in (settings.get("config_groups") or {}).values():
-            if not group.get("weights"):
-                continue
-            scheme = group["weights"] | {"format": group.get("format") or settings.get("format")}
-            if scheme["format"] == "naive-quantized":  # A byte for each weight, of either type.
-                scheme["format"] = f"{option(scheme, 'type', ('int', 'float'))}-quantized"
-            kind, widths = kinds[option(scheme, "format", tuple(kinds))]
-            option(scheme, "type", (kind,))
-            option(scheme, "num_bits", tuple(widths))
-            if kind == "float":
-                option(scheme, "symmetric", (True,), True)
-            if scheme["format"] == "nvfp4-pack-quantized":
-                option(scheme, "group_size", (16,))
-            elif option(scheme, "strategy", ("tensor", "channel", "group", "block")) == "group":
-                _group(scheme)
-            elif scheme["strategy"] == "block":
-                _block(scheme, "block_structure")
-            self.schemes.append(scheme | {"targets": group.get("targets") or []})
+        known = *self._KINDS, "naive-quantized", "mixed-precision"
+        usual = option(settings, "format", known, "mixed-precision")
+        groups = table(settings, "config_groups", dict).values()
+        self.schemes = [self._checked(group, usual) for group in groups if group.get("weights")]
+
+    @classmethod
+    def _checked(cls, group: Settings, usual_format: str) -> Settings:
+        scheme = table(group, "weights") | {"format": group.get("format") or usual_format}
+        if scheme["format"] == "naive-quantized":  # A byte for each weight, of either type.
+            scheme["format"] = f"{option(scheme, 'type', ('int', 'float'))}-quantized"
+        scheme["format"] = option(scheme, "format", tuple(cls._KINDS))
+        kind, widths = cls._KINDS[scheme["format"]]
+        scheme |= {
+            "type": option(scheme, "type", (kind,)),
+            "num_bits": option(scheme, "num_bits", widths),
+            "symmetric": option(
+                scheme, "symmetric", (True, False) if kind == "int" else (True,), True
+            ),
+            "targets": [
+                _pattern("targets", each[3:]) if each.startswith("re:") else each
+                for each in names(group, "targets")
+            ],
+        }
+        if scheme["format"] == "nvfp4-pack-quantized":
+            option(scheme, "group_size", (16,))
+            return scheme
+        scheme["strategy"] = option(scheme, "strategy", ("tensor", "channel", "group", "block"))
+        if scheme["strategy"] == "group":
+            scheme["group_size"] = _group(scheme)
+        elif scheme["strategy"] == "block":
+            _block(scheme, "block_structure")
+        return scheme
 
     def _scheme(self, layer: str) -> Settings:
         """A target that names the layer comes before a pattern, and that before a class."""
 
-        def closeness(target: str) -> int:
-            if target.startswith("re:"):
-                return 2 if re.match(target[3:], layer) else 0
+        def closeness(target: str | re.Pattern[str]) -> int:
+            if isinstance(target, re.Pattern):
+                return 2 if target.match(layer) else 0
             return 3 if target == layer else int(target[:1].isupper())
 
         if not self.schemes:
@@ -217,7 +238,7 @@ class CompressedTensors(Reader):
         act_order = scheme.get("actorder") in (True, "group", "dynamic")
         owners = _group_of_input(tensors, f"{layer}.weight_g_idx", k, blocks[1], act_order)
         zero_point = f"{layer}.weight_zero_point"
-        if is_symmetric := scheme.get("symmetric", True):
+        if is_symmetric := scheme["symmetric"]:
             tensors.unread.discard(zero_point)  # Older files store its zeros.
         if scheme["type"] == "float":
             codes = tensors.read(f"{layer}.weight", shape, _E4M3).view(torch.uint8)
@@ -326,20 +347,21 @@ class BitsAndBytes(Reader):
         is_nested = f"{weight}.nested_absmax" in tensors
         try:
             state = json.loads(text)
-            stored_shape, block = tuple(state["shape"]), int(state["blocksize"])
-            blocks = _ceil(n * k, block)
-            if is_nested:
-                outer_block, offset = int(state["nested_blocksize"]), float(state["nested_offset"])
-                outer_blocks = _ceil(blocks, outer_block)
-        except (KeyError, TypeError, ValueError, ZeroDivisionError) as error:
+            stored_shape, block = tuple(state["shape"]), state["blocksize"]
+            outer_block = state["nested_blocksize"] if is_nested else 1
+            offset = float(state["nested_offset"]) if is_nested else 0
+        except (KeyError, TypeError, ValueError) as error:
             refuse(f"{tensors.label(name)} is damaged: {error!r}")
+        if not (_is_size(block) and _is_size(outer_block) and math.isfinite(offset)):
+            refuse(f"{tensors.label(name)} is damaged: it holds {state}")
+        blocks = _ceil(n * k, block)
         tensors.check_shape(name, stored_shape, shape)
         if not torch.allclose(tensors.read(f"{weight}.quant_map", (16,), f32), _nf4_levels()):
             refuse(f"{tensors.label(f'{weight}.quant_map')} does not hold NF4's levels")
         scales = _scales(tensors, f"{weight}.absmax", (blocks,), _BYTES if is_nested else f32)
         if is_nested:
-            levels = tensors.read(f"{weight}.nested_quant_map", (256,), f32)
-            outer = _scales(tensors, f"{weight}.nested_absmax", (outer_blocks,), f32)
+            levels = _scales(tensors, f"{weight}.nested_quant_map", (256,), f32)
+            outer = _scales(tensors, f"{weight}.nested_absmax", (_ceil(blocks, outer_block),), f32)
             scales = levels[scales.long()] * _by_output(outer, outer_block, blocks) + offset
         group = math.gcd(k, block)  # Blocks run on from one row into the next.
         scales = _by_output(scales, block // group, n * k // group).view(n, -1)
@@ -354,7 +376,7 @@ class Saved(Reader):
     markers = "packed_weight", "packed_format"
 
     def __init__(self, settings: Settings) -> None:
-        self.tied = dict(settings.get("tied") or {})
+        self.tied = table(settings, "tied", str)
 
     def _read(
         self, tensors: Tensors, layer: str, batch: list[int], shape: Shape, dtype: Any

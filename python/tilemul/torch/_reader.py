@@ -29,6 +29,23 @@ def option(settings: Settings, key: str, known: tuple[Any, ...], default: Any = 
     if value not in known:
         choices = ", ".join(map(repr, known))
         refuse(f"{key} is {settings.get(key)!r}, which is not supported; tilemul reads {choices}")
+    return known[known.index(value)]
+
+
+def table(settings: Settings, key: str, of: type = object) -> Settings:
+    """Return a setting that is a JSON object, with values of a type. An absent one is empty."""
+    value = settings.get(key) or {}
+    if not isinstance(value, dict) or not all(isinstance(each, of) for each in value.values()):
+        values = " of objects" if of is dict else " of names" if of is str else ""
+        refuse(f"{key} is {value!r:.200}; it must be an object{values}")
+    return value
+
+
+def names(settings: Settings, key: str) -> list[str]:
+    """Return a setting that is a list of names. An absent one is empty."""
+    value = settings.get(key) or []
+    if not isinstance(value, list) or not all(isinstance(each, str) for each in value):
+        refuse(f"{key} is {value!r:.200}; it must be a list of names")
     return value
 
 
@@ -56,8 +73,8 @@ class Reader:
         raise NotImplementedError
 
     def matrix(self, tensors: Tensors, layer: str, shape: Shape, dtype: torch.dtype) -> Matrix:
-        names = (name for each in self.markers if (name := f"{layer}.{each}") in tensors)
-        return packed(tensors.label(next(names, layer)), self.codes(tensors, layer, shape), dtype)
+        held = (name for each in self.markers if (name := f"{layer}.{each}") in tensors)
+        return packed(tensors.label(next(held, layer)), self.codes(tensors, layer, shape), dtype)
 
     def holds_experts(self, tensors: Tensors, experts: str, part: str) -> bool:
         return any(self.holds(tensors, f"{experts}.0.{name}") for name in _EXPERT_NAMES[part])
