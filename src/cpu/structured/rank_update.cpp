@@ -68,15 +68,17 @@ void update_triangle(const Planner& planner, const Problem& problem, Structure o
   Problem p = problem;
   p.epilogue.triangle.side = of_c.side;
   if (p.c.col_stride != 1) p = p.transposed();
-  if (p.k != 0 && (adds_mirror_image ? is_added_to_its_image(planner, p) : is_small(p))) {
+  if (p.k == 0) {
+    plan_and_run(planner, p, {});
+  } else if (adds_mirror_image ? is_added_to_its_image(planner, p) : is_small(p)) {
     update_from_whole(planner, p, of_c.hermitian, adds_mirror_image ? 2 : 1);
-  } else if (p.k != 0 && adds_mirror_image) {
+  } else if (adds_mirror_image) {
     Sequence::run(planner, 0, {}, [&](Sequence& sequence) {
       sequence.multiply(p);
       sequence.multiply(mirror_image(p, of_c.hermitian));
     });
   } else {
-    if (p.k != 0) canonicalise(p);
+    canonicalise(p);
     plan_and_run(planner, p, {});
   }
   const Matrix c = matrix_of(p.c, 0, size_of(p.output));
