@@ -32,13 +32,13 @@ class Loader {
   // Eight lanes take 128 bytes of a line, and find its further chunks at constant offsets. Where
   // they transpose elements, they fill a 32-byte sector, and their writes miss each other's banks.
   // Shifting, a thread's lines are a multiple of `width` apart, and so all have the same shift.
-  TM_CONSTANT int most_across = shifted                   ? least(lanes, threads / width)
-                                : transposes || width > 1 ? 8
-                                                          : lanes;
-  using Share = typename Choose<transposes && width != 1,
-                                SpreadInRuns<lines, length / width, threads, least(4, width)>,
-                                Spread<lines, length / width, threads, most_across>>::Type;
+  TM_CONSTANT int most_adjacent = shifted                   ? least(lanes, threads / width)
+                                  : transposes || width > 1 ? 8
+                                                            : lanes;
+  using Share =
+      Spread<lines, length / width, threads, most_adjacent, transposes ? least(4, width) : 1>;
   using Chunk = Vector<T, width>;
+  using Held = Words<size * width>;  // A chunk that waits in registers.
 
   // A shifted line shares sectors with its neighbours. On an H100 the L1 cache then gains up to
   // 25 % in narrow tiles, and loses 8 % in wide ones.
@@ -132,7 +132,7 @@ class Loader {
   // Finishes a tile whose copies by this warp have arrived. A line belongs to one warp.
   TM_FUNCTION void settle(Target panel) const {
     if constexpr (shifted) {
-      Vector<T, width> chunks[Share::lines_each][Share::chunks_each];
+      Chunk chunks[Share::lines_each][Share::chunks_each];
       warp_barrier();  // The neighbours' chunks have arrived too.
       TM_UNROLL
       for (int i = 0; i < Share::lines_each; ++i) {
@@ -144,7 +144,7 @@ class Loader {
           const auto low = load_words(place(panel, i, j));
           const auto high =
               load_words(is_last ? panel.spare(share_.line(i)) : place(panel, i, next, 0));
-          chunks[i][j] = bit_cast<Vector<T, width>>(shift_bytes<size>(low, high, shift_ * size));
+          chunks[i][j] = bit_cast<Chunk>(shift_bytes<size>(low, high, shift_ * size));
         }
       }
       warp_barrier();  // Every chunk is read before it is replaced.
@@ -186,18 +186,17 @@ class Loader {
   // The same into registers. Unless `checked`, a chunk outside the operand is so in every tile, and
   // keeps the zeros that it started with.
   template <bool checked>
-  TM_FUNCTION static void fetch(TM_LOCAL Words<size * width>& held, TM_GLOBAL const u8* from,
-                                int valid) {
+  TM_FUNCTION static void fetch(TM_LOCAL Held& held, TM_GLOBAL const u8* from, int valid) {
     TM_GLOBAL const T* elements = reinterpret_cast<TM_GLOBAL const T*>(opaque(from));
     if (valid >= (checked ? width : 1)) {
-      held = bit_cast<Words<size * width>>(load_global<width>(elements));
+      held = bit_cast<Held>(load_global<width>(elements));
     } else if (checked) {
       Chunk chunk = {};
       TM_UNROLL
       for (int i = 0; i + 1 < width; ++i) {
         if (i < valid) chunk.at[i] = elements[i];
       }
-      held = bit_cast<Words<size * width>>(chunk);
+      held = bit_cast<Held>(chunk);
     }
   }
 
@@ -251,7 +250,7 @@ class Loader {
   Index step_bytes_;  // From one element of a line to the next.
   int mn_valid_;
   TM_GLOBAL const u8* next_;  // This thread's first chunk of the next tile.
-  Words<size * width> held_[staged ? Share::lines_each : 1][Share::chunks_each] = {};
+  Held held_[staged ? Share::lines_each : 1][Share::chunks_each] = {};
   int shift_ = 0;  // Elements from a 16-byte boundary to the start of its lines.
 };
 

@@ -68,39 +68,21 @@ struct Panel {
   }
 };
 
-// Deals `lines` x `chunks` out to `threads`, neighbours along a line first. A thread takes the same
-// places in each of its lines.
-template <int lines, int chunks, int threads, int most_across = lanes>
+// Deals `lines` x `chunks` out to `threads`, with up to `most_adjacent` neighbours side by side in
+// a line. A thread takes the same places in each of its lines.
+//
+// A thread that transposes gets its lines in runs of up to `longest_run` neighbours, so that it can
+// write one element of each with a single store. Where that leaves too few runs for the threads,
+// the rest of them take further chunks.
+template <int lines, int chunks, int threads, int most_adjacent = lanes, int longest_run = 1>
 struct Spread {
-  TM_CONSTANT int across = least(chunks & -chunks, most_across);  // Threads that share a line.
-  TM_CONSTANT int down = threads / across;                        // Lines that are taken at once.
-  TM_CONSTANT int run = 1;
-  TM_CONSTANT int lines_each = (lines + down - 1) / down;
-  TM_CONSTANT int chunks_each = chunks / across;
-
-  int first_line;
-  int first_chunk;
-
-  TM_FUNCTION explicit Spread(u32 thread_index)
-      : first_line(thread_index / across), first_chunk(thread_index % across) {}
-
-  // From a thread's first line to its line `i`.
-  TM_FUNCTION static constexpr int offset(int i) { return i * down; }
-
-  TM_FUNCTION int line(int i) const { return first_line + offset(i); }
-  TM_FUNCTION int chunk(int j) const { return first_chunk + j * across; }
-  TM_FUNCTION bool has_line(int i) const { return lines % down == 0 || line(i) < lines; }
-};
-
-// The same for a thread that transposes: its lines come in runs of up to `longest_run` neighbours,
-// so that it can write one element of each with a single store. Eight lanes lie side by side, which
-// is 128 bytes of a line, and the lanes after them take further runs.
-template <int lines, int chunks, int threads, int longest_run>
-struct SpreadInRuns {
+  TM_CONSTANT bool has_runs = longest_run > 1;
+  TM_CONSTANT int most_down = lines & -lines;
   TM_CONSTANT int most_across = chunks & -chunks;
-  TM_CONSTANT int adjacent = least(most_across, 8);
-  TM_CONSTANT int run = least(longest_run, greatest((lines & -lines) * most_across / threads, 1));
-  TM_CONSTANT int across = least(most_across, greatest(adjacent, threads* run / (lines & -lines)));
+  TM_CONSTANT int adjacent = least(most_across, most_adjacent);
+  TM_CONSTANT int run = least(longest_run, greatest((most_down * most_across) / threads, 1));
+  TM_CONSTANT int across =  // Threads that share a line.
+      has_runs ? least(most_across, greatest(adjacent, (run * threads) / most_down)) : adjacent;
   TM_CONSTANT int down = threads / across;  // Runs that are taken at once.
   TM_CONSTANT int lines_each = (lines + down * run - 1) / (down * run) * run;
   TM_CONSTANT int chunks_each = chunks / across;
@@ -108,10 +90,12 @@ struct SpreadInRuns {
   int first_line;
   int first_chunk;
 
-  TM_FUNCTION explicit SpreadInRuns(u32 thread_index)
-      : first_line(thread_index / adjacent % down * run),
-        first_chunk(thread_index / (adjacent * down) * adjacent + thread_index % adjacent) {}
+  TM_FUNCTION explicit Spread(u32 thread_index)
+      : first_line(has_runs ? thread_index / adjacent % down * run : thread_index / adjacent),
+        first_chunk((has_runs ? thread_index / (adjacent * down) * adjacent : 0) +
+                    thread_index % adjacent) {}
 
+  // From a thread's first line to its line `i`.
   TM_FUNCTION static constexpr int offset(int i) { return i / run * down * run + i % run; }
 
   TM_FUNCTION int line(int i) const { return first_line + offset(i); }

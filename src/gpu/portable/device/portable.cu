@@ -81,7 +81,7 @@ TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const InputB* 
   const Corner corner = job.corner;
   const Index rows_left = job.end_row - corner.row;
   if ((TILE_MARKED || TILE_GROUPED) && rows_left <= 0) return;
-  // It is 0, or the columns of an element of a C of which only the lower triangle is wanted.
+  // TILE_TRIANGLE is 0 for all of C. For its lower triangle, it is the columns of one element.
   if (TILE_TRIANGLE != 0 && corner.col >= (corner.row + block_m) * TILE_TRIANGLE) return;
   if constexpr (is_modular) {
     wait_for_previous_kernel();
@@ -99,8 +99,8 @@ TM_FUNCTION void compute_tile(TM_GLOBAL const Input* a, TM_GLOBAL const InputB* 
   pipeline.fill();
   c += matrix * p.c.batch + corner.row * p.c.row + corner.col * p.c.col +
        job.slice * params.slice_stride;
-  // While the first loads are on their way. In a large tile that makes ptxas spill for sm_120,
-  // except with slices of f64, which spill without it.
+  // C's address is worked out while the first loads are on their way. In a large tile that makes
+  // ptxas spill for sm_120, except with slices of f64, which spill without it.
   constexpr bool has_slices_of_f64 = TILE_SPLITS_K && sizeof(Accumulator) == 8;
   if constexpr (block_m * block_n <= 32 * threads || has_slices_of_f64) pin(c);
   if constexpr (has_block_scales) {

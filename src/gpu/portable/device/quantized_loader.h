@@ -21,7 +21,8 @@ template <class Target, class R, int threads>
 class DecodingLoader {
   using T = typename R::Element;
   TM_CONSTANT int runs = Target::depth / R::run;
-  using Share = Spread<Target::extent, 4 * runs, threads, 4>;  // A thread keeps its t.
+  // A run of a column has four words, and a thread takes the same one of every run.
+  using Share = Spread<Target::extent, 4 * runs, threads, 4>;
   static_assert(runs * R::run == Target::depth, "a tile must not split a word");
 
  public:
@@ -53,7 +54,7 @@ class DecodingLoader {
         TM_GLOBAL const u8* weight_block =
             origin_ + col / R::n * panel_bytes<R>(k_) + row / R::k * R::bytes;
         words_[i][j] = R::read_word(weight_block, row % R::k, col % R::n, share_.first_chunk);
-        grids_[i][j] = R::read_scales(weight_block, row % R::k, col % R::n);
+        scales_[i][j] = R::read_scales(weight_block, row % R::k, col % R::n);
       }
     }
     next_k_ += Target::depth;
@@ -71,7 +72,7 @@ class DecodingLoader {
   TM_FUNCTION void add_held_to(TM_LOCAL Smallest& smallest) const {
     TM_UNROLL
     for (int i = 0; i < Share::lines_each * runs; ++i)
-      smallest.add(R::least_weight(grids_[i / runs][i % runs]));
+      smallest.add(R::least_weight(scales_[i / runs][i % runs]));
   }
 
  private:
@@ -94,7 +95,7 @@ class DecodingLoader {
       TM_UNROLL
       for (int h = 0; h < 2; ++h) {
         if (k_valid == Target::depth || k + h < k_valid)
-          values.at[h] = R::value(words_[i][j], pair, h, grids_[i][j]);
+          values.at[h] = R::value(words_[i][j], pair, h, scales_[i][j]);
         if (!Target::k_major) *to.at(share_.line(i), k + h) = values.at[h];
       }
       if (Target::k_major) store_shared(to.at(share_.line(i), k), values);
@@ -108,7 +109,7 @@ class DecodingLoader {
   Index next_k_;
   int held_k_ = 0;  // How much of the tile in registers lies within K.
   typename R::Word words_[Share::lines_each][runs] = {};
-  typename R::Scales grids_[Share::lines_each][runs] = {};
+  typename R::Scales scales_[Share::lines_each][runs] = {};
 };
 
 #if TM_COPIES_ASYNCHRONOUSLY
