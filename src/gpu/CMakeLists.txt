@@ -40,6 +40,7 @@ target_sources(tilemul_objects PRIVATE
   plan/plan.cpp
   plan/tuning.cpp
 
+  portable/choices.cpp
   portable/cost.cpp
   portable/design.cpp
   portable/instruction.cpp

@@ -18,8 +18,8 @@ double multiply_adds_per_clock(const Task& task, const Design& design, const Pro
   const Rates& rates = profile.rates;
   const DType input = task.problem.a_type();
   if (input == DType::f64)
-    return (design.uses_mma ? rates.mma_f64 : rates.fma_f64) / costs.f64_over_peak;
-  if (!design.uses_mma) return rates.fma_f32 / costs.fma_over_peak;
+    return (design.uses_mma() ? rates.mma_f64 : rates.fma_f64) / costs.f64_over_peak;
+  if (!design.uses_mma()) return rates.fma_f32 / costs.fma_over_peak;
   const bool is_tf32 = task.precision == Precision::tf32 && rates.mma_tf32 != 0;
   const double peak = input == DType::f32    ? (is_tf32 ? rates.mma_tf32 : rates.mma_f32)
                       : input == DType::i8   ? rates.mma_i8
@@ -89,6 +89,7 @@ TileClocks clocks_of(const Task& task, const Description& device, const Design& 
   const PortableCosts& costs = profile.costs.portable;
   const Tile& tile = design.tile;
   const int size = size_of(p.a_type());
+  const bool is_f64 = p.a_type() == DType::f64;
   const Operand b_by_rows = p.b.transposed();
   const Side a{p.a, design.a, tile.m, p.m, ceil_div(p.n, tile.n)};
   const Side b{b_by_rows, design.b, tile.n, p.n, ceil_div(p.m, tile.m)};
@@ -100,7 +101,7 @@ TileClocks clocks_of(const Task& task, const Description& device, const Design& 
       design.has_totals_in_memory
           ? outputs * size_of(accumulator_of(p.a_type())) * tile.k / design.fold_k
           : 0;
-  const double exposed = p.a_type() == DType::f64 ? costs.f64_exposed_loads : 1;
+  const double exposed = is_f64 ? costs.f64_exposed_loads : 1;
   const double per_fragment_value = exposed * size * costs.per_fragment_byte;
   const double multiply =
       outputs * tile.k / multiply_adds_per_clock(task, design, profile) +
@@ -113,16 +114,16 @@ TileClocks clocks_of(const Task& task, const Description& device, const Design& 
 
   const bool in_vectors = design.splits > 1 || stores_vectors(p);
   const double through_slabs =
-      (size == 8 ? 2 : 1) * (in_vectors ? costs.per_output_in_vectors : costs.per_single_output);
+      (is_f64 ? 2 : 1) * (in_vectors ? costs.per_output_in_vectors : costs.per_single_output);
   const double per_output =
       design.stores_runs && in_vectors ? costs.f64_per_output_in_runs : through_slabs;
-  const double store = real(std::min<std::int64_t>(tile.m, p.m)) * tile.n * per_output +
-                       outputs * (design.warp_slices - 1) * costs.per_sliced_accumulator;
+  const double stored = real(std::min<std::int64_t>(tile.m, p.m)) * tile.n;
+  const double store =
+      stored * per_output + outputs * (design.warp_slices - 1) * costs.per_sliced_accumulator;
 
   // Other blocks go on while this one waits for its stores to leave the SM.
   const DType output = design.splits > 1 ? accumulator_of(p.a_type()) : p.output;
-  const double drain =
-      real(std::min<std::int64_t>(tile.m, p.m)) * tile.n * size_of(output) * costs.per_stored_byte;
+  const double drain = stored * size_of(output) * costs.per_stored_byte;
 
   const auto slowdown = [&](int warps) {
     const double per_scheduler = 1.0 * warps / profile.sm.schedulers;
@@ -134,9 +135,8 @@ TileClocks clocks_of(const Task& task, const Description& device, const Design& 
   const int tiles_in_flight = design.is_staged ? 1 : std::max(design.stages - 1, 1);
   const double k_tiles = real(ceil_div(design.slice_length, tile.k));
   const double filling =
-      p.a_type() == DType::f64
-          ? (design.stages - 1) * (design.a.bytes + design.b.bytes) * costs.f64_per_byte_ahead
-          : 0;
+      is_f64 ? (design.stages - 1) * (design.a.bytes + design.b.bytes) * costs.f64_per_byte_ahead
+             : 0;
   return {costs.block_latency + k_tiles * overlapped(step, costs.load_latency / tiles_in_flight) +
               store * slowdown(tile.warps) + drain,
           k_tiles * (multiply + copy) + store + tile.warps * costs.per_warp + filling,
@@ -160,8 +160,8 @@ double predicted_us(const Task& task, const Description& device, const Config& c
   const PortableCosts& costs = device.profile.costs.portable;
   const Design design = make_design(task, device, config);
   const std::int64_t tiles = likely_tiles(p, design.tile);
-  const auto blocks = static_cast<double>(tiles * design.splits *
-                                          ceil_div(matrices_of_c(p), design.matrices_per_block));
+  const double blocks =
+      real(tiles * design.splits * ceil_div(matrices_of_c(p), design.matrices_per_block));
   const double per_sm = std::ceil(blocks / device.compute_units);
   const TileClocks one_tile = clocks_of(task, device, design);
   // The clocks of so many blocks that share an SM.

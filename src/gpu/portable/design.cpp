@@ -3,13 +3,10 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cstdlib>
-#include <limits>
 
 #include "core/arithmetic.hpp"
 #include "core/quantized_block.hpp"
 #include "core/text.hpp"
-#include "gpu/plan/head_start.hpp"
 #include "gpu/split_k/split_k.hpp"
 
 namespace tilemul::gpu::portable {
@@ -19,10 +16,6 @@ constexpr int longest_side = 512;
 constexpr int most_threads = 1024;
 constexpr int registers_per_block = 65536;
 constexpr int most_registers = 255;
-constexpr int slab_padding = 8;  // Rows of a slab start 8 banks apart, and a lane quad fills 8.
-
-constexpr std::array fetch_names{"vectors", "shifted",   "elements",
-                                 "strided", "quantized", "decoded"};
 
 int accumulator_bytes(DType input) { return size_of(accumulator_of(input)); }
 
@@ -51,12 +44,12 @@ void arrange_warps(Design& design, int most_down, int b_cost) {
 // `panel` has its direction and its way to fetch.
 PanelDesign lay_out(PanelDesign panel, int extent, int size, const Description& device,
                     const Design& design) {
-  if (design.uses_mma && device.profile.has.ldmatrix) {
+  if (design.uses_mma() && device.profile.has.ldmatrix) {
     // A load of fragments touches 16 bytes of each of eight lines, or 32 bytes of each of four.
     panel.swizzle_bytes = size == 8 || (size == 4 && !panel.k_major) ? 32 : 16;
-  } else if (design.uses_mma && device.profile.has.k_major_panels) {
+  } else if (design.uses_mma() && device.profile.has.k_major_panels) {
     panel.swizzle_bytes = 16;
-  } else if (design.uses_mma || panel.k_major != panel.panel_k_major) {
+  } else if (design.uses_mma() || panel.k_major != panel.panel_k_major) {
     panel.padding = 16 / size;
   }
   const int lines = panel.panel_k_major ? extent : design.tile.k;
@@ -73,7 +66,7 @@ PanelDesign design_panel(const Operand& x, int extent, const Task& task, const D
   const int size = size_of(input);
   PanelDesign panel;
   panel.k_major = has_lines_along_rows(x);
-  panel.panel_k_major = design.uses_mma && (panel.k_major || device.profile.has.k_major_panels);
+  panel.panel_k_major = design.uses_mma() && (panel.k_major || device.profile.has.k_major_panels);
 
   const int alignment = row_alignment(panel.k_major ? x : x.transposed(), input);
   const bool transposes = panel.k_major != panel.panel_k_major;
@@ -90,8 +83,8 @@ PanelDesign design_quantized_panel(const Task& task, const Description& device,
   const Problem& p = task.problem;
   const int size = size_of(p.a_type());
   if (design.is_staged) {
-    return lay_out({.panel_k_major = design.uses_mma, .fetch = Fetch::decoded}, design.tile.n, size,
-                   device, design);
+    return lay_out({.panel_k_major = design.uses_mma(), .fetch = Fetch::decoded}, design.tile.n,
+                   size, device, design);
   }
   const int bytes = design.tile.n / QuantizedBlock::n * QuantizedBlock{p.b_format}.bytes();
   return {.fetch = Fetch::quantized, .bytes = static_cast<int>(round_up(bytes, 128))};
@@ -119,10 +112,8 @@ int fold_length(const Task& task, const Design& design) {
   const DType input = task.problem.a_type();
   if (input == DType::i8 || task.problem.epilogue.has_block_scales()) return 0;
   const bool truncates = design.instruction.truncates;
-  if (task.batch_invariant) {
-    if (truncates) return 0;  // `mma::replay` models the single chain.
-    return invariant_block(task.problem).terms;
-  }
+  // `mma::replay` models a single chain of truncating instructions.
+  if (task.batch_invariant) return truncates ? 0 : invariant_block(task.problem).terms;
   const auto size = std::ranges::lower_bound(areas, design.tile.m * design.tile.n) - areas.begin();
   return (truncates ? truncated : input == DType::f64 ? in_f64 : in_f32).at(size);
 }
@@ -147,7 +138,7 @@ int compact_registers(const Design& design, int threads, const OperandFormat& fo
 int estimate_registers(const Design& design, const Description& device, const Problem& p) {
   const DType input = p.a_type();
   const int warp_sides = design.tile.m / design.warps_m + design.tile.n / design.warps_n;
-  const int fragments = warp_sides * (input == DType::f64 && !design.uses_mma ? 2 : 1) / 4;
+  const int fragments = warp_sides * (input == DType::f64 && !design.uses_mma() ? 2 : 1) / 4;
   const int threads = design.tile.warps * device.lanes;
   const auto for_copies = [&](const PanelDesign& panel) -> int {
     const int chunks = panel.bytes / 16 / threads + 1;
@@ -177,7 +168,7 @@ int estimate_registers(const Design& design, const Description& device, const Pr
 
 int count_blocks_per_sm(const Design& design, const Description& device, const Problem& p) {
   const SmLimits& sm = device.profile.sm;
-  const int threads = design.matrices_per_block * design.tile.warps * device.lanes;
+  const int threads = design.block_warps() * device.lanes;
   // Each scheduler has its own part of the registers, and holds whole warps.
   const int warps_each =
       sm.registers / sm.schedulers / (device.lanes * estimate_registers(design, device, p));
@@ -185,18 +176,6 @@ int count_blocks_per_sm(const Design& design, const Description& device, const P
       1, std::min(
              {sm.blocks, sm.threads / threads, sm.schedulers * warps_each * device.lanes / threads,
               device.shared_bytes_per_sm / (design.shared_bytes() + sm.reserved_shared_bytes)}));
-}
-
-// Where launches overlap, blocks start wherever the previous kernel has left room, and would pile
-// up on the SMs that finish first. So a grid asks for so much shared memory that no SM can take
-// more than its share. With one block for each SM and no second pass it does not, since the next
-// call gains more by starting beside it.
-int shared_bytes_to_ask(const Design& design, const Description& device, std::int64_t blocks) {
-  const std::int64_t share = ceil_div(blocks, device.compute_units);
-  if (!device.profile.has.clusters || (share == 1 && design.splits == 1))
-    return design.shared_bytes();
-  const auto one_too_many = static_cast<int>(device.shared_bytes_per_sm / (share + 1));
-  return std::max(design.shared_bytes(), share < design.blocks_per_sm + 2 ? one_too_many : 0);
 }
 
 std::string broken_shape(const Tile& tile, const Description& device) {
@@ -212,63 +191,6 @@ std::string broken_shape(const Tile& tile, const Description& device) {
                   most_threads, " threads");
   }
   return "";
-}
-
-KernelSource make_source(const Problem& p, const Design& d, bool marked) {
-  return instantiate("portable/device/portable.cu",
-                     {{"TILE_INPUT", to_string(p.a_type())},
-                      {"TILE_INPUT_B", to_string(p.b_type())},
-                      {"TILE_QUANTIZED", p.quantized()},
-                      {"TILE_WEIGHTS", block_type(p.b_format)},
-                      {"TILE_OUTPUT", to_string(p.output)},
-                      {"TILE_INSTRUCTION", d.instruction.type},
-                      {"TILE_FLUSHES", d.instruction.flushes},
-                      {"TILE_ATOM_M", d.atom_m},
-                      {"TILE_M", d.tile.m},
-                      {"TILE_N", d.tile.n},
-                      {"TILE_K", d.tile.k},
-                      {"TILE_STAGES", d.stages},
-                      {"TILE_STAGED", d.is_staged},
-                      {"TILE_WARP_SLICES", d.warp_slices},
-                      {"TILE_SLABS_AT_ONCE", d.slabs_at_once},
-                      {"TILE_STORES_RUNS", d.stores_runs},
-                      {"TILE_SPLITS_K", d.splits > 1},
-                      {"TILE_FOLD_K", d.fold_k},
-                      {"TILE_TOTALS_IN_MEMORY", d.has_totals_in_memory},
-                      {"TILE_MATRICES_PER_BLOCK", d.matrices_per_block},
-                      {"TILE_WARPS", d.tile.warps},
-                      {"TILE_WARPS_M", d.warps_m},
-                      {"TILE_WARPS_N", d.warps_n},
-                      {"TILE_A_K_MAJOR", d.a.k_major},
-                      {"TILE_A_PANEL_K_MAJOR", d.a.panel_k_major},
-                      {"TILE_A_FETCH", fetch_names.at(static_cast<int>(d.a.fetch))},
-                      {"TILE_A_PADDING", d.a.padding},
-                      {"TILE_A_SWIZZLE", d.a.swizzle_bytes},
-                      {"TILE_B_K_MAJOR", d.b.k_major},
-                      {"TILE_B_PANEL_K_MAJOR", d.b.panel_k_major},
-                      {"TILE_B_FETCH", fetch_names.at(static_cast<int>(d.b.fetch))},
-                      {"TILE_B_PADDING", d.b.padding},
-                      {"TILE_B_SWIZZLE", d.b.swizzle_bytes},
-                      {"TILE_B_AS_CODES", d.b.fetch == Fetch::quantized},
-                      {"TILE_SLAB_PADDING", slab_padding},
-                      {"TILE_MARKED", marked},
-                      {"TILE_TRIANGLE", p.epilogue.triangle ? p.epilogue.triangle.parts : 0},
-                      {"TILE_GROUPED", p.grouped()},
-                      {"TILE_BYTES_PER_MATRIX", d.bytes_per_matrix},
-                      {"TILE_BLOCKS_PER_SM", d.blocks_per_sm}});
-}
-
-std::string summarise(const Design& d) {
-  return concat(
-      "portable kernel: tile ", d.tile.m, "x", d.tile.n, "x", d.tile.k, ", ", d.tile.warps,
-      d.tile.warps == 1 ? " warp, " : " warps, ", d.stages, d.stages == 1 ? " stage" : " stages",
-      d.is_staged ? " and one in registers, " : ", ",
-      d.warp_slices == 1 ? "" : concat(d.warp_slices, " slices of K among the warps, "),
-      d.matrices_per_block == 1 ? "" : concat(d.matrices_per_block, " matrices a block, "),
-      d.uses_mma ? "matrix instructions" : "FMA",
-      d.fold_k == 0 ? "" : concat(", summed in blocks of ", d.fold_k),
-      "; copies of a: ", fetch_names.at(static_cast<int>(d.a.fetch)),
-      ", of b: ", fetch_names.at(static_cast<int>(d.b.fetch)));
 }
 
 }  // namespace
@@ -336,7 +258,6 @@ Design make_design(const Task& task, const Description& device, const Config& co
   design.splits = config.splits;
   design.slice_length = slice_length(p, config);
   design.instruction = instruction_of(task, device);
-  design.uses_mma = design.instruction.is_mma;
   // `FlushGuard` keeps two f32 for each warp, row and column after the slabs.
   const int guard_bytes = design.instruction.flushes
                               ? static_cast<int>(round_up(8 * (tile.warps + tile.m + tile.n), 128))
@@ -346,10 +267,10 @@ Design make_design(const Task& task, const Description& device, const Config& co
       config.warp_slices * (tile.n + slab_padding) * accumulator_bytes(p.a_type());
   arrange_warps(design,
                 (device.shared_bytes_per_block - guard_bytes) /
-                    (slab_row_bytes * atom * (design.uses_mma ? 1 : 2)),
+                    (slab_row_bytes * atom * (design.uses_mma() ? 1 : 2)),
                 can_fetch_quantized(task, device) ? p.weight_format().bits() / 2 : 1);
   // Four rows to a lane make FMA's loads 16 bytes wide.
-  const bool tall = !design.uses_mma && tile.m / design.warps_m % (2 * atom) == 0;
+  const bool tall = !design.uses_mma() && tile.m / design.warps_m % (2 * atom) == 0;
   design.atom_m = tall ? 2 * atom : atom;
   design.a = design_panel(p.a, tile.m, task, device, design);
   design.b = p.quantized() ? design_quantized_panel(task, device, design)
@@ -362,63 +283,21 @@ Design make_design(const Task& task, const Description& device, const Config& co
       std::min(tile.m, (design.bytes_per_matrix - guard_bytes) / slab_row_bytes) / slab_rows;
   while (tile.m / slab_rows % design.slabs_at_once != 0) --design.slabs_at_once;
   // Four lanes of `mma.sync` hold 64 bytes of a row of f64.
-  design.stores_runs = p.a_type() == DType::f64 && design.uses_mma && device.profile.has.ldmatrix &&
-                       design.warp_slices == 1 && !p.epilogue.is_fused();
+  design.stores_runs = p.a_type() == DType::f64 && design.uses_mma() &&
+                       device.profile.has.ldmatrix && design.warp_slices == 1 &&
+                       !p.epilogue.is_fused();
   design.matrices_per_block = count_matrices_per_block(task, device, design);
   design.accum_registers = tile.m * tile.n / (design.warps_m * design.warps_n * device.lanes) *
                            (accumulator_bytes(p.a_type()) / 4);
   const std::int64_t fold_k = round_up(fold_length(task, design), tile.k);
   if (fold_k < design.slice_length) design.fold_k = static_cast<int>(fold_k);
   // Totals go to local memory if the registers cannot hold them too.
-  const int lookahead = device.profile.has.early_loads && !design.uses_mma ? 32 : 0;
+  const int lookahead = device.profile.has.early_loads && !design.uses_mma() ? 32 : 0;
   design.has_totals_in_memory =
       design.fold_k != 0 &&
       estimate_registers(design, device, p) + lookahead >= available_registers(tile, device);
   design.blocks_per_sm = count_blocks_per_sm(design, device, p);
   return design;
-}
-
-Step make_step(const Problem& p, const Description& device, const Design& design,
-               std::int64_t slice_stride, std::optional<Pointer> marks) {
-  constexpr std::int64_t most_blocks_y = 65535;
-  const std::int64_t tiles_m =
-      p.grouped() ? most_row_tiles(p, design.tile.m) : ceil_div(p.m, design.tile.m);
-  const std::int64_t tiles_n = ceil_div(p.n, design.tile.n);
-  const std::int64_t bundles = ceil_div(matrices_of_c(p), design.matrices_per_block);
-  const std::int64_t blocks_z = ceil_div(bundles, most_blocks_y);
-
-  const std::int64_t blocks_x = tiles_m * tiles_n * design.splits;
-  const int threads = design.matrices_per_block * design.tile.warps * device.lanes;
-  const FirstWave wave{
-      std::min<std::int64_t>(blocks_x * bundles, device.compute_units * design.blocks_per_sm),
-      threads, design.tile, design.splits, design.slice_length};
-  const bool starts_ahead = !marks && (blocks_x == 1 || bundles == 1);
-
-  Launch launch;
-  launch.blocks = {grid_size(blocks_x), static_cast<std::uint32_t>(ceil_div(bundles, blocks_z)),
-                   static_cast<std::uint32_t>(blocks_z)};
-  launch.threads = threads;
-  launch.shared_bytes = shared_bytes_to_ask(design, device, blocks_x * bundles);
-  launch.overlaps_previous = true;
-  // Not every driver can bind nothing, so C stands in for what the kernel will not touch.
-  launch.buffers = {pointer_to(p.k == 0 ? p.c : p.a), pointer_to(p.k == 0 ? p.c : p.b),
-                    pointer_to(p.c), marks.value_or(pointer_to(p.grouped() ? p.offsets : p.c))};
-  launch.set_params(
-      TileParams{.product = params_of(p),
-                 .slice_stride = slice_stride,
-                 .head_start = starts_ahead ? plan_head_start(p, wave, device) : HeadStart{},
-                 .slice_length = design.slice_length,
-                 .blocks_y = launch.blocks[1],
-                 .tiles_m = static_cast<unsigned>(tiles_m),
-                 .tiles = divisor_of(tiles_m * tiles_n),
-                 .band_tiles = divisor_of(std::min<std::int64_t>(band_rows, tiles_m) * tiles_n),
-                 .last_band_rows = divisor_of((tiles_m - 1) % band_rows + 1),
-                 .stores_vectors = stores_vectors(p) ? 1 : 0,
-                 .tiles_n = static_cast<unsigned>(tiles_n),
-                 .groups = p.grouped() ? groups_of(p) : GroupParams{}});
-  Step step{make_source(p, design, marks.has_value()), std::move(launch), summarise(design)};
-  add_epilogue(p, step);
-  return step;
 }
 
 }  // namespace tilemul::gpu::portable

@@ -1,7 +1,6 @@
 // Everything about one instance of the portable kernel that follows from its configuration.
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "gpu/plan/family.hpp"
@@ -10,10 +9,12 @@
 
 namespace tilemul::gpu::portable {
 
+constexpr int slab_padding = 8;  // Rows of a slab start 8 banks apart, and a lane quad fills 8.
+
 // How A, or B transposed, reaches shared memory and lies there.
 struct PanelDesign {
-  bool k_major = true;  // In device memory.
-  bool panel_k_major = true;
+  bool k_major = true;        // Whether its lines run along K in device memory.
+  bool panel_k_major = true;  // The same in shared memory.
   Fetch fetch = Fetch::vectors;
   int padding = 0;  // Elements after each line.
   int swizzle_bytes = 0;
@@ -29,13 +30,12 @@ struct Design {
   int fold_k = 0;  // The K of one block of a blocked sum (device/totals.h); 0 if it has only one.
   bool has_totals_in_memory = false;
   Instruction instruction;
-  bool uses_mma = false;  // Otherwise plain multiply-adds.
-  int atom_m = 0;         // Rows of one instruction.
-  int warps_m = 1;        // The warps that multiply, down and across the tile.
+  int atom_m = 0;   // Rows of one instruction.
+  int warps_m = 1;  // The warps that multiply, down and across the tile.
   int warps_n = 1;
   int warp_slices = 1;         // Sets of such warps, along K.
   int slabs_at_once = 1;       // That go through shared memory to C together.
-  bool stores_runs = false;    // Whether sums may skip that, if C is aligned and is not read.
+  bool stores_runs = false;    // Whether sums go straight to C, if it is aligned and not read.
   int matrices_per_block = 1;  // Matrices of the batch that a block takes.
   PanelDesign a;
   PanelDesign b;
@@ -43,13 +43,16 @@ struct Design {
   int accum_registers = 0;   // Per thread.
   int blocks_per_sm = 1;     // That registers and shared memory leave room for.
 
+  bool uses_mma() const { return instruction.is_mma; }
+  int block_warps() const { return matrices_per_block * tile.warps; }
   int shared_bytes() const { return matrices_per_block * bytes_per_matrix; }
 };
 
-// The blocks in which a batch-invariant sum is added up. No default tile is deeper.
+// The blocks in which a batch-invariant sum is added up, unless its instruction truncates. No
+// default tile of such a sum is deeper.
 struct InvariantBlock {
   int terms;
-  int shortest_k = 0;  // That has such blocks.
+  int shortest_k = 0;  // The least K that has blocks of this length.
 };
 
 InvariantBlock invariant_block(const Problem& problem);
@@ -69,10 +72,5 @@ std::string broken_limit(const Task& task, const Description& device, const Tile
 
 // The tile must have a legal shape.
 Design make_design(const Task& task, const Description& device, const Config& config);
-
-// `p` has the C that the kernel writes, and each further slice of K has its own, `slice_stride`
-// elements on. With `marks`, only the tiles whose byte there is not zero are computed.
-Step make_step(const Problem& p, const Description& device, const Design& design,
-               std::int64_t slice_stride, std::optional<Pointer> marks = {});
 
 }  // namespace tilemul::gpu::portable

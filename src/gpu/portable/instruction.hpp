@@ -25,11 +25,6 @@ struct Instruction {
 
 Instruction instruction_of(const Task& task, const Description& device);
 
-// Whether the device has a matrix instruction that the task may use.
-inline bool uses_mma(const Task& task, const Description& device) {
-  return instruction_of(task, device).is_mma;
-}
-
 // What a tile's depth must be a multiple of.
 int depth_multiple(const Task& task);
 

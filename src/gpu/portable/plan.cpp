@@ -1,12 +1,16 @@
-// Plans the portable kernel.
+// Plans the portable kernel: its candidates for a product, and the launches of a configuration.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
-#include <span>
+#include <utility>
 #include <vector>
 
+#include "core/arithmetic.hpp"
 #include "core/text.hpp"
+#include "gpu/plan/head_start.hpp"
 #include "gpu/plan/kernel_set.hpp"
+#include "gpu/portable/choices.hpp"
 #include "gpu/portable/cost.hpp"
 #include "gpu/portable/design.hpp"
 #include "gpu/split_k/split_k.hpp"
@@ -15,176 +19,10 @@ namespace tilemul::gpu {
 namespace portable {
 namespace {
 
-struct Choice {
-  Tile tile;
-  int stages;
-  int warp_slices = 1;
-};
-
-// The tiles that won on Hopper cards. Each costs a compilation, so those that never gained more
-// than a few percent are left out. Small ones are deep, to have all of a short K in flight at once,
-// and those of one warp are for batches of small matrices. 8-bit types take the tiles of 16 bits,
-// twice as deep.
-constexpr Choice for_16_bits[] = {
-    {{16, 16, 16, 1}, 1},     {{32, 32, 32, 1}, 1},     {{16, 16, 128, 4}, 4, 4},
-    {{16, 16, 256, 4}, 4, 4}, {{16, 32, 128, 4}, 4, 4}, {{32, 32, 64, 4}, 6},
-    {{32, 64, 64, 4}, 6, 2},  {{64, 64, 32, 4}, 4},     {{64, 64, 64, 4}, 4},
-    {{64, 128, 64, 4}, 4},    {{128, 64, 64, 4}, 3},    {{128, 96, 64, 8}, 5, 2},
-    {{128, 128, 64, 4}, 3},   {{128, 192, 64, 8}, 4},   {{128, 256, 32, 8}, 4},
-    {{128, 256, 64, 8}, 4},
-};
-// With loads staged in registers, one deep stage beats two shallow ones: it has twice the bytes in
-// flight, and other blocks fill the gaps at its barriers. All of these fit 32 KiB.
-constexpr Choice for_16_bits_staged[] = {
-    {{16, 16, 16, 1}, 1},  {{32, 32, 32, 1}, 1}, {{16, 32, 128, 4}, 1, 2}, {{16, 64, 128, 4}, 1},
-    {{32, 64, 128, 4}, 1}, {{64, 64, 64, 4}, 1}, {{64, 128, 64, 4}, 1},    {{128, 128, 64, 4}, 1},
-};
-constexpr Choice for_f32[] = {
-    {{16, 16, 16, 1}, 1}, {{16, 16, 64, 4}, 4, 4}, {{32, 32, 32, 4}, 4, 2},
-    {{64, 64, 16, 4}, 4}, {{64, 128, 16, 4}, 4},   {{128, 128, 16, 8}, 4},
-};
-constexpr Choice for_f64[] = {
-    {{16, 16, 16, 1}, 1},  {{16, 16, 64, 4}, 4, 4}, {{32, 32, 32, 4}, 4, 2}, {{32, 64, 16, 4}, 4},
-    {{64, 32, 16, 4}, 4},  {{64, 64, 16, 4}, 4},    {{64, 64, 32, 4}, 1},    {{96, 128, 16, 8}, 4},
-    {{128, 96, 16, 8}, 4}, {{128, 64, 16, 4}, 3},   {{64, 128, 16, 4}, 3},   {{128, 128, 16, 8}, 4},
-};
-constexpr Choice for_quantized[] = {
-    {{16, 32, 128, 2}, 8}, {{16, 128, 128, 4}, 4}, {{32, 64, 128, 4}, 4},
-    {{64, 64, 128, 4}, 3}, {{64, 128, 128, 4}, 3},
-};
-// For weights that are decoded into shared memory, and for 8 bits without a matrix instruction.
-constexpr Choice for_other_bytes[] = {
-    {{16, 16, 128, 4}, 2}, {{32, 32, 32, 4}, 2}, {{64, 64, 32, 4}, 2}};
-
-// Block scales double the accumulators, and wait in registers themselves.
-constexpr Choice for_block_scales[] = {
-    {{16, 32, 128, 4}, 4}, {{32, 64, 64, 4}, 4}, {{64, 64, 64, 4}, 4}, {{64, 128, 64, 8}, 3}};
-constexpr Choice for_block_scales_by_fma[] = {{{32, 32, 32, 4}, 2}, {{64, 64, 32, 8}, 2}};
-
 constexpr std::size_t kernel_set_size = 10;
 
 // Enough to cover the memory's latency with any tile that is worth forcing.
 constexpr int stages_of_forced_tiles = 4;
-
-// For tiles that serve with and without asynchronous copies, and that sum K in blocks.
-std::vector<Choice> adapted(std::vector<Choice> choices, const Task& task,
-                            const Description& device) {
-  if (!copies_asynchronously(task, device)) {
-    for (Choice& choice : choices) choice.stages = 1;
-  }
-  if (task.batch_invariant) {
-    const int deepest = invariant_block(task.problem).terms;
-    std::erase_if(choices, [&](const Choice& x) { return x.tile.k > deepest; });
-  }
-  return choices;
-}
-
-// The deep 16 x 16 tile is for few outputs. With more than two for each SM it lost on all 23
-// products that were timed on an H200, by 14 to 110 %, which the cost model does not foresee.
-std::vector<Choice> choices_for_f64(const Problem& p, const Description& device) {
-  std::vector<Choice> choices(std::begin(for_f64), std::end(for_f64));
-  if (std::min(p.m, p.n) > atom &&
-      ceil_div(p.m, atom) * ceil_div(p.n, atom) > 2 * device.compute_units)
-    std::erase_if(choices, [](const Choice& x) { return x.tile.m == atom && x.warp_slices > 1; });
-  // The tile of one stage starts soonest. Over a longer K its blocks come to wait in step.
-  constexpr int most_k_in_one_stage = 128;
-  if (p.k > most_k_in_one_stage)
-    std::erase_if(choices, [](const Choice& x) { return x.tile.warps > 1 && x.stages == 1; });
-  return choices;
-}
-
-std::vector<Choice> choices_for(const Task& task, const Description& device) {
-  const auto all = [](std::span<const Choice> x) { return std::vector(x.begin(), x.end()); };
-  const DType input = task.problem.a_type();
-  const bool has_bytes = eight_bit_types.has(input);
-  const bool has_block_scales = task.problem.epilogue.has_block_scales();
-  if (has_block_scales && !uses_mma(task, device)) return all(for_block_scales_by_fma);
-  if (can_fetch_quantized(task, device)) return all(for_quantized);
-  if (task.problem.quantized() || (has_bytes && !uses_mma(task, device))) {
-    std::vector<Choice> choices = all(for_other_bytes);
-    // A thread holds a word and its fields for each run, and runs of 8 bits are half as long.
-    if (const OperandFormat& b = task.problem.b_format; b.is_compact() && b.bits() == 8) {
-      for (Choice& choice : choices) choice.tile.k = std::min(choice.tile.k, 64);
-    }
-    return choices;
-  }
-  if (has_block_scales) return adapted(all(for_block_scales), task, device);
-  if (input == DType::f64) return adapted(choices_for_f64(task.problem, device), task, device);
-  if (input == DType::f32 || !uses_mma(task, device)) return adapted(all(for_f32), task, device);
-  std::vector<Choice> choices =
-      copies_asynchronously(task, device) ? all(for_16_bits) : all(for_16_bits_staged);
-  // If the deepest tile held all of K, its multiplies would overlap none of its loads.
-  std::erase_if(choices,
-                [&](const Choice& x) { return x.tile.k > 128 && task.problem.k <= x.tile.k; });
-  if (!has_bytes) return choices;
-  // The compiler keeps a whole tile's results in registers until they are promoted.
-  const bool promotes = instruction_of(task, device).promotes;
-  for (Choice& choice : choices) {
-    Tile& tile = choice.tile;
-    if (!promotes || tile.m * tile.n < 64 * 128 || tile.k < 64) tile.k *= 2;
-  }
-  return choices;
-}
-
-// With as many of the stages as the device has a use and room for.
-Config fit(const Task& task, const Description& device, Choice choice) {
-  Config config{
-      .tile = choice.tile,
-      .stages = copies_asynchronously(task, device) ? choice.stages : std::min(choice.stages, 2),
-      .splits = std::max(SplitK::required(task.problem), 1),
-      .warp_slices = task.batch_invariant ? 1 : choice.warp_slices};
-  while (config.stages > 1 &&
-         make_design(task, device, config).bytes_per_matrix > device.shared_bytes_per_block) {
-    --config.stages;
-  }
-  return config;
-}
-
-// Whether it fits in shared memory, and compiles without spills.
-bool fits(const Design& design, const Problem& p, const Description& device) {
-  const DType input = p.a_type();
-  if (design.bytes_per_matrix > device.shared_bytes_per_block) return false;
-  constexpr int quarter_of_the_registers = 64;
-  if (design.is_staged && size_of(input) == 1 && !device.profile.has.spare_registers) {
-    // A byte that is fetched alone waits in a register of its own.
-    const Tile& tile = design.tile;
-    const int lines = (design.a.fetch == Fetch::vectors ? 0 : tile.m) +
-                      (design.b.fetch == Fetch::vectors ? 0 : tile.n);
-    if (lines * tile.k / (tile.warps * device.lanes) > 2 * quarter_of_the_registers) return false;
-    // Beside such bytes, block scales leave room for few accumulators.
-    if (lines != 0 && p.epilogue.has_block_scales() && design.accum_registers > 16) return false;
-  }
-  if (design.accum_registers < quarter_of_the_registers) return true;
-  if (design.accum_registers == quarter_of_the_registers) {
-    // With K-major panels and 32 lanes, Clang spills the largest tile if it transposes single
-    // elements of A while those of B wait too.
-    const Features& has = device.profile.has;
-    if (has.k_major_panels && !has.spare_registers && device.lanes == 32 && size_of(input) == 2 &&
-        design.tile.warps > 4 && !design.a.k_major && design.a.fetch != Fetch::vectors &&
-        design.b.fetch != Fetch::vectors)
-      return false;
-    // With few warps, each thread has many chunks to shift.
-    const bool shifts_both = design.a.fetch == Fetch::shifted && design.b.fetch == Fetch::shifted;
-    return !shifts_both || design.tile.warps > 4 || has.spare_registers;
-  }
-  // More accumulators leave too few registers for shifts or two strides.
-  const auto is_plain = [&](Fetch fetch) {
-    return fetch == Fetch::vectors || (fetch == Fetch::elements && size_of(input) >= 4);
-  };
-  if (!is_plain(design.a.fetch) || !is_plain(design.b.fetch)) return false;
-  const bool needs_more = design.is_staged || fp8_types.has(input) || design.fold_k != 0;
-  return !needs_more || device.profile.has.spare_registers;
-}
-
-// Its configuration, or else that with twice the warps, which each have half the accumulators.
-std::optional<Config> runnable(const Task& task, const Description& device, Choice choice) {
-  constexpr int most_warps = 8;
-  for (; choice.tile.warps <= most_warps; choice.tile.warps *= 2) {
-    const Config config = fit(task, device, choice);
-    if (fits(make_design(task, device, config), task.problem, device)) return config;
-  }
-  return std::nullopt;
-}
 
 std::string obstacle(const Task& task, const Description& device) {
   if (task.problem.a_type() == DType::f64 && device.profile.rates.fma_f64 == 0) {
@@ -224,16 +62,14 @@ void propose(const Task& task, const Description& device, std::vector<Candidate>
   // A split costs two more compilations, so it must gain more than the cost model's own error.
   constexpr double worthwhile_share = 0.96;
   if (task.tile) {
-    const Config config = fit(task, device, {*task.tile, stages_of_forced_tiles});
+    const Config config = config_of(task, device, {*task.tile, stages_of_forced_tiles});
     return out.push_back({config, predicted_us(task, device, config)});
   }
   std::vector<Candidate> whole;
   std::vector<Candidate> splits;
-  for (const Choice& choice : choices_for(task, device)) {
-    const std::optional<Config> config = runnable(task, device, choice);
-    if (!config) continue;
-    whole.push_back({*config, predicted_us(task, device, *config)});
-    propose_splits(task, device, *config, splits);
+  for (const Config& config : default_configs(task, device)) {
+    whole.push_back({config, predicted_us(task, device, config)});
+    propose_splits(task, device, config, splits);
   }
   const std::vector<Variant> set = kernel_set_for(task, device, portable_family, kernel_set_size);
   const auto is_outside = [&](const Candidate& x) {
@@ -262,7 +98,7 @@ bool accepts(const Task& task, const Description& device, const Config& config) 
       !broken_limit(task, device, tile).empty()) {
     return false;
   }
-  Config plain = fit(task, device, {tile, config.stages});
+  Config plain = config_of(task, device, {tile, config.stages});
   if (!task.batch_invariant && !p.grouped() && config.splits > plain.splits &&
       config.splits <= p.k &&
       SplitK(p, config.splits).workspace_bytes() <= workspace_limit(p) / 2) {
@@ -275,6 +111,124 @@ bool accepts(const Task& task, const Description& device, const Config& config) 
   const int shallowest = depth_multiple(task);
   return config == plain && (!task.batch_invariant ||
                              block_of(tile) == block_of({tile.m, tile.n, shallowest, tile.warps}));
+}
+
+const char* name_of(Fetch fetch) {
+  constexpr std::array names{"vectors", "shifted", "elements", "strided", "quantized", "decoded"};
+  return names.at(static_cast<int>(fetch));
+}
+
+KernelSource make_source(const Problem& p, const Design& d, bool marked) {
+  return instantiate("portable/device/portable.cu",
+                     {{"TILE_INPUT", to_string(p.a_type())},
+                      {"TILE_INPUT_B", to_string(p.b_type())},
+                      {"TILE_QUANTIZED", p.quantized()},
+                      {"TILE_WEIGHTS", block_type(p.b_format)},
+                      {"TILE_OUTPUT", to_string(p.output)},
+                      {"TILE_INSTRUCTION", d.instruction.type},
+                      {"TILE_FLUSHES", d.instruction.flushes},
+                      {"TILE_ATOM_M", d.atom_m},
+                      {"TILE_M", d.tile.m},
+                      {"TILE_N", d.tile.n},
+                      {"TILE_K", d.tile.k},
+                      {"TILE_STAGES", d.stages},
+                      {"TILE_STAGED", d.is_staged},
+                      {"TILE_WARP_SLICES", d.warp_slices},
+                      {"TILE_SLABS_AT_ONCE", d.slabs_at_once},
+                      {"TILE_STORES_RUNS", d.stores_runs},
+                      {"TILE_SPLITS_K", d.splits > 1},
+                      {"TILE_FOLD_K", d.fold_k},
+                      {"TILE_TOTALS_IN_MEMORY", d.has_totals_in_memory},
+                      {"TILE_MATRICES_PER_BLOCK", d.matrices_per_block},
+                      {"TILE_WARPS", d.tile.warps},
+                      {"TILE_WARPS_M", d.warps_m},
+                      {"TILE_WARPS_N", d.warps_n},
+                      {"TILE_A_K_MAJOR", d.a.k_major},
+                      {"TILE_A_PANEL_K_MAJOR", d.a.panel_k_major},
+                      {"TILE_A_FETCH", name_of(d.a.fetch)},
+                      {"TILE_A_PADDING", d.a.padding},
+                      {"TILE_A_SWIZZLE", d.a.swizzle_bytes},
+                      {"TILE_B_K_MAJOR", d.b.k_major},
+                      {"TILE_B_PANEL_K_MAJOR", d.b.panel_k_major},
+                      {"TILE_B_FETCH", name_of(d.b.fetch)},
+                      {"TILE_B_PADDING", d.b.padding},
+                      {"TILE_B_SWIZZLE", d.b.swizzle_bytes},
+                      {"TILE_B_AS_CODES", d.b.fetch == Fetch::quantized},
+                      {"TILE_SLAB_PADDING", slab_padding},
+                      {"TILE_MARKED", marked},
+                      {"TILE_TRIANGLE", p.epilogue.triangle ? p.epilogue.triangle.parts : 0},
+                      {"TILE_GROUPED", p.grouped()},
+                      {"TILE_BYTES_PER_MATRIX", d.bytes_per_matrix},
+                      {"TILE_BLOCKS_PER_SM", d.blocks_per_sm}});
+}
+
+std::string summarise(const Design& d) {
+  return concat(
+      "portable kernel: tile ", d.tile.m, "x", d.tile.n, "x", d.tile.k, ", ", d.tile.warps,
+      d.tile.warps == 1 ? " warp, " : " warps, ", d.stages, d.stages == 1 ? " stage" : " stages",
+      d.is_staged ? " and one in registers, " : ", ",
+      d.warp_slices == 1 ? "" : concat(d.warp_slices, " slices of K among the warps, "),
+      d.matrices_per_block == 1 ? "" : concat(d.matrices_per_block, " matrices a block, "),
+      d.uses_mma() ? "matrix instructions" : "FMA",
+      d.fold_k == 0 ? "" : concat(", summed in blocks of ", d.fold_k),
+      "; copies of a: ", name_of(d.a.fetch), ", of b: ", name_of(d.b.fetch));
+}
+
+// Where launches overlap, blocks start wherever the previous kernel has left room, and would pile
+// up on the SMs that finish first. So a grid asks for so much shared memory that no SM can take
+// more than its share. With one block for each SM and no second pass it does not, since the next
+// call gains more by starting beside it.
+int shared_bytes_to_ask(const Design& design, const Description& device, std::int64_t blocks) {
+  const std::int64_t share = ceil_div(blocks, device.compute_units);
+  if (!device.profile.has.clusters || (share == 1 && design.splits == 1))
+    return design.shared_bytes();
+  const auto one_too_many = static_cast<int>(device.shared_bytes_per_sm / (share + 1));
+  return std::max(design.shared_bytes(), share < design.blocks_per_sm + 2 ? one_too_many : 0);
+}
+
+// `p` has the C that the kernel writes, and each further slice of K has its own, `slice_stride`
+// elements on. With `marks`, only the tiles whose byte there is not zero are computed.
+Step make_step(const Problem& p, const Description& device, const Design& design,
+               std::int64_t slice_stride, std::optional<Pointer> marks = {}) {
+  constexpr std::int64_t most_blocks_y = 65535;
+  const std::int64_t tiles_m =
+      p.grouped() ? most_row_tiles(p, design.tile.m) : ceil_div(p.m, design.tile.m);
+  const std::int64_t tiles_n = ceil_div(p.n, design.tile.n);
+  const std::int64_t bundles = ceil_div(matrices_of_c(p), design.matrices_per_block);
+  const std::int64_t blocks_z = ceil_div(bundles, most_blocks_y);
+
+  const std::int64_t blocks_x = tiles_m * tiles_n * design.splits;
+  const int threads = design.block_warps() * device.lanes;
+  const FirstWave wave{
+      std::min<std::int64_t>(blocks_x * bundles, device.compute_units * design.blocks_per_sm),
+      threads, design.tile, design.splits, design.slice_length};
+  const bool starts_ahead = !marks && (blocks_x == 1 || bundles == 1);
+
+  Launch launch;
+  launch.blocks = {grid_size(blocks_x), static_cast<std::uint32_t>(ceil_div(bundles, blocks_z)),
+                   static_cast<std::uint32_t>(blocks_z)};
+  launch.threads = threads;
+  launch.shared_bytes = shared_bytes_to_ask(design, device, blocks_x * bundles);
+  launch.overlaps_previous = true;
+  // Not every driver can bind nothing, so C stands in for what the kernel will not touch.
+  launch.buffers = {pointer_to(p.k == 0 ? p.c : p.a), pointer_to(p.k == 0 ? p.c : p.b),
+                    pointer_to(p.c), marks.value_or(pointer_to(p.grouped() ? p.offsets : p.c))};
+  launch.set_params(
+      TileParams{.product = params_of(p),
+                 .slice_stride = slice_stride,
+                 .head_start = starts_ahead ? plan_head_start(p, wave, device) : HeadStart{},
+                 .slice_length = design.slice_length,
+                 .blocks_y = launch.blocks[1],
+                 .tiles_m = static_cast<unsigned>(tiles_m),
+                 .tiles = divisor_of(tiles_m * tiles_n),
+                 .band_tiles = divisor_of(std::min<std::int64_t>(band_rows, tiles_m) * tiles_n),
+                 .last_band_rows = divisor_of((tiles_m - 1) % band_rows + 1),
+                 .stores_vectors = stores_vectors(p) ? 1 : 0,
+                 .tiles_n = static_cast<unsigned>(tiles_n),
+                 .groups = p.grouped() ? groups_of(p) : GroupParams{}});
+  Step step{make_source(p, design, marks.has_value()), std::move(launch), summarise(design)};
+  add_epilogue(p, step);
+  return step;
 }
 
 void add_steps(const Task& task, const Description& device, Plan& plan) {

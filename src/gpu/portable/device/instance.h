@@ -1,5 +1,5 @@
 // The sizes and the parts of one instance of the portable kernel. The planner,
-// portable/design.cpp, defines the TILE_ constants.
+// portable/plan.cpp, defines the TILE_ constants.
 #pragma once
 
 #include "gpu/device/dialect.h"
