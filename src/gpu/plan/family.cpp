@@ -65,6 +65,8 @@ Epilogue block_scales_of(const Epilogue& epilogue) {
 }
 
 void add_epilogue(const Problem& p, Step& step) {
+  constexpr std::size_t most_own_buffers = 5;  // Of hopper.cu and rebuild.cu.
+  static_assert(most_own_buffers + term::count <= Launch::max_buffers, "each term is a buffer");
   if (!p.epilogue.is_fused()) return;
   std::string constants = define({{"EPILOGUE_ACTIVATION", to_string(p.epilogue.activation)}});
   if (p.epilogue.modular) constants += define({{"EPILOGUE_MODULAR", 1}});
