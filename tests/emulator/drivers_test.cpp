@@ -11,6 +11,7 @@
 #include "gpu/drivers/metal/metal.hpp"
 #include "gpu/shear.hpp"
 #include "gpu/unpack_cases.hpp"
+#include "refusals.hpp"
 #include "runtime/shared_library.hpp"
 
 namespace tilemul::emulator {
@@ -23,18 +24,6 @@ using verify::Trial;
 SharedLibrary load_stand_in(const char* name) {
   std::string why_not;
   return SharedLibrary::open({concat(TILEMUL_STAND_IN_DIR "/", name)}, why_not).value();
-}
-
-template <class Action>
-std::string error_of(ErrorCode code, const Action& action) {
-  try {
-    action();
-  } catch (const Error& error) {
-    EXPECT_EQ(error.code(), code) << error.what();
-    return error.what();
-  }
-  ADD_FAILURE() << "nothing was thrown";
-  return "";
 }
 
 class StandIn : public testing::TestWithParam<const char*> {
@@ -155,20 +144,20 @@ TEST_P(StandIn, CopiesOnTheDevice) {
 }
 
 TEST_P(StandIn, ReportsFailures) {
-  error_of(ErrorCode::out_of_memory, [&] { const Buffer buffer(device, std::size_t{1} << 40); });
-  const std::string log = error_of(ErrorCode::runtime_failure, [&] {
-    driver.load({"broken", "void broken() { mistake; }"});
-  });
-  EXPECT_NE(log.find("mistake"), std::string::npos) << log;
+  expect_error([&] { const Buffer buffer(device, std::size_t{1} << 40); }, "",
+               ErrorCode::out_of_memory);
+  expect_error(
+      [&] {
+        driver.load({"broken", "void broken() { mistake; }"});
+      },
+      "mistake", ErrorCode::runtime_failure);
 
-  const std::string fault = error_of(ErrorCode::runtime_failure, [&] {
-    run_trial(Trial(ragged), device,
-              [](const ConstView& a, ConstView b, const View& c, const Options& options) {
-                b.row_stride += 800;  // Far beyond its buffer.
-                matmul(a, b, c, options);
-              });
-  });
-  EXPECT_NE(fault.find("out of bounds"), std::string::npos) << fault;
+  const auto stray = [](const ConstView& a, ConstView b, const View& c, const Options& options) {
+    b.row_stride += 800;  // Far beyond its buffer.
+    matmul(a, b, c, options);
+  };
+  expect_error([&] { run_trial(Trial(ragged), device, stray); }, "out of bounds",
+               ErrorCode::runtime_failure);
 }
 
 INSTANTIATE_TEST_SUITE_P(On, StandIn, testing::Values("hip:0", "hip:1", "metal"));
@@ -263,10 +252,9 @@ TEST_P(MetalStandIn, ReusesABufferOnceNoWorkHoldsIt) {
 }
 
 TEST_P(MetalStandIn, RefusesF64WithTheReason) {
-  const std::string message = error_of(ErrorCode::unsupported_type, [&] {
-    run_trial(Trial({.m = 2, .n = 2, .k = 2, .input = DType::f64}), device);
-  });
-  EXPECT_NE(message.find("a and b are f64, which"), std::string::npos) << message;
+  const Trial trial({.m = 2, .n = 2, .k = 2, .input = DType::f64});
+  expect_error([&] { run_trial(trial, device); }, "a and b are f64, which",
+               ErrorCode::unsupported_type);
 }
 
 TEST_P(MetalStandIn, ReleasesEveryObject) {

@@ -7,6 +7,7 @@
 #include "emulator/sample.hpp"
 #include "gpu/gemv_cases.hpp"
 #include "gpu/plan/plan.hpp"
+#include "gpu/support.hpp"
 
 namespace tilemul::emulator {
 namespace {
@@ -45,7 +46,7 @@ TEST_P(GemvKernels, ReadUnalignedLinesAsWords) {
   std::vector<std::pair<Case, gpu::Config>> runs;
   for (const Case& test : gemv_cases(
            {{.m = 1, .n = 67, .k = 531, .a = {.offset = 3}, .b = {.offset = 1}}}, {f16, f32})) {
-    const gpu::Task task = gpu::make_task(make_problem(verify::Trial(test).call()), test.options);
+    const gpu::Task task = task_of(verify::Trial(test));
     for (const gpu::Candidate& candidate : candidates(task, device)) {
       if (candidate.config.realigned != 0 && candidate.config.cluster == 1)
         runs.emplace_back(test, candidate.config);
@@ -63,7 +64,7 @@ TEST_P(GemvKernels, TakeQuantizedWeightsInEveryFormat) { expect_right(quantized_
 
 TEST_P(GemvKernels, TakeQuantizedWeightsInEveryConfiguration) {
   const Case test = forcing_gemv({{.m = 1, .n = 35, .k = 4484, .input = f16, .bits = 4}}).front();
-  const gpu::Task task = gpu::make_task(make_problem(verify::Trial(test).call()), test.options);
+  const gpu::Task task = task_of(verify::Trial(test));
   for (const gpu::Candidate& x :
        share_of(candidates(task, gpu::describe_architecture(GetParam())))) {
     const auto is_it = [&](const gpu::Config& config) { return config == x.config; };

@@ -32,7 +32,11 @@ TEST_P(LongSums, KeepSmallTermsAfterALargeOne) {
                                                                  : 0);
       }
     }
-    emulate(trial, GetParam(), {}, [](const gpu::Config& config) { return config.splits == 1; });
+    const auto is_whole = [](const gpu::Config& config) { return config.splits == 1; };
+    // With one row, the ones that are lost exceed the judge's bound. No other fault is allowed.
+    const std::string fault = emulate(trial, GetParam(), {}, is_whole);
+    EXPECT_TRUE(fault.empty() || (test.m == 1 && fault.starts_with("c[0][0][0] is ")))
+        << describe(test) << ": " << fault;
     const double expected = 0x1p24 + static_cast<double>(test.m == 1 ? test.k - 1 : 32);
     EXPECT_NEAR(element(trial.c().view(), 0, 0, 1), expected, test.m == 1 ? 260 : 0)
         << describe(test);

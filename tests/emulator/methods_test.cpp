@@ -15,10 +15,6 @@ namespace {
 using gpu::ComplexForm;
 using gpu::Config;
 
-std::string emulate_as(const verify::Trial& trial, const char* arch, const Wanted& wanted) {
-  return emulate(trial, arch, {}, wanted);
-}
-
 bool has_residues(const Config& config) { return config.moduli != 0; }
 
 using Methods = testing::TestWithParam<const char*>;
@@ -31,7 +27,7 @@ TEST_P(Methods, ComplexProductsAreRightInEachForm) {
              forms.emplace_back(x.complex) == x.complex;
     };
     for (std::size_t tried = 0; forms.size() == tried; ++tried) {
-      const std::string failure = emulate_as(verify::Trial(test), GetParam(), is_new);
+      const std::string failure = emulate(verify::Trial(test), GetParam(), {}, is_new);
       EXPECT_TRUE(failure.empty() || (tried != 0 && forms.size() == tried))
           << describe(test) << failure;
     }
@@ -41,7 +37,7 @@ TEST_P(Methods, ComplexProductsAreRightInEachForm) {
 TEST_P(Methods, ATriangleIsMirrored) {
   for (const verify::Case& test : sample(symmetric_cases(72, 20), 1)) {
     if (part_type(test.input) == DType::f64 && GetParam() == std::string("metal")) continue;
-    EXPECT_EQ(emulate_as(verify::Trial(test), GetParam(), &Config::triangular), "")
+    EXPECT_EQ(emulate(verify::Trial(test), GetParam(), {}, &Config::triangular), "")
         << describe(test);
   }
 }
@@ -56,7 +52,7 @@ TEST(Residues, AreRightToTheLastPlace) {
     const Wanted wanted = [&](const Config& x) {
       return has_residues(x) && x.triangular == test.b_is_a_transposed;
     };
-    EXPECT_EQ(emulate_as(trial, arch, wanted), "") << describe(test);
+    EXPECT_EQ(emulate(trial, arch, {}, wanted), "") << describe(test);
     if (reads_c(test.options) || test.bias) continue;
     EXPECT_LT(verify::measure_accuracy(trial.call()).relative_error, 0x1p-53) << describe(test);
   }
@@ -70,7 +66,7 @@ TEST(Residues, LeaveToPlainArithmeticWhatTheyCannotHold) {
                     i % 2 == 0 ? 1e20 : INFINITY);
       store_element(DType::f64, element_address(trial.b().view(), 0, 7, i % 66), 1e-20);
     }
-    EXPECT_EQ(emulate_as(trial, "sm_89", has_residues), "") << rows;
+    EXPECT_EQ(emulate(trial, "sm_89", {}, has_residues), "") << rows;
   }
 }
 

@@ -6,6 +6,7 @@
 #include "emulator/sample.hpp"
 #include "gpu/kind_cases.hpp"
 #include "gpu/run/run.hpp"
+#include "gpu/support.hpp"
 
 namespace tilemul::emulator {
 namespace {
@@ -27,7 +28,7 @@ void expect_same_kernels_in_miniature(const gpu::Task& task) {
     const gpu::Description& device = gpu::describe_architecture(arch);
     const gpu::Plan plan = make_plan(task, device);
     const Case small = miniature(task, plan);
-    const gpu::Task small_task = gpu::make_task(problem_of(Trial(small)), small.options);
+    const gpu::Task small_task = task_of(Trial(small));
     EXPECT_EQ(kernels_of(make_plan(small_task, device, plan.config, plan.inner_config)),
               kernels_of(plan))
         << arch;
@@ -47,7 +48,7 @@ TEST(SelfCheck, AMiniatureHasTheSameKernels) {
   }
   for (const Case& test : cases) {
     SCOPED_TRACE(describe(test));
-    expect_same_kernels_in_miniature(gpu::make_task(problem_of(Trial(test)), test.options));
+    expect_same_kernels_in_miniature(task_of(Trial(test)));
   }
 }
 
@@ -101,7 +102,7 @@ TEST(SelfCheck, PassesForEveryKindOfProduct) {
   };
   for (const Case& test : sample(cases, 1)) {
     const Trial trial(test);
-    gpu::Task task = gpu::make_task(problem_of(trial), test.options);
+    gpu::Task task = task_of(trial);
     task.through_copy = true;
     EXPECT_NO_THROW(check_before_first_use(device, task, make_plan(task, device.description())))
         << describe(test);

@@ -6,6 +6,7 @@
 #include "emulator/emulator.hpp"
 #include "emulator/sample.hpp"
 #include "gpu/plan/plan.hpp"
+#include "gpu/support.hpp"
 #include "gpu/tile_cases.hpp"
 #include "mma/catalogue.hpp"
 #include "tilemul/mma.hpp"
@@ -67,7 +68,7 @@ TEST_P(TileKernel, IsRightInEachConfiguration) {
                     .options = {.kernel = Kernel::portable}});
   std::vector<std::pair<Case, gpu::Config>> runs;
   for (const Case& test : shapes) {
-    const gpu::Task task = gpu::make_task(make_problem(verify::Trial(test).call()), test.options);
+    const gpu::Task task = task_of(verify::Trial(test));
     for (const gpu::Candidate& candidate : candidates(task, description_of(GetParam())))
       runs.emplace_back(test, candidate.config);
   }

@@ -15,6 +15,7 @@
 #include "core/text.hpp"
 #include "gpu/drivers/kernel_cache.hpp"
 #include "gpu/plan/dense_task.hpp"
+#include "gpu/support.hpp"
 #include "tilemul/tilemul.hpp"
 
 namespace tilemul::gpu {
@@ -25,11 +26,7 @@ namespace fs = std::filesystem;
 class CompileAhead : public testing::Test {
  protected:
   void SetUp() override {
-    try {
-      compiler_for(Backend::cuda);
-    } catch (const Error& error) {
-      GTEST_SKIP() << error.what();
-    }
+    need_nvrtc();
     // So that the program starts with a compiler that has not run yet.
     GTEST_FLAG_SET(death_test_style, "threadsafe");
     if (std::getenv(variable) == nullptr)

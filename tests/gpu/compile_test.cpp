@@ -14,6 +14,7 @@
 #include "gpu/method_cases.hpp"
 #include "gpu/plan/dense_task.hpp"
 #include "gpu/run/run.hpp"
+#include "gpu/support.hpp"
 #include "gpu/unpack_cases.hpp"
 #include "runtime/environment.hpp"
 #include "runtime/files.hpp"
@@ -78,7 +79,7 @@ std::vector<Task> typical_tasks(bool all) {
 
 // A small product's operands are aligned as a large one's, and planning touches none of them.
 Task enlarged(const verify::Case& test) {
-  Task task = make_task(make_problem(verify::Trial(test).call()), test.options);
+  Task task = task_of(verify::Trial(test));
   task.problem.m = task.problem.n = task.problem.k = 4096;
   return task;
 }
@@ -115,12 +116,9 @@ std::vector<Task> tasks_of_other_kinds() {
 class Compile : public testing::TestWithParam<const char*> {
  protected:
   void SetUp() override {
-    try {
-      compiler = &compiler_for(Backend::cuda);
-    } catch (const Error& error) {
-      ASSERT_EQ(environment("TILEMUL_TEST_REQUIRE_NVRTC"), "") << error.what();
-      GTEST_SKIP() << error.what();
-    }
+    need_nvrtc();
+    if (IsSkipped() || HasFatalFailure()) return;
+    compiler = &compiler_for(Backend::cuda);
     if (!compiler->knows(target)) GTEST_SKIP() << "needs a newer NVRTC";
   }
 
@@ -186,10 +184,11 @@ class Disassembly : public Compile {
 };
 
 TEST_P(Disassembly, HasTheArchitecturesOwnInstruction) {
-  for (const auto& [test, mnemonic] : emulator::all_in_ci(instruction_cases(target.arch))) {
-    if (mnemonic.starts_with("QMMA") && compiler->version() < "NVRTC 12.4") continue;
-    const std::string listing =
-        listing_of(make_task(make_problem(verify::Trial(test).call()), test.options));
+  std::vector<InstructionCase> cases = instruction_cases(target.arch);
+  if (compiler->version() < "NVRTC 12.4")
+    std::erase_if(cases, [](const auto& one) { return one.mnemonic.starts_with("QMMA"); });
+  for (const auto& [test, mnemonic] : emulator::all_in_ci(cases)) {
+    const std::string listing = listing_of(task_of(verify::Trial(test)));
     const auto has = [&](std::string_view text) { return listing.find(text) != std::string::npos; };
     EXPECT_TRUE(mnemonic.empty() ? has("FFMA") && !has("MMA.") : has(mnemonic)) << describe(test);
   }

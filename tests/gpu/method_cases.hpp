@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "gpu/plan/plan.hpp"
+#include "gpu/support.hpp"
 #include "verify/trial.hpp"
 
 namespace tilemul {
@@ -94,7 +95,7 @@ inline std::vector<gpu::KernelSource> kernels_of_methods(const gpu::Description&
   std::set<std::string> seen;
   std::vector<gpu::KernelSource> kernels;
   for (const verify::Case& test : cases) {
-    const gpu::Task task = gpu::make_task(make_problem(verify::Trial(test).call()), test.options);
+    const gpu::Task task = task_of(verify::Trial(test));
     std::set<std::tuple<gpu::ComplexForm, bool, int>> methods{{}};
     for (const gpu::Candidate& candidate : candidates(task, device)) {
       const gpu::Config& x = candidate.config;

@@ -21,10 +21,6 @@ void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work
   for (std::thread& thread : threads) thread.join();
 }
 
-gpu::Task task_of(const verify::Trial& trial) {
-  return gpu::make_task(make_problem(trial.call()), trial.test().options);
-}
-
 namespace {
 
 // After a fault, every later call fails too, so the first error ends the test.

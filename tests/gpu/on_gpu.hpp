@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gpu/plan/plan.hpp"
+#include "gpu/support.hpp"
 #include "tilemul/tilemul.hpp"
 #include "verify/trial.hpp"
 
@@ -40,8 +41,5 @@ class OnHopper : public OnGpu {
 
 // Calls `work` with each index below `count`, on all cores.
 void in_parallel(std::size_t count, const std::function<void(std::size_t)>& work);
-
-// The task of a case, whose operands lie on the device as they do on the host.
-gpu::Task task_of(const verify::Trial& trial);
 
 }  // namespace tilemul

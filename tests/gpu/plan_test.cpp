@@ -1,6 +1,5 @@
 // The planner, which needs no device.
 #include "gpu/plan/plan.hpp"
-#include "verify/trial.hpp"
 
 #include <gtest/gtest.h>
 
@@ -11,6 +10,7 @@
 #include "gpu/plan/dense_task.hpp"
 #include "gpu/plan/family.hpp"
 #include "gpu/plan/kernel_set.hpp"
+#include "gpu/support.hpp"
 #include "tilemul/error.hpp"
 
 namespace tilemul::gpu {
@@ -66,18 +66,13 @@ TEST(Plan, ForcedHopperAddsUnalignedIntegersToC) {
                              .output = DType::i32,
                              .a = {.transposed = true, .offset = 3},
                              .options = {.beta = 1, .kernel = Kernel::hopper}});
-  const Task task = make_task(make_problem(trial.call()), trial.test().options);
-  EXPECT_EQ(make_plan(task, h100()).config.family, Kernel::hopper);
-}
-
-Task task_of(const verify::Case& test) {
-  return make_task(make_problem(verify::Trial(test).call()), test.options);
+  EXPECT_EQ(make_plan(task_of(trial), h100()).config.family, Kernel::hopper);
 }
 
 TEST(Plan, AnUnfusedGateTakesOneProductsWorkspaceAndTheSumsOfBoth) {
   const Description& device = describe_architecture("sm_80");
   const verify::Case test{.m = 32, .n = 64, .k = 8192, .input = DType::f16, .output = DType::f32};
-  const Task plain = task_of(test);
+  const Task plain = task_of(verify::Trial(test));
   const Task gated = with_gate(plain);
   for (const Candidate& candidate : candidates(gated, device)) {
     const Plan one = make_plan(plain, device, candidate.config);
@@ -109,13 +104,13 @@ TEST(Plan, ALayersGateIsOneLaunchOnHopperAndEveryGateHasAPlan) {
 
 TEST(Plan, BlockScalesRefuseAKernelThatCannotApplyThem) {
   const auto forced = [](const Options& options) {
-    return refusal(task_of({.m = 1,
-                            .n = 64,
-                            .k = 512,
-                            .input = DType::e4m3,
-                            .scale_a = Scale::block,
-                            .options = options}),
-                   h100());
+    const verify::Trial trial({.m = 1,
+                               .n = 64,
+                               .k = 512,
+                               .input = DType::e4m3,
+                               .scale_a = Scale::block,
+                               .options = options});
+    return refusal(task_of(trial), h100());
   };
   EXPECT_EQ(forced({}), "");
   EXPECT_NE(forced({.kernel = Kernel::gemv}).find("no block scales"), std::string::npos);

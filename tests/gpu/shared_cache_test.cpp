@@ -13,6 +13,7 @@
 
 #include "core/text.hpp"
 #include "gpu/drivers/kernel_cache.hpp"
+#include "gpu/support.hpp"
 #include "runtime/files.hpp"
 
 namespace tilemul::gpu {
@@ -102,11 +103,8 @@ TEST_F(SharedCache, NoHomeOrAFolderThatOthersMayWriteKeepsNothing) {
 }
 
 TEST_F(SharedCache, AnUnwritableOneOnlyCostsTime) {
-  try {
-    compiler_for(Backend::cuda);
-  } catch (const Error& error) {
-    GTEST_SKIP() << error.what();
-  }
+  need_nvrtc();
+  if (IsSkipped() || HasFatalFailure()) return;
   fs::create_directories(folder);
   std::ofstream(folder / "file") << "Not even root can make a folder in here.";
   EXPECT_TRUE(succeeds(start([&] {
