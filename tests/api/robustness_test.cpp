@@ -14,6 +14,7 @@
 #include "api/check.hpp"
 #include "core/elements.hpp"
 #include "core/views.hpp"
+#include "emulator/sample.hpp"
 #include "refusals.hpp"
 
 namespace tilemul {
@@ -22,8 +23,6 @@ namespace {
 using std::int64_t;
 using verify::Case;
 using verify::Trial;
-
-bool is_full_run() { return std::getenv("TILEMUL_TEST_FULL") != nullptr; }
 
 TEST(Robustness, ASideOfLengthOneMayHaveAnyStride) {
   for (const int64_t stride : {int64_t{0}, int64_t{-3}, int64_t{1} << 62}) {
@@ -139,7 +138,7 @@ TEST(Robustness, EveryKindOfProductStaysWithin32MiBAThread) {
 
 // Pages that were never written are all one page of zeros, so this takes no memory.
 TEST(Robustness, AnOperandMayHaveMoreThanTwoToThe31Elements) {
-  if (!is_full_run()) GTEST_SKIP() << "reads 2 GiB; set TILEMUL_TEST_FULL=1";
+  if (!emulator::runs_everything()) GTEST_SKIP() << "reads 2 GiB; set TILEMUL_TEST_FULL=1";
   constexpr int64_t k = 1 << 16;
   constexpr int64_t n = (1 << 15) + 3;
   void* pages = mmap(nullptr, k * n, PROT_READ | PROT_WRITE,
@@ -160,7 +159,7 @@ TEST(Robustness, AnOperandMayHaveMoreThanTwoToThe31Elements) {
 
 // With a stride of 0, a side of any length takes no memory.
 TEST(Robustness, ASideMayBeLongerThanTwoToThe31) {
-  if (!is_full_run()) GTEST_SKIP() << "fills 4 GiB; set TILEMUL_TEST_FULL=1";
+  if (!emulator::runs_everything()) GTEST_SKIP() << "fills 4 GiB; set TILEMUL_TEST_FULL=1";
   constexpr int64_t length = (int64_t{1} << 31) + 77;
   const auto repeated = [](const auto* x, int64_t rows, int64_t cols) {
     ConstView view = row_major(x, rows, cols);

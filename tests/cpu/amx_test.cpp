@@ -9,9 +9,6 @@
 namespace tilemul::cpu {
 namespace {
 
-using verify::Case;
-using verify::Trial;
-
 class ModelledAmx : public testing::Test {
  protected:
   void SetUp() override {

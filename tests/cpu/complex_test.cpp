@@ -9,8 +9,8 @@ namespace {
 
 using Complex = EachIsa;
 
-verify::Case next_complex(RandomCases& random, std::int64_t products) {
-  verify::Case test = random.next(products);
+Case next_complex(RandomCases& random, std::int64_t products) {
+  Case test = random.next(products);
   test.input = random.below(2) == 0 ? DType::c64 : DType::c128;
   test.output.reset();
   test.a.conjugate = random.below(3) == 0;
@@ -22,21 +22,19 @@ verify::Case next_complex(RandomCases& random, std::int64_t products) {
 
 TEST_P(Complex, RandomProductsAreRight) {
   RandomCases random(21);
-  std::vector<verify::Case> cases = complex_cases(DType::c128);
+  std::vector<Case> cases = complex_cases(DType::c128);
   cases.push_back({.m = 9, .n = 10, .k = 70001, .input = DType::c64, .options = complex_scalars});
   cases.push_back({.m = 2, .n = 70001, .k = 3, .input = DType::c64, .b = {.conjugate = true}});
   for (int i = 0; i < sample_size(80); ++i) cases.push_back(next_complex(random, 1 << 19));
-  for (const verify::Case& test : cases) {
-    const verify::Trial trial(test);
-    multiply(machine(small_l2_bytes), trial);
-    ASSERT_EQ(trial.judge(), "") << describe(test);
+  for (const Case& test : cases) {
+    ASSERT_TRUE(is_right(machine(small_l2_bytes), test));
   }
 }
 
 TEST_P(Complex, BitsDoNotDependOnThreads) {
   RandomCases random(22);
   for (int i = 0; i < sample_size(15); ++i) {
-    verify::Case test = next_complex(random, 1 << 21);
+    Case test = next_complex(random, 1 << 21);
     const std::string bits = result_of(test);
     test.options.threads += 2;
     ASSERT_TRUE(result_of(test) == bits) << describe(test);
@@ -45,12 +43,12 @@ TEST_P(Complex, BitsDoNotDependOnThreads) {
 
 TEST_P(Complex, ARowsBitsMayBeMadeItsOwn) {
   for (const int n : {1, 40}) {
-    const verify::Trial trial({.m = 30,
-                               .n = n,
-                               .k = 300,
-                               .input = DType::c64,
-                               .c = {.transposed = true},
-                               .options = {.batch_invariant = true}});
+    const Trial trial({.m = 30,
+                       .n = n,
+                       .k = 300,
+                       .input = DType::c64,
+                       .c = {.transposed = true},
+                       .options = {.batch_invariant = true}});
     Call call = trial.call();
     multiply(machine(), call);
     call.a.rows = call.c.rows = 1;
@@ -61,19 +59,18 @@ TEST_P(Complex, ARowsBitsMayBeMadeItsOwn) {
 }
 
 TEST_P(Complex, AProductWithItsOwnTransposeIsMirrored) {
-  std::vector<verify::Case> cases = symmetric_cases(emulated() ? 64 : 203, 530);
+  std::vector<Case> cases = symmetric_cases(emulated() ? 64 : 203, 530);
   cases.push_back({.m = 50, .n = 50, .k = 40000, .input = DType::f64, .b_is_a_transposed = true});
-  for (verify::Case& test : cases) {
+  for (Case& test : cases) {
     test.options.threads = 1 + test.m % 3;
-    const verify::Trial trial(test);
+    const Trial trial(test);
     multiply(machine(small_l2_bytes), trial);
     ASSERT_EQ(trial.judge(), "") << describe(test);
     test.options.threads = 4;
     EXPECT_TRUE(result_of(test) == bits_of(trial.c().view())) << describe(test);
   }
-  EXPECT_TRUE(
-      repays_mirroring({machine(), 1, false}, make_problem(verify::Trial(cases[1]).call())) ||
-      emulated());
+  EXPECT_TRUE(repays_mirroring({machine(), 1, false}, make_problem(Trial(cases[1]).call())) ||
+              emulated());
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Complex, testing::ValuesIn(supported_instruction_sets()), isa_name);
@@ -88,11 +85,11 @@ TEST(ComplexCalls, TakeStandardTypesAtThePartsAlignment) {
 }
 
 TEST(ComplexCalls, AWorkspaceForOperandsThatAreApartServesForATranspose) {
-  const verify::Case test{.m = 300, .n = 300, .k = 700, .b = {.transposed = true}};
-  verify::Case own = test;
+  const Case test{.m = 300, .n = 300, .k = 700, .b = {.transposed = true}};
+  Case own = test;
   own.b_is_a_transposed = true;
-  const verify::Trial apart(test);
-  const verify::Trial together(own);
+  const Trial apart(test);
+  const Trial together(own);
   std::vector<char> workspace(workspace_size(apart.call().a, apart.call().b, apart.call().c));
   const Call call = together.call();
   matmul(call.a, call.b, together.c().view(), {.workspace = {workspace.data(), workspace.size()}});

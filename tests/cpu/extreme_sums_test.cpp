@@ -11,10 +11,6 @@
 namespace tilemul::cpu {
 namespace {
 
-using std::int64_t;
-using verify::Case;
-using verify::Trial;
-
 class ExtremeSums : public EachIsa {};
 INSTANTIATE_TEST_SUITE_P(Cpu, ExtremeSums, testing::ValuesIn(supported_instruction_sets()),
                          isa_name);

@@ -1,4 +1,4 @@
-// The named formats of weights, on every instruction set.
+// The formats of quantised weights, on every instruction set.
 #include <vector>
 
 #include "core/quantized_column.hpp"
@@ -8,14 +8,11 @@
 namespace tilemul::cpu {
 namespace {
 
-using std::int64_t;
-using verify::Case;
-using verify::Trial;
-
 class Formats : public EachIsa {
  protected:
   // The identity picks out each weight, by the dot kernel for a few rows and by tiles for all.
-  void expect_values_of_unpack(const Trial& trial) {
+  // Each of `heights` must divide K.
+  void expect_values_of_unpack(const Trial& trial, std::vector<int64_t> heights = {5}) {
     const View& b = trial.b().view();
     std::vector<float> identity_bytes(b.rows * b.rows);
     const View identity = row_major(b.dtype, identity_bytes.data(), b.rows, b.rows);
@@ -24,7 +21,8 @@ class Formats : public EachIsa {
     std::vector<float> value_bytes(b.rows * b.cols);
     const View values = row_major(b.dtype, value_bytes.data(), b.rows, b.cols);
     unpack(b, values);
-    for (const int64_t rows : {int64_t{5}, b.rows}) {
+    heights.push_back(b.rows);
+    for (const int64_t rows : heights) {
       std::vector<float> c(b.rows * b.cols);
       for (int64_t first = 0; first < b.rows; first += rows) {
         const View a = row_major(b.dtype, element_address(identity, 0, first, 0), rows, b.rows);
@@ -48,6 +46,15 @@ TEST_P(Formats, WeightsAreExactlyWhatUnpackGives) {
             Trial({.m = 1, .n = 21, .k = 155, .input = type, .group = group, .format = format}));
         if (emulated()) break;
       }
+    }
+  }
+}
+
+TEST_P(Formats, WeightsOf4And8BitsAreExactlyWhatUnpackGives) {
+  for (const DType type : {DType::f32, DType::f16, DType::bf16}) {
+    for (const auto& [bits, group] : {std::pair{4, 32}, {4, 128}, {8, 64}}) {
+      expect_values_of_unpack(
+          Trial({.m = 1, .n = 21, .k = 200, .input = type, .bits = bits, .group = group}), {1, 4});
     }
   }
 }
@@ -89,9 +96,7 @@ TEST_P(Formats, TakeGatesResidualsGroupsAndBatches) {
                       Case{.m = 70, .n = 100, .k = 700, .input = DType::f16, .groups = 3}}) {
       test.format = format;
       test.options.threads = 3;
-      const Trial trial(test);
-      multiply(machine(small_l2_bytes), trial);
-      ASSERT_EQ(trial.judge(), "") << describe(test);
+      ASSERT_TRUE(is_right(machine(small_l2_bytes), test));
       if (emulated()) break;
     }
   }

@@ -1,16 +1,11 @@
 // Gates and block scales on every method. Random layers in layers_test.cpp have them too.
 #include <array>
 
-#include "api/calls.hpp"
 #include "cpu/support.hpp"
 #include "tilemul/tilemul.hpp"
 
 namespace tilemul::cpu {
 namespace {
-
-using std::int64_t;
-using verify::Case;
-using verify::Trial;
 
 class GatesAndBlocks : public EachIsa {};
 INSTANTIATE_TEST_SUITE_P(Cpu, GatesAndBlocks, testing::ValuesIn(supported_instruction_sets()),
@@ -25,9 +20,7 @@ TEST_P(GatesAndBlocks, EveryMethodTakesAGate) {
       test.residual = test.output_type();
       if (type != DType::f64) test.scale_a = test.scale_b = Scale::vector;
       test.options = {.alpha = -0.5, .activation = Activation::silu, .threads = 3};
-      const Trial trial(test);
-      multiply(machine(small_l2_bytes), trial);
-      ASSERT_EQ(trial.judge(), "") << describe(test);
+      ASSERT_TRUE(is_right(machine(small_l2_bytes), test));
     }
   }
 }
@@ -43,9 +36,7 @@ TEST_P(GatesAndBlocks, EveryMethodTakesBlockScalesInBothOrientations) {
     test.options.threads = 3;
     for (const bool by_columns : {false, true}) {
       test.c.transposed = test.vectors.transposed = by_columns;
-      const Trial trial(test);
-      multiply(machine(by_columns ? small_l2_bytes : 2 << 20), trial);
-      ASSERT_EQ(trial.judge(), "") << describe(test);
+      ASSERT_TRUE(is_right(machine(by_columns ? small_l2_bytes : 2 << 20), test));
     }
   }
 }
@@ -65,6 +56,7 @@ TEST_P(GatesAndBlocks, BlockScalesMultiplyPartialSums) {
 }
 
 TEST(Gate, CoversALargeCInPanelsWithinItsWorkspace) {
+  if (emulated()) GTEST_SKIP() << "slow";
   const Case cases[] = {
       {.m = 1100, .n = 1200, .k = 9, .gate = true, .c = {.transposed = true}},
       {.m = 20, .n = 70'000, .k = 32, .input = DType::f16, .bits = 4, .group = 32, .gate = true},
@@ -76,18 +68,9 @@ TEST(Gate, CoversALargeCInPanelsWithinItsWorkspace) {
        .gate_storage = {{.transposed = true}}},
       {.m = 2300, .n = 1000, .k = 5, .groups = 2, .gate = true}};
   for (Case test : cases) {
-    if (emulated()) GTEST_SKIP() << "slow";
     test.residual = DType::f32;
     test.options = {.activation = Activation::gelu, .threads = 2};
-    const Trial trial(test);
-    Call call = trial.call();
-    const std::size_t bytes = workspace_size(call);
-    const Pages pages(static_cast<int64_t>(bytes));
-    call.options.workspace = {pages.end() - bytes, bytes - 1};
-    EXPECT_THROW(tilemul::run(call), Error) << describe(test);
-    call.options.workspace.bytes = bytes;
-    tilemul::run(call);
-    EXPECT_EQ(trial.judge(), "") << describe(test);
+    expect_to_fit_its_workspace(test);
   }
 }
 

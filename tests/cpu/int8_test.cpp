@@ -10,10 +10,6 @@
 namespace tilemul::cpu {
 namespace {
 
-using std::int64_t;
-using verify::Case;
-using verify::Trial;
-
 class Int8Activations : public EachIsa {
  protected:
   // Those rows of the product, in f32.
@@ -128,9 +124,7 @@ TEST_P(Int8Activations, TakeAnyLayoutAndEpilogue) {
     test.group = format.group;
     test.format = format.format;
     test.activations = format.activations;
-    const Trial trial(test);
-    multiply(machine(small_l2_bytes), trial);
-    ASSERT_EQ(trial.judge(), "") << describe(test);
+    ASSERT_TRUE(is_right(machine(small_l2_bytes), test));
   }
 }
 

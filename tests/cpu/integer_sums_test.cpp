@@ -3,28 +3,17 @@
 
 #include "cpu/plan/methods.hpp"
 #include "cpu/support.hpp"
+#include "refusals.hpp"
 #include "tilemul/tilemul.hpp"
 
 namespace tilemul::cpu {
 namespace {
 
 using std::int32_t;
-using std::int64_t;
 
 class IntegerSums : public EachIsa {};
 INSTANTIATE_TEST_SUITE_P(Cpu, IntegerSums, testing::ValuesIn(supported_instruction_sets()),
                          isa_name);
-
-template <class Action>
-void expect_refusal(const Action& action, const std::string& words) {
-  try {
-    action();
-    ADD_FAILURE() << "accepted; expected: " << words;
-  } catch (const Error& error) {
-    EXPECT_EQ(error.code(), ErrorCode::invalid_argument);
-    EXPECT_NE(std::string(error.what()).find(words), std::string::npos) << error.what();
-  }
-}
 
 TEST_P(IntegerSums, ReachFloatsExactlyBeyond32Bits) {
   constexpr int64_t n = 3;
@@ -55,7 +44,7 @@ TEST_P(IntegerSums, AreExactInI32OrRefused) {
     multiply(machine(), rows, row_major(b.data(), terms, 1), row_major(c.data(), 2, 1),
              {.beta = beta});
   };
-  expect_refusal([&] { run(131'072, 0); }, "c is i32, which cannot hold 2147483648");
+  expect_error([&] { run(131'072, 0); }, "c is i32, which cannot hold 2147483648");
   EXPECT_EQ(c, (std::array{7, 7}));
 
   c = {-1, -5};
@@ -64,7 +53,7 @@ TEST_P(IntegerSums, AreExactInI32OrRefused) {
   EXPECT_EQ(c, (std::array{largest, largest - 4}));
 
   c = {7, largest - (1 << 14) + 1};
-  expect_refusal([&] { run(1, 1); }, "cannot hold 2147483648");
+  expect_error([&] { run(1, 1); }, "cannot hold 2147483648");
   EXPECT_EQ(c[0], 7);
 
   // These leave i32 on their way, and come back.
@@ -85,8 +74,8 @@ TEST(I32, AnOverflowAnywhereLeavesAllOfCUnchanged) {
   const ConstView left = row_major(a.data(), side, 1);
   const ConstView right = row_major(b.data(), 1, side);
   const View out = row_major(c.data(), side, side);
-  expect_refusal([&] { matmul(left, right, out, {.beta = 1}); }, "cannot hold -2147483649");
-  expect_refusal(
+  expect_error([&] { matmul(left, right, out, {.beta = 1}); }, "cannot hold -2147483649");
+  expect_error(
       [&] {
         grouped_matmul(left, right.batched(2), row_major(ends.data(), 1, 2), out, {.beta = 1});
       },
@@ -101,7 +90,7 @@ TEST(Groups, BadOffsetsAreRefusedBeforeAnythingIsWritten) {
                           {std::array{2, 9}, "offsets[1] is 9"}}) {
     for (const double alpha : {1, 0}) {
       std::vector<float> c(16, 5);
-      expect_refusal(
+      expect_error(
           [&] {
             grouped_matmul(row_major(ones.data(), 8, 2), row_major(ones.data(), 2, 2).batched(2),
                            row_major(bad.first.data(), 1, 2), row_major(c.data(), 8, 2),

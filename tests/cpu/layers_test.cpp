@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numbers>
 
-#include "api/calls.hpp"
 #include "core/views.hpp"
 #include "cpu/support.hpp"
 #include "tilemul/tilemul.hpp"
@@ -12,10 +11,6 @@
 
 namespace tilemul::cpu {
 namespace {
-
-using std::int64_t;
-using verify::Case;
-using verify::Trial;
 
 class Layers : public EachIsa {};
 INSTANTIATE_TEST_SUITE_P(Cpu, Layers, testing::ValuesIn(supported_instruction_sets()), isa_name);
@@ -38,9 +33,7 @@ TEST_P(Layers, EveryMethodTakesTheWholeEpilogue) {
       test.bias = DType::f32;
       if (type != DType::f64) test.scale_a = test.scale_b = Scale::vector;
       test.options = {.alpha = -0.5, .beta = 2, .activation = Activation::gelu, .threads = 3};
-      const Trial trial(test);
-      multiply(machine(small_l2_bytes), trial);
-      ASSERT_EQ(trial.judge(), "") << describe(test);
+      ASSERT_TRUE(is_right(machine(small_l2_bytes), test));
     }
   }
 }
@@ -80,9 +73,7 @@ TEST_P(Layers, EveryMethodAddsAResidual) {
           test.residual_storage = test.a;
           test.options.activation = Activation::relu;
         }
-        const Trial trial(test);
-        multiply(machine(small_l2_bytes), trial);
-        ASSERT_EQ(trial.judge(), "") << describe(test);
+        ASSERT_TRUE(is_right(machine(small_l2_bytes), test));
       }
     }
   }
@@ -194,34 +185,6 @@ TEST_P(Layers, ActivationsAreWithinAFewUlp) {
   }
 }
 
-// The identity picks out each weight, by the dot kernel for a few rows and by tiles for all.
-TEST_P(Layers, QuantisedWeightsAreExactlyWhatUnpackGives) {
-  constexpr int64_t k = 200;
-  constexpr int64_t n = 21;
-  for (const DType type : {DType::f32, DType::f16, DType::bf16}) {
-    std::vector<float> identity_bytes(k * k);
-    const View identity = row_major(type, identity_bytes.data(), k, k);
-    for (int64_t i = 0; i < k; ++i) store_element(type, element_address(identity, 0, i, i), 1);
-    for (const auto& [bits, group] : {std::pair{4, 32}, {4, 128}, {8, 64}}) {
-      const Trial trial({.m = 1, .n = n, .k = k, .input = type, .bits = bits, .group = group});
-      std::vector<float> value_bytes(k * n);
-      const View values = row_major(type, value_bytes.data(), k, n);
-      unpack(trial.b().view(), values);
-      for (const int64_t rows : {int64_t{1}, int64_t{4}, k}) {
-        std::vector<float> c(k * n);
-        for (int64_t first = 0; first < k; first += rows) {
-          const View a = row_major(type, element_address(identity, 0, first, 0), rows, k);
-          multiply(machine(), a, trial.b().view(), row_major(&c[first * n], rows, n), {});
-        }
-        for (int64_t i = 0; i < k * n; ++i) {
-          ASSERT_EQ(c[i], element(values, 0, i / n, i % n))
-              << describe(trial.test()) << ", " << rows << " rows, element " << i;
-        }
-      }
-    }
-  }
-}
-
 TEST_P(Layers, OperandsMayEndAtAnUnreadablePage) {
   if (faults_in_masked_lanes(*GetParam())) GTEST_SKIP() << "needs a real processor";
   const std::array<Pages, 6> pages{Pages(1 << 20), Pages(1 << 20), Pages(1 << 20),
@@ -251,20 +214,12 @@ TEST_P(Layers, OperandsMayEndAtAnUnreadablePage) {
 }
 
 TEST(Groups, ManySmallOnesShareThreadsAndStayInTheWorkspace) {
-  const Trial trial({.m = 1500,
-                     .n = 70,
-                     .k = 150,
-                     .input = DType::f16,
-                     .groups = 300,
-                     .options = {.threads = 2}});
-  Call call = trial.call();
-  const std::size_t bytes = workspace_size(call);
-  const Pages pages(static_cast<int64_t>(bytes));
-  call.options.workspace = {pages.end() - bytes, bytes - 1};
-  EXPECT_THROW(tilemul::run(call), Error);
-  call.options.workspace.bytes = bytes;
-  tilemul::run(call);
-  EXPECT_EQ(trial.judge(), "");
+  expect_to_fit_its_workspace({.m = 1500,
+                               .n = 70,
+                               .k = 150,
+                               .input = DType::f16,
+                               .groups = 300,
+                               .options = {.threads = 2}});
 }
 
 }  // namespace

@@ -11,14 +11,10 @@
 namespace tilemul::cpu {
 namespace {
 
-using std::int64_t;
-using verify::Case;
-using verify::Trial;
-
 class LongSums : public EachIsa {};
 INSTANTIATE_TEST_SUITE_P(Cpu, LongSums, testing::ValuesIn(supported_instruction_sets()), isa_name);
 
-bool in_full() { return std::getenv("TILEMUL_TEST_FULL") != nullptr && !emulated(); }
+bool in_full() { return emulator::runs_everything() && !emulated(); }
 
 // A matrix whose elements are all one element.
 template <class T>
@@ -247,20 +243,14 @@ TEST_P(LongSums, BatchInvariantBitsDependOnKAlone) {
   }
 }
 
+// The totals of a smaller C would lie on the stack.
 TEST(Segments, StayInsideTheirWorkspace) {
   for (const DType type : {DType::f64, DType::f16, DType::i8}) {
-    const Trial trial({.m = 9,
-                       .n = 20,
-                       .k = 140'000,
-                       .input = type,
-                       .options = {.beta = 1, .batch_invariant = true, .threads = 2}});
-    const auto [a, b, c] = std::tuple{trial.a().view(), trial.b().view(), trial.c().view()};
-    Options options = trial.test().options;
-    const std::size_t bytes = workspace_size(a, b, c, options);
-    const Pages pages(static_cast<int64_t>(bytes));
-    options.workspace = {pages.end() - bytes, bytes};
-    matmul(a, b, c, options);
-    EXPECT_EQ(trial.judge(), "") << describe(trial.test());
+    expect_to_fit_its_workspace({.m = 45,
+                                 .n = 50,
+                                 .k = type == DType::i8 ? 140'000 : 40'000,
+                                 .input = type,
+                                 .options = {.beta = 1, .batch_invariant = true, .threads = 2}});
   }
 }
 

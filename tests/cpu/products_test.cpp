@@ -10,10 +10,6 @@
 namespace tilemul::cpu {
 namespace {
 
-using std::int64_t;
-using verify::Case;
-using verify::Trial;
-
 class Products : public EachIsa {};
 INSTANTIATE_TEST_SUITE_P(Cpu, Products, testing::ValuesIn(supported_instruction_sets()), isa_name);
 
@@ -79,17 +75,16 @@ TEST_P(Products, TheShortAxpyKernelIsExactAtEveryEdge) {
     for (int m = 1; m <= machine().kernels({type}).short_axpy.rows; ++m) {
       for (int n = 4; n <= machine().kernels({type}).lanes; ++n) {
         for (const int k : {32, 33, 34, 35, 2500 + n}) {
-          const Trial trial({.m = m,
-                             .n = n,
-                             .k = k,
-                             .input = type,
-                             .a = {.transposed = k % 3 == 0},
-                             .b = {.padding = n % 2},
-                             .c = {.padding = 1},
-                             .options = {.beta = 2.0 * (k % 2)},
-                             .values = verify::Values::small_integers});
-          multiply(machine(), trial);
-          ASSERT_EQ(trial.judge(), "") << describe(trial.test());
+          const Case test{.m = m,
+                          .n = n,
+                          .k = k,
+                          .input = type,
+                          .a = {.transposed = k % 3 == 0},
+                          .b = {.padding = n % 2},
+                          .c = {.padding = 1},
+                          .options = {.beta = 2.0 * (k % 2)},
+                          .values = verify::Values::small_integers};
+          ASSERT_TRUE(is_right(machine(), test));
         }
       }
     }
@@ -104,17 +99,16 @@ TEST_P(Products, EveryTileShapeIsExact) {
         if ((n + 1) % lanes > 2) continue;  // Whole vectors, and one element more or fewer.
         // A transposed B is packed, and a C with gaps is not tiny.
         for (const int layout : {0, 1, 2, 3}) {
-          const Trial trial({.m = m,
-                             .n = n,
-                             .k = 5,
-                             .input = type,
-                             .output = size_of(type) == 2 ? DType::f32 : type,
-                             .b = {.transposed = layout % 2 == 1},
-                             .c = {.step = 1 + layout / 2},
-                             .options = {.batch_invariant = layout != 0},
-                             .values = verify::Values::small_integers});
-          multiply(machine(), trial);
-          ASSERT_EQ(trial.judge(), "") << describe(trial.test());
+          const Case test{.m = m,
+                          .n = n,
+                          .k = 5,
+                          .input = type,
+                          .output = size_of(type) == 2 ? DType::f32 : type,
+                          .b = {.transposed = layout % 2 == 1},
+                          .c = {.step = 1 + layout / 2},
+                          .options = {.batch_invariant = layout != 0},
+                          .values = verify::Values::small_integers};
+          ASSERT_TRUE(is_right(machine(), test));
         }
       }
     }
@@ -130,18 +124,17 @@ TEST_P(Products, EveryBlockShapeIsExact) {
     for (const int n : sides) {
       for (const int k : {1, 31, 32, 33, 64, 65, 1088, 1089, 2112}) {
         const bool integers = random.below(2) == 0;
-        const Trial trial({.m = m,
-                           .n = n,
-                           .k = k,
-                           .input = integers ? DType::i8 : DType::bf16,
-                           .output = integers ? DType::i32 : DType::f32,
-                           .a = {.offset = random.below(2)},
-                           .b = {.transposed = random.below(2) == 0},
-                           .c = {.padding = random.below(2)},
-                           .options = {.beta = 1.0 * random.below(2), .batch_invariant = true},
-                           .values = verify::Values::small_integers});
-        multiply(machine(small_l2_bytes << 5 * random.below(2)), trial);
-        ASSERT_EQ(trial.judge(), "") << describe(trial.test());
+        const Case test{.m = m,
+                        .n = n,
+                        .k = k,
+                        .input = integers ? DType::i8 : DType::bf16,
+                        .output = integers ? DType::i32 : DType::f32,
+                        .a = {.offset = random.below(2)},
+                        .b = {.transposed = random.below(2) == 0},
+                        .c = {.padding = random.below(2)},
+                        .options = {.beta = 1.0 * random.below(2), .batch_invariant = true},
+                        .values = verify::Values::small_integers};
+        ASSERT_TRUE(is_right(machine(small_l2_bytes << 5 * random.below(2)), test));
       }
     }
   }

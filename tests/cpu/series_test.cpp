@@ -14,7 +14,7 @@ class SeriesTiles : public EachIsa {
   }
 
   // Calls `check` with a case for each kernel, and for the first that take several tiles.
-  static void for_each_shape(const std::function<void(verify::Case)>& check) {
+  static void for_each_shape(const std::function<void(Case)>& check) {
     for (const DType type : {DType::f32, DType::f64}) {
       for (int n = 2; n <= max_series_cols + 1; ++n) {
         for (int m = 1;
@@ -34,7 +34,7 @@ INSTANTIATE_TEST_SUITE_P(Cpu, SeriesTiles, testing::ValuesIn(supported_instructi
 
 TEST_P(SeriesTiles, GiveTheBitsOfTheMicrokernel) {
   RandomCases random(20);
-  const auto check = [&](verify::Case test) {
+  const auto check = [&](Case test) {
     test.batch = 1 + random.below(3);
     test.a = {.transposed = test.k > max_unrolled_side && random.below(2) == 0,
               .padding = random.below(2),
@@ -43,7 +43,7 @@ TEST_P(SeriesTiles, GiveTheBitsOfTheMicrokernel) {
     test.c = {.padding = random.below(2)};
     test.options = {.alpha = random.below(3) == 0 ? 0.3 : 1,
                     .beta = random.below(3) == 0 ? 0.7 : 0};
-    const verify::Trial trial(test);
+    const Trial trial(test);
     multiply(machine(), trial);
     ASSERT_EQ(trial.judge(), "") << describe(test);
 
@@ -51,11 +51,11 @@ TEST_P(SeriesTiles, GiveTheBitsOfTheMicrokernel) {
     kernels.series = nullptr;
     InstructionSet isa = *GetParam();
     isa.by_type[static_cast<int>(test.input)] = &kernels;
-    const verify::Trial usual(test);
+    const Trial usual(test);
     multiply({&isa, machine().l2_bytes, machine().profile}, usual);
     ASSERT_TRUE(bits_of(trial.c().view()) == bits_of(usual.c().view())) << describe(test);
   };
-  for_each_shape([&](verify::Case test) {
+  for_each_shape([&](Case test) {
     check(test);
     test.b.transposed = true;
     if (random.below(3) == 0) check(test);
@@ -66,7 +66,7 @@ TEST_P(SeriesTiles, GiveTheBitsOfTheMicrokernel) {
 TEST_P(SeriesTiles, TouchNothingAroundTheOperands) {
   if (faults_in_masked_lanes(*GetParam())) GTEST_SKIP() << "needs a real processor";
   const std::array<Pages, 3> pages{Pages(8192), Pages(8192), Pages(8192)};
-  for_each_shape([&](const verify::Case& test) {
+  for_each_shape([&](const Case& test) {
     for (const bool at_end : {false, true}) {
       const auto ones = [&](const Pages& room, std::int64_t rows, std::int64_t cols) {
         char* data = at_end ? room.end() - 2 * rows * cols * size_of(test.input) : room.begin();

@@ -10,7 +10,6 @@ namespace tilemul::cpu {
 namespace {
 
 using blas::Form;
-using std::int64_t;
 
 // Random elements with contiguous rows or columns. All else is NaN.
 template <class T>

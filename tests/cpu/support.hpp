@@ -13,14 +13,20 @@
 #include <utility>
 #include <vector>
 
+#include "api/calls.hpp"
 #include "core/arithmetic.hpp"
 #include "core/elements.hpp"
 #include "core/problem.hpp"
 #include "cpu/cpu.hpp"
 #include "cpu/run/run.hpp"
+#include "emulator/sample.hpp"
 #include "verify/trial.hpp"
 
 namespace tilemul::cpu {
+
+using std::int64_t;
+using verify::Case;
+using verify::Trial;
 
 inline constexpr std::array all_types{DType::f64, DType::f32, DType::f16, DType::bf16};
 
@@ -33,7 +39,7 @@ inline bool faults_in_masked_lanes(const InstructionSet& isa) {
 
 // `quick` cases, or more in a full run. Emulated processors get fewer.
 inline int sample_size(int quick) {
-  const int cases = std::getenv("TILEMUL_TEST_FULL") != nullptr ? 10 * quick : quick;
+  const int cases = emulator::runs_everything() ? 10 * quick : quick;
   return emulated() ? (cases + 3) / 4 : cases;
 }
 
@@ -62,8 +68,16 @@ inline void multiply(const Machine& machine, const ConstView& a, const ConstView
   multiply(machine, Call{a, b, c, options});
 }
 
-inline void multiply(const Machine& machine, const verify::Trial& trial) {
+inline void multiply(const Machine& machine, const Trial& trial) {
   multiply(machine, trial.call());
+}
+
+inline testing::AssertionResult is_right(const Machine& machine, const Case& test) {
+  const Trial trial(test);
+  multiply(machine, trial);
+  const std::string fault = trial.judge();
+  if (fault.empty()) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << describe(test) << ": " << fault;
 }
 
 // Address space that holds memory only where it is touched, between two unreadable pages.
@@ -89,6 +103,20 @@ class Pages {
   char* begin_;
 };
 
+// The workspace ends at an unreadable page, and one byte less of it is refused.
+inline void expect_to_fit_its_workspace(const Case& test) {
+  const Trial trial(test);
+  Call call = trial.call();
+  const std::size_t bytes = workspace_size(call);
+  ASSERT_GT(bytes, 0U) << describe(test);
+  const Pages pages(static_cast<int64_t>(bytes));
+  call.options.workspace = {pages.end() - bytes, bytes - 1};
+  EXPECT_THROW(tilemul::run(call), Error) << describe(test);
+  call.options.workspace.bytes = bytes;
+  tilemul::run(call);
+  EXPECT_EQ(trial.judge(), "") << describe(test);
+}
+
 // A view's elements, dense and row-major, to compare bit for bit.
 inline std::string bits_of(const ConstView& view) {
   std::string bits(view.batch * view.rows * view.cols * size_of(view.dtype), '\0');
@@ -98,9 +126,9 @@ inline std::string bits_of(const ConstView& view) {
 
 // A shape and layout for each method, given a cache of `small_l2_bytes`.
 inline constexpr std::int64_t small_l2_bytes = 64 << 10;
-inline std::vector<verify::Case> cases_of_each_method(DType input) {
+inline std::vector<Case> cases_of_each_method(DType input) {
   constexpr verify::Storage t{.transposed = true};
-  std::vector<verify::Case> cases{
+  std::vector<Case> cases{
       {.m = 7, .n = 5, .k = 3},
       {.m = 9, .n = 19, .k = 13, .b = t},
       {.m = 3, .n = 7, .k = 83, .b = t},
@@ -121,13 +149,13 @@ inline std::vector<verify::Case> cases_of_each_method(DType input) {
       {.m = 19, .n = 21, .k = 2051},
       {.m = 301, .n = 11, .k = 531},
   };
-  for (verify::Case& test : cases) test.input = input;
+  for (Case& test : cases) test.input = input;
   return cases;
 }
 
 // Each format whose codes stand for integers, with each of its groups, for int8 activations.
-inline std::vector<verify::Case> integer_formats(verify::Case test) {
-  std::vector<verify::Case> all;
+inline std::vector<Case> integer_formats(Case test) {
+  std::vector<Case> all;
   test.activations = ActivationFormat::int8;
   for (std::size_t i = 0; i < code_formats.size(); ++i) {
     const CodeFormat& row = code_formats.at(i);
@@ -148,8 +176,8 @@ class RandomCases {
   int below(int count) { return static_cast<int>(random_() % count); }
 
   // With about `products` multiplications at most.
-  verify::Case next(std::int64_t products) {
-    verify::Case test;
+  Case next(std::int64_t products) {
+    Case test;
     do {
       test.m = side();
       test.n = side();
@@ -171,10 +199,10 @@ class RandomCases {
   }
 
   // The same, with 8-bit types, quantised weights, groups, gates and the epilogue.
-  verify::Case next_layer(std::int64_t products) {
+  Case next_layer(std::int64_t products) {
     constexpr std::array floats{DType::f32, DType::f16, DType::bf16};
     constexpr std::array fp8{DType::e4m3, DType::e5m2};
-    verify::Case test = next(products);
+    Case test = next(products);
     if (const int kind = below(5); kind < 2) {
       test.input = kind == 0 ? DType::i8 : fp8[below(2)];
       if (kind == 1) test.b_input = fp8[below(2)];
@@ -248,9 +276,8 @@ class EachIsa : public testing::TestWithParam<const InstructionSet*> {
     return {GetParam(), l2_bytes, profile};
   }
 
-  static std::string result_of(const verify::Case& test,
-                               const Profile* profile = default_profile()) {
-    const verify::Trial trial(test);
+  static std::string result_of(const Case& test, const Profile* profile = default_profile()) {
+    const Trial trial(test);
     multiply(machine(small_l2_bytes, profile), trial);
     return bits_of(trial.c().view());
   }

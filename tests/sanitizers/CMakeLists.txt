@@ -16,4 +16,4 @@ add_sanitized(asan_sample address,undefined
   tests/core/problem_test.cpp tests/cpu/products_test.cpp)
 add_sanitized(tsan_sample thread
   src/cpu/*.cpp src/cpu/profiles/*.cpp src/cpu/run/*.cpp src/runtime/*.cpp
-  tests/cpu/cpu_test.cpp tests/runtime/threads_test.cpp)
+  tests/cpu/cpu_test.cpp tests/cpu/plan_test.cpp tests/runtime/threads_test.cpp)
