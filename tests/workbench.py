@@ -27,6 +27,11 @@ def need_package():
     need(list(BUILD.glob("python/tilemul/_core.*.so")), "the Python package (TILEMUL_BUILD_PYTHON)")
 
 
+def need_program():
+    need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
+    return BUILD / "tilemul"
+
+
 def need_overlay():
     if sys.platform != "linux":
         pytest.skip("the overlay is for Linux", allow_module_level=True)

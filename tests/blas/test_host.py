@@ -74,7 +74,7 @@ def test_a_bad_setting_gets_one_message_and_the_product(host, variable):
 def test_an_instruction_set_may_be_named_in_capitals(tmp_path):
     environment = {"TILEMUL_ISA": "GENERIC", "TILEMUL_TRACE": tmp_path / "trace.csv"}
     assert run_over(None, WARM_UP, env=environment).stderr == ""
-    assert all("generic" in row["kernel"] for row in read_trace(tmp_path / "trace.csv"))
+    assert ["generic" in row["kernel"] for row in read_trace(tmp_path / "trace.csv")] == [True] * 4
 
 
 def test_a_lack_of_memory_passes(tmp_path):

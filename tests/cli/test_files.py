@@ -169,8 +169,9 @@ def test_a_signal_leaves_no_partial_file(tmp_path, name):
     contents = output.read_bytes()
     if contents == b"old":
         assert status == -number
-    else:  # The signal came late.
+    else:
         assert np.load(io.BytesIO(contents)).all()
+        pytest.skip("the signal came after the file was written")
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")

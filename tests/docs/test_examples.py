@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from manual import BLOCKS, PAGES, Block, prose_of
-from workbench import BUILD, ROOT, need, need_overlay, need_package, run
+from workbench import BUILD, ROOT, need_overlay, need_package, need_program, run
 
-need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
+need_program()
 need_package()
 need_overlay()
 

@@ -6,7 +6,7 @@ import platform
 from pathlib import Path
 
 import pytest
-from workbench import BUILD, FULL, ROOT, THOROUGH, need, run
+from workbench import BUILD, FULL, ROOT, THOROUGH, need, need_program, run
 
 pytestmark = pytest.mark.skipif(
     (platform.system(), platform.machine()) != ("Linux", "x86_64"),
@@ -16,19 +16,20 @@ STAND_INS = BUILD / "tests/emulator/stand_in"
 PEERS = {"hip:1": "rocBLAS", "metal": "MPS"}
 
 
+def environment_for(folder, small=True):
+    return {
+        "LD_LIBRARY_PATH": STAND_INS,
+        "TILEMUL_CACHE_DIR": folder / "cache",
+        "TILEMUL_NUM_THREADS": 1,
+        **({"TILEMUL_TEST_SMALL_GPU": 1} if small else {}),
+    }
+
+
 @pytest.fixture
 def tilemul(tmp_path):
-    need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
-
     def as_json(*arguments, small=True, status=0, **variables):
-        environment = {
-            "LD_LIBRARY_PATH": STAND_INS,
-            "TILEMUL_CACHE_DIR": tmp_path / "cache",
-            "TILEMUL_NUM_THREADS": 1,
-            **({"TILEMUL_TEST_SMALL_GPU": 1} if small else {}),
-            **variables,
-        }
-        command = [BUILD / "tilemul", *arguments, "--json", "-"]
+        environment = environment_for(tmp_path, small) | variables
+        command = [need_program(), *arguments, "--json", "-"]
         return json.loads(run(*command, env=environment, status=status, timeout=1200).stdout)
 
     return as_json
@@ -104,14 +105,8 @@ def test_tune_fits_a_profile_and_checks_it_on_every_fourth_product(tilemul):
 @pytest.mark.skipif(not THOROUGH, reason="part of make test-full and of CI")
 @pytest.mark.parametrize("device", PEERS if FULL else ["metal"])
 def test_report_races_a_tile(tmp_path: Path, device: str) -> None:
-    environment = {
-        "LD_LIBRARY_PATH": STAND_INS,
-        "TILEMUL_CACHE_DIR": tmp_path / "cache",
-        "TILEMUL_NUM_THREADS": 1,
-        "TILEMUL_TEST_SMALL_GPU": 1,
-    }
     command = ["report", "--device", device, "tile-16,16,16"]
-    run(BUILD / "tilemul", *command, env=environment, cwd=tmp_path, timeout=1200)
+    run(need_program(), *command, env=environment_for(tmp_path), cwd=tmp_path, timeout=1200)
     info, tile = json.loads((tmp_path / "tilemul-report.json").read_text())["parts"]
     assert any(found["id"] == device for found in info["results"]["devices"])
     assert [row["peers"][PEERS[device]]["us"] > 0 for row in tile["results"]["rows"]] == [True] * 8
@@ -124,7 +119,7 @@ def test_report_races_a_tile(tmp_path: Path, device: str) -> None:
 def test_a_mac_is_judged_by_its_features(mac: str, refusal: str | None) -> None:
     environment = {"LD_LIBRARY_PATH": STAND_INS, "TILEMUL_TEST_MAC": mac}
     command = ["bench", "--device", "metal", "--list", "2x2x2"]
-    done = run(BUILD / "tilemul", *command, env=environment, status=2 if refusal else 0)
+    done = run(need_program(), *command, env=environment, status=2 if refusal else 0)
     assert (refusal or "") in done.stderr
 
 
@@ -138,7 +133,7 @@ def test_the_loaded_hip_runtime_comes_before_the_systems(tmp_path: Path, ending:
     for name in ("libamdhip64.so.7", "libhiprtc.so.7"):  # They load, and have nothing of HIP.
         (tmp_path / name).symlink_to(STAND_INS / "libobjc.A.dylib")
     environment = {"LD_LIBRARY_PATH": tmp_path, "LD_PRELOAD": ":".join(map(str, loaded))}
-    said = run(BUILD / "tilemul", "info", env=environment).stdout
+    said = run(need_program(), "info", env=environment).stdout
     assert "emulated MI300X" in said and str(loaded[1]) in said
 
 
@@ -146,28 +141,29 @@ def test_hip_is_found_in_a_wheel(tmp_path: Path) -> None:
     folder = tmp_path / "lib/python3.12/site-packages/_rocm_sdk_core/lib"
     folder.mkdir(parents=True)
     (folder / "libamdhip64.so.7").symlink_to(STAND_INS / "libamdhip64.so.7")
-    if "hip:0" in run(BUILD / "tilemul", "info").stdout or Path("/opt/rocm").exists():
+    if "hip:0" in run(need_program(), "info").stdout or Path("/opt/rocm").exists():
         pytest.skip("an installed ROCm comes first")
-    assert "emulated MI300X" in run(BUILD / "tilemul", "info", env={"VIRTUAL_ENV": tmp_path}).stdout
+    assert "emulated MI300X" in run(need_program(), "info", env={"VIRTUAL_ENV": tmp_path}).stdout
+
+
+def assert_gpu_tests_pass(suite, environment):
+    program = BUILD / "tests/gpu/gpu_test"
+    need(program.exists(), "the tests (TILEMUL_BUILD_TESTS)")
+    said = run(program, f"--gtest_filter={suite}.*", env=environment).stdout
+    assert "[       OK ]" in said and "SKIPPED" not in said
 
 
 def test_streams_captures_and_memory(tmp_path):
     environment = {"LD_LIBRARY_PATH": STAND_INS, "TILEMUL_CACHE_DIR": tmp_path}
-    need((BUILD / "tests/gpu/gpu_test").exists(), "the tests (TILEMUL_BUILD_TESTS)")
-    program = BUILD / "tests/gpu/gpu_test"
-    small = {**environment, "TILEMUL_TEST_SMALL_GPU": 1}
-    said = run(program, "--gtest_filter=Streams.*", env=small).stdout
-    assert "[       OK ]" in said and "SKIPPED" not in said
+    assert_gpu_tests_pass("Streams", environment | {"TILEMUL_TEST_SMALL_GPU": 1})
 
 
 @pytest.mark.parametrize("library", ["libamdhip64.so.7", "libobjc.A.dylib"])
 def test_integer_overflow_and_bad_offsets_are_reported(tmp_path, library):
-    need((BUILD / "tests/gpu/gpu_test").exists(), "the tests (TILEMUL_BUILD_TESTS)")
     (tmp_path / library).symlink_to(STAND_INS / library)
     (tmp_path / "libhiprtc.so.7").symlink_to(STAND_INS / "libhiprtc.so.7")
     environment = {"LD_LIBRARY_PATH": tmp_path, "TILEMUL_CACHE_DIR": tmp_path / "cache"}
-    said = run(BUILD / "tests/gpu/gpu_test", "--gtest_filter=Overflow.*", env=environment).stdout
-    assert "[       OK ]" in said and "SKIPPED" not in said
+    assert_gpu_tests_pass("Overflow", environment)
 
 
 # A probe fails unless its sums are the model's.

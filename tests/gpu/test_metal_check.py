@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from metal_check.check import CLANG, faults_of
-from workbench import BUILD, ROOT, need, run
+from workbench import ROOT, need, need_program, run
 
 need(shutil.which(CLANG), CLANG)
 
@@ -100,10 +100,7 @@ def test_a_planted_fault_is_found(old: str, new: str, words: str) -> None:
 
 
 def tilemul(*arguments: object) -> list[str]:
-    need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
-    return [
-        Path(path).read_text() for path in run(BUILD / "tilemul", *arguments).stdout.splitlines()
-    ]
+    return [Path(path).read_text() for path in run(need_program(), *arguments).stdout.splitlines()]
 
 
 def test_compiled_source_passes_until_it_is_spoilt(tmp_path: Path) -> None:

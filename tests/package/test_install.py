@@ -8,7 +8,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from workbench import BUILD, ROOT, need, read_trace, run
+from workbench import BUILD, ROOT, need, need_program, read_trace, run
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="is about Linux")
 
@@ -39,10 +39,6 @@ def examples(prefix, tmp_path_factory):
     run("cmake", "-S", ROOT / "examples", "-B", folder, f"-DCMAKE_PREFIX_PATH={prefix}", *strict)
     run("cmake", "--build", folder)
     return folder
-
-
-def need_program():
-    need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
 
 
 def test_the_cmake_package(examples):

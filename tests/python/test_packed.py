@@ -200,7 +200,6 @@ def test_grouped_matmul_refuses(error, message, offsets):
 @pytest.mark.parametrize("rows", [1, 3, 8, 40])
 @pytest.mark.parametrize("largest", [2.0**101, 2.0**113, 3.38e38])
 def test_the_largest_bfloat16_weights(bits, rows, largest):
-    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
     b = np.random.default_rng(0).uniform(-largest, largest, (200, 20)).astype(bfloat16)
     packed = tilemul.pack(b, bits=bits)
     values = packed.unpack().astype(np.float64)

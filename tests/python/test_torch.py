@@ -4,13 +4,10 @@ import pickle
 
 import numpy as np
 import pytest
+from torch_networks import needs_gpu, on_each_device, torch
 from workbench import run_python
 
 import tilemul
-
-torch = pytest.importorskip("torch")
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 
 BUSY_CYCLES = 300_000_000  # Keeps a stream busy for 0.15 s or more.
 

@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from workbench import BUILD, need, read_trace, run, run_python, traced_products
+from workbench import need_program, read_trace, run, run_python, traced_products
 
 PRELUDE = "import os, numpy as np, tilemul\nones = lambda *shape: np.ones(shape, np.float32)\n"
 FIRST_COLUMNS = (
@@ -62,8 +62,7 @@ from ml_dtypes import float8_e4m3fn as e4m3
 tilemul.matmul(ones(4, 130).astype(e4m3), ones(130, 8).astype(e4m3), scale_a=ones(4, 2))
 """
     run_python(PRELUDE + code, env={"TILEMUL_TRACE": trace})
-    need((BUILD / "tilemul").exists(), "the program (TILEMUL_BUILD_CLI)")
-    listed = run(BUILD / "tilemul", "bench", "--list", "--shapes", trace).stdout
+    listed = run(need_program(), "bench", "--list", "--shapes", trace).stdout
     assert listed.splitlines() == [
         "workload f32 NN 4x8x64 scales=vector bias=yes activation=gelu count=1",
         "workload i8 NN 4x8x64 out_dtype=f32 scales=tensor count=1",
