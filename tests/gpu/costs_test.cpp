@@ -48,6 +48,20 @@ TEST(Costs, ThePlannersChoiceIsNearTheFastest) {
   }
 }
 
+// Where memory sets the time, the families are within a few percent of each other, so one that
+// seems faster than it is takes the others' products.
+TEST(Costs, NoFamilyIsFavouredOnACardWithSlowerMemory) {
+  const std::vector<TimedProduct> products = read_timings(TILEMUL_TIMINGS "/few_rows.txt");
+  for (const Kernel family : {Kernel::hopper, Kernel::portable}) {
+    std::vector<double> ratios;
+    for (const TimedProduct& x : of_family(products, family))
+      ratios.push_back(predict_us(x.task, x.device, x.fastest().config) / x.fastest().us);
+    ASSERT_GE(ratios.size(), 30U) << to_string(family);
+    std::ranges::sort(ratios);
+    EXPECT_NEAR(ratios[ratios.size() / 2], 1, 0.05) << to_string(family);
+  }
+}
+
 TEST(Costs, SpoiltConstantsMostlyBreakThoseLimits) {
   for (const Sample& sample : samples) {
     const std::vector<TimedProduct> products = timings_of(sample);

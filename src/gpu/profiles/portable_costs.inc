@@ -7,8 +7,9 @@
 COST(launch, 2.28)
 // Microseconds more when the grid fills the GPU.
 COST(full_grid, 0.366)
-// The share of the nominal bandwidth that device memory reaches.
-COST(memory_share_of_nominal, 1.09)
+// The share of the nominal bandwidth that device memory reaches. Set from an H100's times: on an
+// H200 memory seldom binds this kernel, and a fit gives more than 1.
+COST(memory_share_of_nominal, 0.95)
 // The share of memory's time that the empty part of a last wave of blocks takes all the same.
 COST(memory_tail, 0.441)
 
