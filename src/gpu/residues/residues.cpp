@@ -31,9 +31,6 @@ constexpr double magnitude_size = 32;
 constexpr int64_t operations_to_convert[] = {25, 45};
 constexpr int64_t operations_to_rebuild = 75;
 
-// The guard's passes are wasted on operands that fail it, so a tie goes to plain arithmetic.
-constexpr double handicap = 1.05;
-
 int log2_of(int power) { return std::countr_zero(static_cast<unsigned>(power)); }
 
 Pointer advanced(Pointer x, int64_t bytes) { return {x.base, x.byte_offset + bytes}; }
@@ -137,15 +134,16 @@ double ResidueProduct::rebuild_us() const {
                  parts * operations_to_rebuild / share);
 }
 
+// Operands that fail the guard waste its passes, but this needs no margin for them: where it ties
+// with plain arithmetic's prediction, an H100 runs the residues about a fifth faster.
 double ResidueProduct::predicted_us() const {
   if (block_bytes() > residue_workspace_limit(p_, device_) || blocks() > most_blocks)
     return INFINITY;
   const double guard_us = products_.predicted_us / products_for(parts_) +
                           pass_us(device_, block_m_ * block_n_ * 2) + 2 * pass_us(device_, 0);
   const auto columns = static_cast<double>(p_.batch * ceil_div(p_.n, block_n_));
-  return handicap *
-         (columns * planes_us(block_n_) + pass_us(device_, 0) +
-          blocks() * (planes_us(block_m_) + guard_us + products_.predicted_us + rebuild_us()));
+  return columns * planes_us(block_n_) + pass_us(device_, 0) +
+         blocks() * (planes_us(block_m_) + guard_us + products_.predicted_us + rebuild_us());
 }
 
 Task ResidueProduct::int8_product(const Problem& block, const Memory& memory,
