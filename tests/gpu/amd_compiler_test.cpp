@@ -7,6 +7,7 @@
 #include "gpu/drivers/compiler.hpp"
 #include "gpu/gemv_cases.hpp"
 #include "gpu/instruction_cases.hpp"
+#include "runtime/environment.hpp"
 
 namespace tilemul {
 namespace {
@@ -166,6 +167,10 @@ TEST(Hiprtc, AcceptsTheKernels) {
   try {
     compiler = &gpu::compiler_for(Backend::hip);
   } catch (const Error& error) {
+    // `make test-hiprtc` names the folder, and CI must not pass without it.
+    ASSERT_TRUE(environment("ROCM_PATH").empty() ||
+                environment("TILEMUL_TEST_REQUIRE_TOOLS").empty())
+        << error.what();
     GTEST_SKIP() << error.what();
   }
   for (const char* arch : {"gfx1100", "gfx1201", "gfx90a", "gfx942"}) {
