@@ -51,6 +51,13 @@ TEST(Plan, PacksOnlyWhatIsReadOftenAndNotInCache) {
   EXPECT_TRUE(weights.transposed && !weights.pack_a) << "x @ w.T should read w where it lies";
 }
 
+TEST(Plan, TransposesForANarrowBOnlyWhereTheIdleLanesRepayIt) {
+  const Machine machine{Host::machine().isa, 1 << 20, default_profile()};
+  EXPECT_TRUE(make_plan(shape(DType::f32, 77, 3, 17, 2), machine).tiny);
+  const Plan large = make_plan(shape(DType::f32, 96, 2, 200, 2), machine);
+  EXPECT_TRUE(!large.tiny && large.transposed);
+}
+
 TEST(Plan, KeepsStreamedRowsWithinIntelsCacheSets) {
   const Machine machine{Host::machine().isa, 2 << 20, intel_profile()};
   for (const int64_t power : {4096, 8192, 16384}) {

@@ -273,9 +273,11 @@ class Methods {
   }
 
   Choice tiny_tile() const {
-    // A large, strided A with a narrow B is better transposed, so that its columns are the vectors.
-    if (!has_rows(gemm_.a) && n_ < max_tile_rows && k_ > profile_.tiny_strided_k &&
-        m_ * k_ > profile_.tiny_strided_elements)
+    // A narrow B leaves lanes idle, which the columns of a strided A would fill in C' = B' A'.
+    const int64_t idle_lanes = m_ * k_ * (kernels_.lanes - n_);
+    if (!has_rows(gemm_.a) &&
+        idle_lanes >
+            (profile_.transposing_cost + m_ * profile_.transposing_cost_per_row) * kernels_.lanes)
       return {};
     if (has_rows(gemm_.b)) return if_brief({tile_cycles(k_), Method::resident});
     if (k_ * whole_lines(n_ * bytes_) > tiny_buffer_bytes) return {};

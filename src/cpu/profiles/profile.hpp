@@ -84,8 +84,9 @@ struct Profile {
   int tiny_few_dots = 32;    // Up to this many elements of C, dot products are always quickest.
   int tiny_short_side = 32;  // The most rows for short_dot, and the least columns for axpy.
   int least_tiny_dot_k = 9;  // A shorter K does not repay adding up the lanes.
-  int tiny_strided_k = 16;   // Beyond both of these, a strided A is better transposed by the nest.
-  int tiny_strided_elements = 1024;
+  // Of leaving a product to the nest, which transposes it, in multiply-adds of a vector.
+  int transposing_cost = 2048;
+  int transposing_cost_per_row = 8;
 
   // Threads, in cycles of work.
   std::int64_t least_shared_cycles = 16000;  // Less does not repay a second, distant core.
